@@ -1,0 +1,38 @@
+"""The paper's four domains as pure JAX functions, and the contract for your own."""
+
+from typing import Any
+
+from .base import Environment, Variable
+from .blocksworld import BlocksWorld
+from .pendulum import Pendulum
+from .rescue import Rescue
+from .surveillance import Surveillance
+
+if __name__ != "ifdd_jax.envs":
+    # A second import under another name would make a second copy of every class.
+    raise ImportError("import this package as ifdd_jax.envs")
+
+__all__ = [
+    "DOMAINS",
+    "BlocksWorld",
+    "Environment",
+    "Pendulum",
+    "Rescue",
+    "Surveillance",
+    "Variable",
+    "make",
+]
+
+DOMAINS: dict[str, type[Environment]] = {
+    "pendulum": Pendulum,
+    "blocksworld": BlocksWorld,
+    "surveillance": Surveillance,
+    "rescue": Rescue,
+}
+
+
+def make(name: str, **options: Any) -> Environment:
+    """Build one of the four domains by name; `options` go to its constructor."""
+    if name not in DOMAINS:
+        raise ValueError(f"unknown domain {name!r}; choose from {', '.join(DOMAINS)}")
+    return DOMAINS[name](**options)

@@ -1,0 +1,142 @@
+"""The contract between an environment and the trainer."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+MAX_ACTIONS = 4096
+MAX_VARIABLES = 2048
+MAX_INITIAL_FEATURES = 1 << 20
+MAX_STEPS = 2_000_000_000  # Counters on the device are 32 bits wide.
+
+Transition = tuple[Any, jax.Array, jax.Array]
+"""The next state, the reward, and whether the episode terminated."""
+
+
+def whole(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
+    """Return `value` as an int, or refuse it by name."""
+    integral = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    if not integral or not low <= value <= high:
+        raise ValueError(f"{name} must be an integer from {low} to {high:,}, not {value!r}")
+    return int(value)
+
+
+def real(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+    """Return `value` as a finite float, or refuse it by name."""
+    if not isinstance(value, numbers.Real) or not math.isfinite(value) or not low <= value <= high:
+        raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}")
+    return float(value)
+
+
+@dataclasses.dataclass(frozen=True)
+class Variable:
+    """One entry of an observation, with the values 0 to `size - 1`, or -1 when it is absent.
+
+    `labels` names each value wherever features are printed. A binned variable may give its
+    `size + 1` `edges` instead, and is then labelled by its intervals.
+    """
+
+    name: str
+    size: int
+    labels: Sequence[str] | None = None
+    edges: Sequence[float] | None = dataclasses.field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        size = whole(f"the size of variable {self.name!r}", self.size, 1, MAX_INITIAL_FEATURES)
+        object.__setattr__(self, "name", str(self.name))
+        object.__setattr__(self, "size", size)
+        if self.edges is not None:
+            object.__setattr__(self, "edges", tuple(map(float, self.edges)))
+            object.__setattr__(self, "labels", self.labels or _interval_labels(self.edges))
+        if self.labels is not None:
+            object.__setattr__(self, "labels", tuple(map(str, self.labels)))
+            if len(self.labels) != size:
+                raise ValueError(
+                    f"variable {self.name!r} has {size} values but {len(self.labels)} labels"
+                )
+
+    def label(self, value: int) -> str:
+        """The name of one value."""
+        return str(value) if self.labels is None else self.labels[value]
+
+
+def _interval_labels(edges: Sequence[float]) -> tuple[str, ...]:
+    """Name the bins between `edges`, with as few digits as keep the edges apart."""
+    for digits in range(3, 10):
+        names = [f"{edge:.{digits}g}" for edge in edges]
+        if len(set(names)) == len(names):
+            break
+    last = len(names) - 2
+    return tuple(f"[{names[i]}, {names[i + 1]}{']' if i == last else ')'}" for i in range(last + 1))
+
+
+def as_variables(variables: Sequence[Variable | int]) -> tuple[Variable, ...]:
+    """Check a list of variables against the size limits. A bare size becomes `x0`, `x1`, …"""
+    if not hasattr(variables, "__len__") or not 1 <= len(variables) <= MAX_VARIABLES:
+        found = len(variables) if hasattr(variables, "__len__") else repr(variables)
+        raise ValueError(f"sizes must list 1 to {MAX_VARIABLES:,} variables, not {found}")
+    named = tuple(
+        v if isinstance(v, Variable) else Variable(f"x{i}", v) for i, v in enumerate(variables)
+    )
+    whole("the sum of the variables' sizes", sum(v.size for v in named), 1, MAX_INITIAL_FEATURES)
+    names = [v.name for v in named]
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise ValueError(f"two variables are named {twice!r}; give each its own name")
+    return named
+
+
+class Environment:
+    """A pure-functional environment, written for one episode; the trainer vmaps it.
+
+    Give `variables`, `num_actions`, `horizon`, `discount`, `reset`, and either `step` or the
+    faster pair `noise` and `transition`. The time limit and the reset belong to the trainer.
+    """
+
+    variables: Sequence[Variable]
+    num_actions: int
+    horizon: int
+    discount: float
+    action_names: Sequence[str] | None = None
+
+    def reset(self, key: jax.Array) -> Any:
+        """Draw a start state: an array, or any pytree of arrays."""
+        raise NotImplementedError(f"{type(self).__name__} must define reset(key)")
+
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
+        """Take a legal action. Returns `(state, reward, terminated)`."""
+        return self.transition(state, action, self.noise(key))
+
+    def noise(self, key: jax.Array) -> Any:
+        """Draw all the randomness of one step, so that the trainer can draw many steps' at once."""
+        return ()
+
+    def transition(self, state: Any, action: jax.Array, noise: Any) -> Transition:
+        """The deterministic part of `step`."""
+        raise NotImplementedError(
+            f"{type(self).__name__} must define step(key, state, action), "
+            "or transition(state, action, noise)"
+        )
+
+    def observe(self, state: Any) -> jax.Array:
+        """One integer for each variable. By default, the state itself."""
+        return jnp.asarray(state)
+
+    def legal_actions(self, state: Any) -> jax.Array:
+        """bool[num_actions]. By default, all of them."""
+        return jnp.ones(self.num_actions, bool)
+
+    def clipped(self, state: Any) -> jax.Array | None:
+        """bool[variable]: which values `observe` had to clip, or None if it never does."""
+        return None
+
+
+def define(env: Environment, **attributes: Any) -> None:
+    """Set the attributes that a frozen environment derives from its arguments."""
+    for name, value in attributes.items():
+        object.__setattr__(env, name, value)
