@@ -1,0 +1,60 @@
+"""The initial features alone: one for each value of each variable."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .base import Active, Features, Table, arrays
+
+
+def offsets(sizes: Sequence[int]) -> np.ndarray:
+    """The number of each variable's first initial feature."""
+    return np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+
+
+def initial_members(sizes: Sequence[int]) -> np.ndarray:
+    """[initial feature, variable]: its value at its own variable, and -1 elsewhere."""
+    members = np.full((sum(sizes), len(sizes)), -1, member_type(sizes))
+    for variable, (start, size) in enumerate(zip(offsets(sizes), sizes, strict=True)):
+        members[start : start + size, variable] = np.arange(size)
+    return members
+
+
+def member_type(sizes: Sequence[int]) -> np.dtype:
+    """The smallest integer type that holds -1 and every size."""
+    return np.min_scalar_type(-max(sizes) - 1)
+
+
+@arrays
+class InitialTable(Table):
+    @property
+    def capacity(self) -> int:
+        return sum(self.sizes)
+
+    @property
+    def cover(self) -> int:
+        return len(self.sizes)
+
+    def activate(self, obs: jax.Array) -> Active:
+        return Active(jnp.where(obs >= 0, obs + offsets(self.sizes), -1))
+
+    def values(self, feature: int) -> np.ndarray:
+        value = feature - offsets(self.sizes)
+        return np.where((value >= 0) & (value < self.sizes), value, -1)
+
+    def origin(self, feature: int) -> tuple[tuple[int, ...], int | None]:
+        return (), 0
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Initial(Features):
+    """The baseline without discovery."""
+
+    capacities: ClassVar[tuple[str, ...]] = ()
+
+    def init(self, sizes: tuple[int, ...], num_actions: int, initial_value: jax.Array) -> Table:
+        return InitialTable(sizes, jnp.int32(sum(sizes)), jnp.int32(0))

@@ -1,0 +1,74 @@
+"""Loop bounds that all vmapped lanes share.
+
+Under `vmap`, a `cond` runs both branches, and a `while_loop` with its own condition in each lane
+copies its whole carry at every turn. With one shared bound they stay real branches and loops. The
+price is that the body must do nothing in a lane that has finished.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from .fusion import scatter
+
+UNROLL = 24
+
+T = TypeVar("T")
+
+
+@jax.custom_batching.custom_vmap
+def largest(x: jax.Array) -> jax.Array:
+    """The maximum of `x` over its own axes and over those of every enclosing `vmap`."""
+    return jnp.max(x)
+
+
+@largest.def_vmap
+def _largest_of_batch(size: int, batched: Any, x: jax.Array) -> tuple[jax.Array, bool]:
+    return largest(x), False
+
+
+def while_any(busy: Callable[[T], jax.Array], body: Callable[[T], T], carry: T) -> T:
+    """Repeat `body` until `busy` is false everywhere in every lane."""
+    return jax.lax.while_loop(lambda carry: largest(busy(carry)), body, carry)
+
+
+def if_any(needed: jax.Array, body: Callable[[T], T], carry: T) -> T:
+    """Run `body` once if any lane needs it. Unlike `cond`, a loop updates its carry in place."""
+    return jax.lax.fori_loop(0, largest(needed).astype(jnp.int32), lambda _, c: body(c), carry)
+
+
+def fold(combine: Callable, term: Callable[[Any], jax.Array], items: Any) -> jax.Array:
+    """Combine `term(item)` along the first axis of `items`, one term after another.
+
+    `sum` may add in an order that depends on the batch size. The last bits would then differ, and
+    with them ties, discoveries and the rest of a seed's run. Over gathered rows this is also
+    several times faster than a reduction, which XLA does not vectorize.
+    """
+    length = len(jax.tree.leaves(items)[0])
+
+    def include(i: Any, total: jax.Array) -> jax.Array:
+        return combine(total, term(jax.tree.map(lambda x: x[i], items)))
+
+    total = term(jax.tree.map(lambda x: x[0], items))
+    if length > UNROLL:
+        return jax.lax.fori_loop(1, length, include, total, unroll=4)
+    for i in range(1, length):
+        total = include(i, total)
+    return total
+
+
+def take(array: jax.Array, *index: Any) -> jax.Array:
+    """`array[index]`, with indices out of range clamped: -1 reads entry 0, not the last."""
+    return array.at[index].get(mode="clip", wrap_negative_indices=False)
+
+
+def put(array: jax.Array, index: jax.Array, value: Any, where: Any = True) -> jax.Array:
+    """Set `array[index]` in place, except where `where` is false or the index is -1."""
+    return scatter("set", array, (jnp.where(where, index, -1),), value)
+
+
+def arange(length: int) -> jax.Array:
+    """0 to `length - 1`, in 32 bits even when JAX's 64-bit mode is on."""
+    return jnp.arange(length, dtype=jnp.int32)

@@ -1,0 +1,93 @@
+"""What a run or a learner remembers of its environment, so that it can be read without it."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from .envs.base import Variable, as_variables, whole
+
+
+def _plain(value: Any) -> Any:
+    """Numbers, text and small collections of them as JSON would hold them; None for the rest."""
+    if isinstance(value, np.ndarray | np.generic) or hasattr(value, "devices"):
+        value = np.asarray(value).tolist() if value.size <= 10_000 else None
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {str(name): _plain(item) for name, item in value.items()}
+    if isinstance(value, float) and not np.isfinite(value):
+        return str(value)
+    return value if isinstance(value, bool | int | float | str) else None
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    variables: tuple[Variable, ...]
+    action_names: tuple[str, ...]
+    environment: dict[str, Any]  # its type and its attributes
+
+    @classmethod
+    def of(cls, env: Any) -> "Problem":
+        names = getattr(env, "action_names", None)
+        attributes = {
+            name: _plain(value)
+            for name, value in getattr(env, "__dict__", {}).items()
+            if name not in ("variables", "action_names") and not name.startswith("_")
+        }
+        facts = {"horizon": int(env.horizon), "discount": float(env.discount)}
+        return cls(
+            as_variables(env.variables),
+            tuple(map(str, range(env.num_actions) if names is None else names)),
+            {"type": type(env).__name__} | attributes | facts,
+        )
+
+    @classmethod
+    def from_dict(cls, plain: dict[str, Any]) -> "Problem":
+        variables = tuple(Variable(**variable) for variable in plain["variables"])
+        return cls(variables, tuple(plain["action_names"]), plain["environment"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return _plain(dataclasses.asdict(self))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(variable.size for variable in self.variables)
+
+    def observation(self, obs: Any, name: str = "obs") -> np.ndarray:
+        """Check one value a variable."""
+        array = np.asarray(obs)
+        if array.shape != (len(self.variables),) or array.dtype.kind not in "iufb":
+            raise ValueError(
+                f"{name} must have shape ({len(self.variables)},), one integer a variable, "
+                f"not {array.dtype} with shape {array.shape}"
+            )
+        for variable, value in zip(self.variables, array.tolist(), strict=True):
+            if not -1 <= value < variable.size or value % 1:
+                raise ValueError(
+                    f"{name} has {value} for {variable.name!r}, whose values are the integers 0 to "
+                    f"{variable.size - 1}, or -1 for absent"
+                )
+        return array.astype(np.int32)
+
+    def mask(self, legal: Any, name: str = "legal") -> np.ndarray:
+        """Check a mask of legal actions; None allows all."""
+        if legal is None:
+            return np.ones(len(self.action_names), bool)
+        array = np.asarray(legal)
+        mask = array.astype(bool)
+        if array.shape != (len(self.action_names),) or (array != mask).any():
+            raise ValueError(
+                f"{name} must be a bool mask with shape ({len(self.action_names)},), "
+                f"not {array.dtype} with shape {array.shape}"
+            )
+        if not mask.any():
+            raise ValueError(f"{name} allows no action, although the episode goes on")
+        return mask
+
+    def action(self, action: Any, legal: np.ndarray | None = None, name: str = "action") -> int:
+        """Check an action's number, and that `legal` allows it."""
+        action = whole(name, np.asarray(action).tolist(), 0, len(self.action_names) - 1)
+        if legal is not None and not legal[action]:
+            raise ValueError(f"{name} {action} ({self.action_names[action]}) is not legal here")
+        return action

@@ -1,0 +1,167 @@
+"""Settings objects: validated dataclasses whose hyperparameters are traced and the rest static."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from .envs.base import MAX_STEPS, whole
+
+Hyperparameter = Any
+"""A number, or a sequence with one number for each seed."""
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+def _field(kind: type, default: Any, doc: str, check: Callable, **extra: Any) -> Any:
+    return dataclasses.field(
+        default=default,
+        kw_only=not extra.pop("positional", False),
+        metadata={"kind": kind, "doc": doc, "check": check, **extra},
+    )
+
+
+def number(
+    default: float | None,
+    doc: str,
+    *,
+    low: float = 0.0,
+    high: float = _LARGEST,
+    positive: bool = False,
+    positional: bool = False,
+) -> Any:
+    """A hyperparameter: traced, so that changing it compiles nothing, and settable by seed."""
+
+    def check(name: str, value: Any) -> Any:
+        if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value)):
+            return jax.numpy.asarray(value)
+        try:
+            array = np.asarray(value)
+        except ValueError:
+            array = np.asarray(None)
+        if array.dtype.kind not in "iuf" or array.ndim > 1 or array.size == 0:
+            raise ValueError(f"{name} must be a number, or one number a seed, not {value!r}")
+        good = (array >= low) & (array <= high) & ((array > 0) | (not positive))
+        if not good.all():
+            bound = "above 0" if positive else "" if low == -_LARGEST else f"at least {low:g}"
+            top = {_LARGEST: "finite", math.inf: ""}.get(high, f"at most {high:g}")
+            wanted = " and ".join(filter(None, [bound, top]))
+            raise ValueError(f"{name} must be {wanted}, not {array[~good].flat[0]}")
+        return array.astype(np.float64) if array.ndim else float(array)
+
+    return _field(float, default, doc, check, traced=True, positional=positional)
+
+
+def signed(default: float, doc: str) -> Any:
+    """A hyperparameter that may be negative."""
+    return number(default, doc, low=-_LARGEST)
+
+
+def size(default: int | None, doc: str, *, low: int = 1, high: int = MAX_STEPS) -> Any:
+    """A static integer, shared by all seeds."""
+    return _field(int, default, doc, lambda name, value: whole(name, value, low, high))
+
+
+def choice(options: tuple, doc: str) -> Any:
+    """A static choice, shared by all seeds. The first option is the default."""
+
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, (str, bool, np.bool_)) or value not in options:
+            raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}")
+        return options[options.index(value)]
+
+    return _field(type(options[0]), options[0], doc, check, options=options)
+
+
+def nested(factory: Callable[[], Any]) -> Any:
+    """A positional field that holds other settings."""
+    return dataclasses.field(default_factory=factory, metadata={"traced": True})
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Settings:
+    """Base class: checks each field, and makes the subclass a pytree of its hyperparameters."""
+
+    classes: ClassVar[dict[str, type["Settings"]]] = {}
+
+    def __init_subclass__(cls) -> None:
+        Settings.classes.setdefault(cls.__name__, cls)
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if "check" in field.metadata and not (value is None and field.default is None):
+                object.__setattr__(self, field.name, field.metadata["check"](field.name, value))
+
+    def _flatten(self) -> tuple[list, tuple]:
+        traced, static = [], []
+        for field in dataclasses.fields(self):
+            value = getattr(self, field.name)
+            if field.metadata.get("traced"):
+                traced.append((jax.tree_util.GetAttrKey(field.name), value))
+            else:
+                static.append((field.name, value))
+        return traced, tuple(static)
+
+    @classmethod
+    def _unflatten(cls, static: tuple, traced: Any) -> Self:
+        settings = object.__new__(cls)  # JAX passes placeholders here, which must not be checked.
+        names = [field.name for field in dataclasses.fields(cls) if field.metadata.get("traced")]
+        vars(settings).update(zip(names, traced, strict=True), **dict(static))
+        return settings
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Settings) and self.to_dict() == other.to_dict()
+
+    def __hash__(self) -> int:
+        return hash(str(self.to_dict()))
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed. Those of nested settings are found by name too."""
+        own = {name: changes.pop(name) for name in list(changes) if name in vars(self)}
+        for name, value in (vars(self) | own).items():
+            if changes and isinstance(value, Settings):
+                own[name], changes = value.replace(**changes), {}
+        if changes:
+            raise ValueError(f"{type(self).__name__} has no setting {next(iter(changes))!r}")
+        return dataclasses.replace(self, **own)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The settings as plain values that JSON can hold."""
+        plain = {
+            name: value.to_dict() if isinstance(value, Settings) else np.asarray(value).tolist()
+            for name, value in vars(self).items()
+        }
+        return {"type": type(self).__name__} | {
+            name: "inf" if value == math.inf else value for name, value in sorted(plain.items())
+        }
+
+    @staticmethod
+    def from_dict(plain: dict[str, Any]) -> Any:
+        """The inverse of `to_dict`."""
+        values = {
+            name: Settings.from_dict(value)
+            if isinstance(value, dict)
+            else (math.inf if value == "inf" else value)
+            for name, value in plain.items()
+        }
+        return Settings.classes[values.pop("type")](**values)
+
+
+def per_seed(settings: Any, seeds: int) -> Any:
+    """Give each hyperparameter one float32 value a seed."""
+
+    def spread(path: tuple, value: Any) -> Any:
+        xp: Any = jax.numpy if isinstance(value, jax.core.Tracer) else np
+        if np.shape(value) not in [(), (seeds,)]:
+            raise ValueError(
+                f"{path[-1].name} has shape {np.shape(value)}, but there are {seeds} seeds; "
+                "give one number, or one for each seed"
+            )
+        return xp.broadcast_to(xp.asarray(value, np.float32), (seeds,))
+
+    return jax.tree.map_with_path(spread, settings)
