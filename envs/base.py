@@ -28,7 +28,7 @@ def whole(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
 
 def real(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
     """Return `value` as a finite float, or refuse it by name."""
-    if not isinstance(value, numbers.Real) or not math.isfinite(value) or not low <= value <= high:
+    if not isinstance(value, numbers.Real) or not low <= float(value) <= high or math.isinf(value):
         raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}")
     return float(value)
 

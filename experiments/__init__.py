@@ -1,0 +1,1 @@
+"""Presets, the command line, the paper's report, exact optima and benchmarks."""

@@ -1,6 +1,12 @@
 """Reinforcement learning with features that it discovers by itself: iFDD in JAX."""
 
+import importlib
+from typing import Any
+
 from . import envs
+from .adapters.gym import from_gymnasium, register_gymnasium
+from .adapters.gymnax import from_gymnax
+from .adapters.spaces import Discretizer
 from .agent import Agent
 from .envs.base import Variable
 from .envs.check import check_env
@@ -30,6 +36,7 @@ __all__ = [
     "SDM",
     "Active",
     "Agent",
+    "Discretizer",
     "Initial",
     "Learner",
     "Policy",
@@ -43,10 +50,19 @@ __all__ = [
     "choose_action",
     "envs",
     "feature_table",
+    "from_gymnasium",
+    "from_gymnax",
     "load",
     "q_values",
+    "register_gymnasium",
     "td_error",
     "td_update",
     "train",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "plot":  # Matplotlib is slow to import, so it waits until it is needed.
+        return importlib.import_module(".plot", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -80,7 +80,7 @@ class Agent(Settings):
             )
         return min(horizon, 1 << int(min(needed, horizon) + 1e-3).bit_length())
 
-    def scheduled(self, name: str, step: jax.Array) -> jax.Array | None:
+    def scheduled(self, name: str, step: jax.Array) -> Hyperparameter:
         """The step size, epsilon or temperature after `step` transitions."""
         first, final = getattr(self, name), getattr(self, f"final_{name}")
         if final is None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .statistics import Interval
 from .storage import PathLike
 
 SHOWN_ROWS = 60
@@ -14,7 +15,7 @@ SHOWN_ROWS = 60
 
 def _text(value: Any) -> str:
     if isinstance(value, float | np.floating):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
     return "" if value is None else str(value)
 
 
@@ -77,11 +78,22 @@ class Listing:
         head, *body = self._cells(SHOWN_ROWS)
         return f"<table>{line(head, 'th')}{''.join(line(row, 'td') for row in body)}</table>"
 
+    def _numeric(self) -> dict[str, list]:
+        """The columns, with each interval as two numbers."""
+        columns = {}
+        for name, column in self.columns.items():
+            if column and isinstance(column[0], Interval):
+                columns[name] = [each.mean for each in column]
+                columns[f"{name} ±"] = [each.margin for each in column]
+            else:
+                columns[name] = column
+        return columns
+
     def to_dataframe(self) -> Any:
         """A pandas DataFrame. Needs pandas."""
         import pandas
 
-        return pandas.DataFrame(self.columns)
+        return pandas.DataFrame(self._numeric())
 
     def to_csv(self, path: PathLike) -> None:
         """Write UTF-8. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
@@ -90,6 +102,7 @@ class Listing:
             formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
             return f"'{cell}" if formula else cell
 
-        rows = [list(self.columns), *zip(*self.columns.values(), strict=True)]
+        columns = self._numeric()
+        rows = [list(columns), *zip(*columns.values(), strict=True)]
         with open(path, "w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(map(inert, row) for row in rows)

@@ -144,11 +144,10 @@ class Driver:
 
         quiet = not progress or jax.process_index() > 0
         with contextlib.ExitStack() as stack:
-            stack.callback(lambda: [group.close() for group in self.groups])
             self.pool = stack.enter_context(ThreadPoolExecutor(max(cores(), self._overlap())))
             with self._timed("compile"):
                 for seeds in self.lanes:
-                    self._group(seeds)
+                    stack.callback(self._group(seeds).close)
             interrupt = stack.enter_context(_deferred_interrupt(save is not None))
             bar = tqdm(
                 total=self.job.steps, initial=self.step, unit="step", unit_scale=True, disable=quiet

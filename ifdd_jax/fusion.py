@@ -9,6 +9,7 @@ into a loop inside such a call.
 
 import contextvars
 import functools
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -28,7 +29,7 @@ _SIMPLE = frozenset(
 )
 # Large reductions would otherwise go to a library, which a kernel cannot call.
 COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
-_COMBINE = {"set": lambda old, new: new, "add": jnp.add, "min": jnp.minimum}
+_COMBINE: dict[str, Callable] = {"set": lambda old, new: new, "add": jnp.add, "min": jnp.minimum}
 _fusing = contextvars.ContextVar("fusing", default=False)
 
 
@@ -42,23 +43,89 @@ def _primitives(jaxpr: Any) -> Iterator[str]:
 
 def is_simple(function: Callable, *arguments: Any) -> bool:
     """Whether a function that is not ours can be part of a fused call."""
-    return _SIMPLE.issuperset(_primitives(jax.make_jaxpr(function)(*arguments)))
+    jaxpr = jax.make_jaxpr(function)(*arguments)
+    return _SIMPLE.issuperset(_primitives(jaxpr)) and all(x.size for x in jaxpr.out_avals)
+
+
+def fuses_on(device: Any) -> bool:
+    """Whether to fuse at all. `IFDD_JAX_FUSE=0` in the environment takes XLA's usual path."""
+    return device.platform == "cpu" and os.environ.get("IFDD_JAX_FUSE") != "0"
+
+
+def _touch(leaf: jax.Array) -> jax.Array:
+    if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        leaf = jax.random.key_data(leaf)
+    return leaf[(0,) * leaf.ndim].astype(jnp.float32)
+
+
+def _updated_in_place(path: tuple, leaf: jax.Array, outputs: list) -> bool:
+    stored = any(getattr(key, "name", "") in ("table", "weights") for key in path)
+    alike = [x for x in outputs if (x.shape, x.dtype) == (leaf.shape, leaf.dtype)]
+    return stored and leaf.size > 1024 and bool(alike) and not any(x is leaf for x in alike)
 
 
 def fused(function: Callable) -> Callable:
     """Mark each call of `function` to be compiled as one kernel. Needs `COMPILER_OPTIONS`."""
 
     def marked(*arguments: Any) -> Any:
+        def kernel(*arguments: Any) -> tuple:
+            result = function(*arguments)
+            # XLA aborts on a kernel with an argument that it finds unused, so read each of them.
+            # Not so a table that is updated in place: it is in use, and reading would copy it.
+            outputs = jax.tree.leaves(result)
+            return result, sum(
+                _touch(leaf)
+                for path, leaf in jax.tree.leaves_with_path(arguments)
+                if not _updated_in_place(path, leaf, outputs)
+            )
+
         token = _fusing.set(True)
         try:
-            leaves, tree = jax.tree.flatten(jax.jit(lambda *x: function(*x))(*arguments))
+            result, witness = jax.jit(kernel)(*arguments)
         finally:
             _fusing.reset(token)
-        # Marking one result marks the call that made it.
-        leaves[-1] = set_xla_metadata(leaves[-1], xla_cpu_small_call="true", inlineable="false")
-        return jax.tree.unflatten(tree, leaves)
+        # Marking one result marks the call that made it, and the barrier keeps that result alive.
+        witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
+        return jax.lax.optimization_barrier((result, witness))[0]
 
     return marked
+
+
+def _all_batched(size: int, batched: Any, arguments: Any) -> Any:
+    def spread(x: jax.Array, has_axis: bool) -> jax.Array:
+        return x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
+
+    return jax.tree.map(spread, tuple(arguments), tuple(batched))
+
+
+def _merge_axes(tree: Any) -> Any:
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
+def lane_by_lane(search: Callable, tables: tuple, item: Any) -> Any:
+    """`search(tables, lane, item)`, where `lane` is a tuple of indices to put first in each table.
+
+    Inside a kernel, vmapped lanes take turns, so that each stops when its own search is done.
+    """
+    if not _fusing.get():
+        return search(tables, (), item)
+
+    @jax.custom_batching.custom_vmap
+    def loop(tables: tuple, lanes: jax.Array, items: Any) -> Any:
+        return jax.lax.map(lambda x: search(tables, (x[0],), x[1]), (lanes, items))
+
+    @loop.def_vmap
+    def loop_over_lanes(size: int, batched: Any, tables: tuple, *rest: Any) -> tuple:
+        lanes, items = _all_batched(size, batched[1:], rest)
+        if any(batched[0]):
+            tables = _all_batched(size, batched[0], tables)
+            lanes += tables[0].shape[1] * jax.lax.broadcasted_iota(jnp.int32, lanes.shape, 0)
+            tables = _merge_axes(tables)
+        found = loop(tables, *_merge_axes((lanes, items)))
+        return found.reshape(size, -1, *found.shape[1:]), True
+
+    tables, items = jax.tree.map(lambda x: x[None], (tables, item))
+    return loop(tables, jnp.zeros(1, jnp.int32), items)[0]
 
 
 @functools.cache
@@ -81,14 +148,9 @@ def _scatter_loop(operation: str) -> Callable:
 
     @loop.def_vmap
     def loop_over_lanes(size: int, batched: Any, *arguments: Any) -> tuple[jax.Array, bool]:
-        array, index, values = jax.tree.map(
-            lambda x, has: x if has else jnp.broadcast_to(x, (size, *x.shape)),
-            arguments,
-            tuple(batched),
-        )
+        array, index, values = _all_batched(size, batched, arguments)
         index = jax.lax.broadcasted_iota(jnp.int32, index[0].shape, 0), *index
-        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), (index, values))
-        return loop(array, *flat), True
+        return loop(array, *_merge_axes((index, values))), True
 
     return loop
 

@@ -15,7 +15,7 @@ EMPTY = np.iinfo(np.int32).max
 
 
 def hash_values(values: Any) -> Any:
-    """Hash `values[..., variable]`, ignoring -1, so that disjoint sets hash to the sum of theirs."""
+    """Hash `values[..., variable]`, ignoring -1. A disjoint union hashes to the sum."""
     variable = np.broadcast_to(np.arange(values.shape[-1], dtype=np.uint32), values.shape)
     terms = scramble((values + 1).astype(np.uint32) + (variable << 21))
     return (terms * (values >= 0).astype(np.uint32)).sum(axis=-1, dtype=np.uint32)

@@ -2,6 +2,7 @@
 
 import functools
 import time
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -51,7 +52,7 @@ def _seed(*numbers: Any) -> int:
     return int(np.random.SeedSequence([int(n) for n in numbers]).generate_state(1)[0])
 
 
-def _stack(views: list[View], *shape: int) -> View:
+def _stack(views: Sequence[View], *shape: int) -> View:
     return View(*(np.array(part).reshape(*shape, -1) for part in zip(*views, strict=True)))
 
 
@@ -139,7 +140,8 @@ class HostedGroup(Group):
         reward, terminated, truncated, last, view, clipped = zip(*outcomes, strict=True)
         return Outcome(
             np.array(reward, np.float32).reshape(self.shape),
-            *np.array([terminated, truncated], bool).reshape(2, *self.shape),
+            np.array(terminated, bool).reshape(self.shape),
+            np.array(truncated, bool).reshape(self.shape),
             _stack(last, *self.shape),
             _stack(view, *self.shape),
             np.array(clipped).reshape(*self.shape, -1),

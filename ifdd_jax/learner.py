@@ -17,7 +17,7 @@ from .exploration import best_value, choose
 from .features.base import Records
 from .features.ifdd import IFDD
 from .features.random import Random
-from .fusion import COMPILER_OPTIONS, fused
+from .fusion import COMPILER_OPTIONS, fused, fuses_on
 from .keys import one_key
 from .learning import Model
 from .policy import Policy
@@ -42,7 +42,9 @@ class _State(NamedTuple):
 
 def _bits(key: jax.Array, *counters: jax.Array) -> jax.Array:
     for counter in counters:
-        key = scramble(key + scramble(key[::-1] ^ counter.astype(jnp.uint32)) + np.uint32([1, 2]))
+        key = scramble(
+            key + scramble(key[::-1] ^ counter.astype(jnp.uint32)) + np.array([1, 2], np.uint32)
+        )
     return key
 
 
@@ -70,17 +72,21 @@ def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State
     legal = jnp.where((has_legal > 0) | state.fresh, masks[0], state.legal)
     announced = ~state.fresh & (action == state.action)
     regret = jnp.where(announced, state.regret, jnp.maximum(best_value(q, legal) - q[action], 0))
-    pair = jax.tree.map(lambda x: x[:1], (obs, active))
+    now = jax.tree.map(lambda x: x[:1], active)
     traces = learning.push(
-        agent, model.traces, *pair, action[None], regret[None], state.fresh[None]
+        agent, model.traces, obs[:1], now, action[None], regret[None], state.fresh[None]
     )
 
     best, chosen = best_value(next_q, masks[1]), next_q[next_action]
-    outcome = (
-        x[None] for x in (reward, chosen if agent.rule == "sarsa" else best, terminated, ended)
-    )
     after, records = learning.learn(
-        agent, model._replace(traces=traces), *outcome, step, jnp.ones(1, bool)
+        agent,
+        model._replace(traces=traces),
+        reward=reward[None],
+        next_value=(chosen if agent.rule == "sarsa" else best)[None],
+        terminated=terminated[None],
+        ended=ended[None],
+        step=step,
+        live=jnp.ones(1, bool),
     )
     sound = after.status == 0
     report = jnp.concatenate(
@@ -103,7 +109,7 @@ def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State
 
 @functools.cache
 def _compiled(function: Callable, donate: Any = ()) -> Callable:
-    if jax.default_backend() != "cpu":
+    if not fuses_on(jax.local_devices()[0]):
         return jax.jit(function, donate_argnums=donate)
     return jax.jit(fused(function), donate_argnums=donate, compiler_options=COMPILER_OPTIONS)
 
@@ -231,7 +237,7 @@ class Learner:
         return bool(self._flags)
 
     def save(self, path: storage.PathLike) -> None:
-        """Write one file from which `ifdd.load` gives a learner that goes on exactly as this one."""
+        """Write one file, from which `ifdd.load` gives a learner that goes on as this one would."""
         arrays = {name: np.asarray(x)[None] for name, x in snapshots.flatten(self._state).items()}
         if self._host:
             arrays |= snapshots.flatten(self._host.trimmed(), "dictionary")

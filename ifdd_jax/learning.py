@@ -95,12 +95,12 @@ def push(
         cut = fresh | (regret > 0) if agent.rule == "q_learning" else fresh  # Watkins's rule
         older = older * (agent.discount * agent.trace_decay)
         older = jnp.where(cut[:, None] | (older < TRACE_CUTOFF), 0, older)
-    pairs = jax.tree.map(
+    obs, active, action, strength = jax.tree.map(
         lambda new, old: jnp.concatenate([new[:, None], old[:, :-1]], axis=1),
         (obs, active, action, jnp.ones_like(regret)),
         (traces.obs, traces.active, traces.action, older),
     )
-    return Traces(*pairs, regret)
+    return Traces(obs, active, action, strength, regret)
 
 
 def learn(

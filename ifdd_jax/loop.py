@@ -67,8 +67,8 @@ def _stop(model: Model, fault: jax.Array) -> Model:
 def _decide(agent: Agent, model: Model, view: View, bits: jax.Array, step: jax.Array) -> tuple:
     """Choose each episode's action. Returns its features, action, regret and bootstrap value."""
     active, q = learning.look(model.table, model.weights, view.obs)
-    exploration = agent.scheduled("epsilon", step), agent.scheduled("temperature", step)
-    action = jax.vmap(lambda *x: choose(*x, *exploration))(bits, q, view.legal)
+    epsilon, temperature = agent.scheduled("epsilon", step), agent.scheduled("temperature", step)
+    action = jax.vmap(choose, (0, 0, 0, None, None))(bits, q, view.legal, epsilon, temperature)
     chosen, best = learning.value_of(q, action), jax.vmap(best_value)(q, view.legal)
     return active, action, best - chosen, chosen if agent.rule == "sarsa" else best
 
@@ -79,7 +79,7 @@ def _count_clipped(state: State, outcome: Outcome, live: jax.Array) -> jax.Array
     return state.clipped + (outcome.clipped & live[:, None]).sum(0, dtype=jnp.int32)
 
 
-def init(spec: Spec, agent: Agent, key: jax.Array, given: Outcome | None = None) -> State:
+def init(spec: Spec, agent: Agent, key: jax.Array, given: Any = None) -> State:
     """Start every episode and choose its first action."""
     model = learning.init(agent, spec.sizes, spec.num_actions, spec.num_envs, spec.history)
     keys = stream(key, START, arange(2 * spec.num_envs).reshape(-1, 2))
@@ -87,8 +87,8 @@ def init(spec: Spec, agent: Agent, key: jax.Array, given: Outcome | None = None)
     bits, every = jax.random.key_data(keys[:, 1]), jnp.ones(spec.num_envs, bool)
     model = _stop(model, faults(spec.sizes, outcome.view, every))
     model = learning.visit(model, outcome.view.obs, bits, every)
-    choice = _decide(agent, model, outcome.view, bits, jnp.int32(0))[:3]
-    traces = learning.push(agent, model.traces, outcome.view.obs, *choice, every)
+    active, action, regret, _ = _decide(agent, model, outcome.view, bits, jnp.int32(0))
+    traces = learning.push(agent, model.traces, outcome.view.obs, active, action, regret, every)
     state = State(model._replace(traces=traces), episodes, jnp.zeros(len(spec.sizes), jnp.int32))
     return state._replace(clipped=_count_clipped(state, outcome, every))
 

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from .fusion import COMPILER_OPTIONS, fused
+from .fusion import COMPILER_OPTIONS, fused, fuses_on
 
 CPU_GROUP = 32  # Seeds in a group on a CPU: more would push each other out of the cache.
 
@@ -32,7 +32,7 @@ class Placement:
         devices = tuple(jax.local_devices() if devices is None else devices)
         if not devices or not set(devices) <= set(jax.local_devices()):
             raise ValueError(f"devices must be some of jax.local_devices(), not {devices}")
-        return cls(devices, simple and devices[0].platform == "cpu")
+        return cls(devices, simple and fuses_on(devices[0]))
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
@@ -67,7 +67,7 @@ def program(
 
     def over_seeds(*arguments: Any) -> Any:
         axes = (0,) * (len(arguments) - shared) + (None,) * shared
-        batch = jax.vmap(functools.partial(function, *static), axes)
+        batch: Callable = jax.vmap(functools.partial(function, *static), axes)
         batch = fused(batch) if placement.fuse else batch
         if len(placement.devices) > 1:  # Each device loops by itself, with no collective.
             mesh, spec = placement.sharding.mesh, placement.sharding.spec

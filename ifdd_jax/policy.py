@@ -30,17 +30,17 @@ class Policy:
     """One seed's features and weights. Observations have one integer a variable."""
 
     def __init__(self, problem: Problem, table: Table, weights: Any) -> None:
-        self._problem = problem
+        self.problem = problem
         self._table, self._weights = jax.tree.map(np.array, (table, weights))
         self._on_device = jax.device_put((self._table, self._weights))
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self._problem.variables
+        return self.problem.variables
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        return self._problem.action_names
+        return self.problem.action_names
 
     @property
     def table(self) -> Table:
@@ -55,7 +55,7 @@ class Policy:
     @property
     def features(self) -> list[tuple[int, ...]]:
         """Each feature as a tuple of initial features, which are numbered variable by variable."""
-        first = offsets(self._problem.sizes)
+        first = offsets(self.problem.sizes)
         rows = (self._table.values(feature) for feature in range(self._table.count))
         return [tuple((first + row)[row >= 0].tolist()) for row in rows]
 
@@ -69,7 +69,7 @@ class Policy:
         return self._table.origin(whole("feature", feature, 0, int(self._table.count) - 1))[0]
 
     def _look(self, obs: Any) -> tuple[Active, np.ndarray]:
-        return jax.device_get(_look(*self._on_device, self._problem.observation(obs)))
+        return jax.device_get(_look(*self._on_device, self.problem.observation(obs)))
 
     def q_values(self, obs: Any) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike."""
@@ -81,7 +81,7 @@ class Policy:
 
     def act(self, obs: Any, legal: Any = None, *, key: Any = None) -> int:
         """The best legal action. Ties go to the lowest, or are broken at random given a `key`."""
-        q, legal = self.q_values(obs), self._problem.mask(legal)
+        q, legal = self.q_values(obs), self.problem.mask(legal)
         if key is None:
             return int(np.where(legal, q, -np.inf).argmax())
         return int(choose_action(key, jax.numpy.asarray(q), jax.numpy.asarray(legal)))
@@ -94,10 +94,10 @@ class Policy:
     def explain(self, obs: Any, legal: Any = None, *, actions: int | None = None) -> Listing:
         """Each active feature's share of the legal Q-values, best action first, and their total."""
         (index, value), q = self._look(obs)
-        allowed = np.flatnonzero(self._problem.mask(legal))
+        allowed = np.flatnonzero(self.problem.mask(legal))
         best = allowed[np.argsort(-q[allowed], kind="stable")][:actions]
-        value = np.ones(len(index), np.float32) if value is None else value
-        shares = (self._weights[index] * np.asarray(value)[:, None])[index >= 0]
+        phi = 1 if value is None else value[:, None]
+        shares = (self._weights[index] * phi)[index >= 0]
         order = np.argsort(-abs(shares[:, best[0]]), kind="stable")
         features = index[index >= 0][order].tolist()
         names = [self.name(f) if f < self._table.count else "(unseen state)" for f in features]
@@ -125,7 +125,7 @@ class Policy:
             rows = np.lexsort((-abs(effect), orphans))[: whole("top", top)]
         columns = {
             "feature": rows,
-            "name": [self.name(row) for row in rows],
+            "name": [self.name(int(row)) for row in rows],
             "parents": [origins[row][0] or None for row in rows],
             "step": [origins[row][1] for row in rows],
             "action": [self.action_names[a] for a in action[rows]],
@@ -148,7 +148,7 @@ class Policy:
     def check_fits(self, env: Any) -> None:
         """Refuse an environment with other variables or actions than this policy learned on."""
         theirs = tuple(variable.size for variable in check_attributes(env)), env.num_actions
-        mine = self._problem.sizes, len(self.action_names)
+        mine = self.problem.sizes, len(self.action_names)
         if theirs != mine:
             raise ValueError(
                 f"the policy has (sizes, actions) {mine}, but the environment {theirs}"

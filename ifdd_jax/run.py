@@ -59,7 +59,7 @@ def advice(flags: int, agent: Agent) -> list[tuple[int, str]]:
 
 @arrays
 class Run:
-    """Learning curves, weights and features of every seed. The seed is the first axis throughout."""
+    """Learning curves, weights and features of every seed. The first axis is the seed."""
 
     arrays: Snapshot  # Everything that `save` writes, by name.
     agent: Agent  # as it ran: with the capacities, discount and threshold filled in

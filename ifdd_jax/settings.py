@@ -143,7 +143,7 @@ class Settings:
     @staticmethod
     def from_dict(plain: dict[str, Any]) -> Any:
         """The inverse of `to_dict`."""
-        values = {
+        values: dict[str, Any] = {
             name: Settings.from_dict(value)
             if isinstance(value, dict)
             else (math.inf if value == "inf" else value)

@@ -35,3 +35,17 @@ def interval(values: Any) -> Interval:
         return Interval(only, math.nan, only, len(values))
     margin = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
     return Interval(float(values.mean()), float(margin), float(np.median(values)), len(values))
+
+
+def difference(first: Any, second: Any) -> Interval:
+    """Welch's interval for the first mean less the second."""
+    from scipy.special import stdtrit
+
+    a, b = interval(first), interval(second)
+    margin = math.nan
+    if min(a.count, b.count) > 1:
+        freedom = np.array([a.count, b.count]) - 1
+        variances = (np.array([a.margin, b.margin]) / stdtrit(freedom, 0.975)) ** 2
+        total = float(variances.sum())
+        margin = total and stdtrit(total**2 / (variances**2 / freedom).sum(), 0.975) * total**0.5
+    return Interval(a.mean - b.mean, float(margin), a.median - b.median, min(a.count, b.count))

@@ -18,7 +18,7 @@ def _total(weights: jax.Array, active: Active, *action: Any) -> jax.Array:
     return fold(jnp.add, lambda f: take(weights, f[0], *action) * f[1], (active.index, phi))
 
 
-def q_values(weights: jax.Array, active: Active) -> jax.Array:
+def q_values(weights: Any, active: Active) -> jax.Array:
     """Q(s, ·): the sum of `weights[feature, action]` over the active features.
 
     >>> q_values(jnp.array([[1.0, 2.0], [10.0, 20.0], [5.0, 5.0]]), Active(jnp.array([0, 1, -1])))

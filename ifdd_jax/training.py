@@ -156,7 +156,7 @@ def _train_traced(job: Job) -> Run:
     ranges = np.array([(0, *job.checkpoints[:-1]), job.checkpoints], np.int32).T
 
     def one_seed(agent: Agent, key: jax.Array) -> snapshots.Snapshot:
-        def to_checkpoint(state: loop.State, steps: jax.Array) -> tuple:
+        def to_checkpoint(state: loop.State, steps: Any) -> tuple[loop.State, snapshots.Snapshot]:
             state = loop.advance(spec, agent, key, state, steps[0], steps[1])
             model, scores = state.model, Scores(*[jnp.float32(np.nan)] * 3)
             if spec.eval_episodes:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import math
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +21,7 @@ from .status import TrainingWarning
 from .training import THRESHOLD_IN_ERRORS, log, train, typical_error
 
 SCORES = ("returns", "discounted_returns", "lengths")
-KEPT, BATCH = 3, 32  # One setting in KEPT survives a round. BATCH runs are in memory at once.
+KEPT, BATCH = 3, 54  # One setting in KEPT survives a round. BATCH runs are in memory at once.
 THRESHOLD_SPAN = 30.0
 
 
@@ -59,9 +59,10 @@ def tune(
     key: Any = None,
     *,
     steps: int,
-    trials: int = 48,
+    trials: int = 27,
     seeds: int = 2,
     ranges: Mapping[str, tuple[float, float]] | None = None,
+    fixed: Collection[str] = (),
     score: str = "returns",
     num_envs: int = 1,
     eval_episodes: int = 20,
@@ -75,6 +76,7 @@ def tune(
 
     By default the search covers `step_size`, `n0` and the representation's own hyperparameters;
     the threshold's range comes from the TD errors of a short trial. `ranges` replaces all of that.
+    Settings named in `fixed` keep the agent's values.
     """
     from tqdm.auto import tqdm
 
@@ -84,6 +86,8 @@ def tune(
     key, eval_episodes = one_key(key), whole("eval_episodes", eval_episodes)
     job = prepare(env, agent, key[None], steps, num_envs, 1, eval_episodes)
     ranges = _default_ranges(job) if ranges is None else dict(ranges)
+    if not (ranges := {name: span for name, span in ranges.items() if name not in fixed}):
+        raise ValueError("nothing is left to tune; fix fewer settings, or give ranges")
     generator, drawn = np.random.default_rng(key), {}
     for name, (low, high) in ranges.items():
         low = real(f"the low end of {name}'s range", low, 1e-30)
@@ -98,7 +102,7 @@ def tune(
     results: list[list[float]] = [[] for _ in range(trials)]
     filled, alive = np.zeros(trials, bool), np.arange(trials)
 
-    def merit(trial: int) -> tuple:
+    def merit(trial: Any) -> tuple:
         mean = np.mean(results[trial])
         return math.isnan(mean), -len(results[trial]), -np.nan_to_num(mean)
 
@@ -110,7 +114,9 @@ def tune(
             keys = np.asarray(jax.random.split(jax.random.fold_in(key, rung), each))
             runs = np.arange(count * each)
             for batch in np.split(runs, range(BATCH, len(runs), BATCH)):
-                padded = np.resize(batch, min(BATCH, total))  # One shape, so one compilation.
+                padded = np.resize(
+                    batch, min(BATCH, trials * seeds)
+                )  # One shape, so one compilation.
                 which = alive[padded // each]
                 run = train(
                     env,

@@ -1,0 +1,1 @@
+"""Other libraries' environments and spaces. Those libraries are imported only when used."""

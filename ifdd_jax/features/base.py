@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Active(NamedTuple):
     """The features of one state: `index[k]`, padded with -1. `value` is None if they are binary."""
 
-    index: jax.Array
+    index: jax.Array  # type: ignore[assignment]
     value: jax.Array | None = None
 
 
@@ -50,15 +50,15 @@ class Records(NamedTuple):
     error: Any
 
 
-@dataclass_transform(frozen_default=True)
-def arrays(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass that is a pytree; fields marked with `static` are not leaves."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
-
-
 def static() -> Any:
     """A field of `arrays` that shapes the computation."""
     return dataclasses.field(metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def arrays(cls: type[T]) -> type[T]:
+    """Make a frozen dataclass that is a pytree; fields marked with `static` are not leaves."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
 
 @arrays

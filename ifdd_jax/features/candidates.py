@@ -10,7 +10,7 @@ class Dictionary(NamedTuple):
 
     parents: Any  # [feature, 2], published or not
     born: Any  # [feature]: the step of its discovery
-    count: Any  # features, the initial ones included
+    count: Any  # type: ignore[assignment]  # features, the initial ones included
     pairs: Any  # [candidate, 2]: the two features that first proposed it
     errors: Any  # [candidate]: Σ|δ|, or Σδ under the `plus` rule
     visits: Any  # [candidate]

@@ -6,6 +6,7 @@ the value allows, and the AND of a state's bitsets marks its matches. Each varia
 bitset for "absent". Covering a variable is the same as making it absent.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..envs.base import Variable, as_variables, whole
+from ..fusion import lane_by_lane
 from ..lanes import arange, fold, largest, put, take, while_any
 from .base import MAX_FEATURES, Active, Table, arrays
 from .initial import InitialTable, initial_members
@@ -22,6 +24,27 @@ WORDS = 16  # The line is read in blocks of this many words, so that time follow
 BLOCK = 32 * WORDS
 UNUSED, FIRST, MEMBER = np.array([-1, 0, 1], np.int8)
 COVERED = 2 * MAX_FEATURES
+
+
+def _search(initial: int, tables: tuple, lane: tuple, start: tuple) -> jax.Array:
+    """From the initial features and the last block, take the last match until none is left."""
+    (allowed, line, roles), variables = tables, len(start[0])
+
+    def take_one(carry: tuple) -> tuple:
+        active, block = carry
+        uncovered = active.astype(jnp.uint32) < initial  # Neither -1 nor a conjunction.
+        rows = jnp.where(uncovered, active, initial + arange(variables))
+        matches = fold(jnp.bitwise_and, lambda row: take(allowed, *lane, block, row), rows)
+        word = jnp.max(jnp.where((matches != 0) & (block >= 0), arange(WORDS), -1))
+        place = 32 * word + 31 - jax.lax.clz(take(matches, word)).astype(jnp.int32)
+        feature = jnp.where(word >= 0, take(line, *lane, block, place), -1)
+        # Selecting by role would branch, unpredictably, at every variable.
+        role = take(roles, *lane, feature).astype(jnp.int32)
+        active = jnp.maximum(active, role * COVERED + feature)
+        # Fewer than four variables leave no room for a second conjunction.
+        return active, jnp.where(word < 0, block - 1, block if variables > 3 else -1)
+
+    return while_any(lambda carry: carry[1] >= 0, take_one, start)[0]
 
 
 @arrays
@@ -61,24 +84,9 @@ class Conjunctions(InitialTable):
         """Slot d of the result holds the active feature whose first variable is d."""
         if self.capacity == sum(self.sizes):
             return super().activate(obs)
-        variables, initial = arange(len(self.sizes)), sum(self.sizes)
-
-        def search(carry: tuple) -> tuple:
-            active, block = carry
-            uncovered = active.astype(jnp.uint32) < initial  # Neither -1 nor a conjunction.
-            rows = jnp.where(uncovered, active, initial + variables)
-            matches = fold(jnp.bitwise_and, lambda row: take(self.allowed, block, row), rows)
-            last_bit = 32 * arange(WORDS) + 31 - jax.lax.clz(matches).astype(jnp.int32)
-            place = jnp.max(jnp.where((matches != 0) & (block >= 0), last_bit, -1))
-            feature = jnp.where(place >= 0, take(self.line, block, place), -1)
-            # Selecting by role would branch, unpredictably, at every variable.
-            role = take(self.roles, feature).astype(jnp.int32)
-            active = jnp.maximum(active, role * COVERED + feature)
-            # Fewer than four variables leave no room for a second conjunction.
-            return active, jnp.where(feature < 0, block - 1, block if len(variables) > 3 else -1)
-
         start = super().activate(obs).index, (self.up_to[-1] - 1) // BLOCK
-        active = while_any(lambda carry: carry[1] >= 0, search, start)[0]
+        search = functools.partial(_search, sum(self.sizes))
+        active = lane_by_lane(search, (self.allowed, self.line, self.roles), start)
         return Active(jnp.where(active < COVERED, active, -1))
 
     def add(
@@ -147,7 +155,8 @@ class Conjunctions(InitialTable):
         self, weights: jax.Array, parents: jax.Array, born: jax.Array, start: Any, stop: Any
     ) -> tuple[Self, jax.Array]:
         """Add the features in rows `start` to `stop` of `parents` and `born`, in order."""
-        fields = [name for name in Conjunctions.__annotations__] + ["count"]
+        # The loop carries only what changes, and not a subclass's large arrays.
+        fields = [*Conjunctions.__annotations__, "count"]
 
         def add(i: jax.Array, carry: tuple) -> tuple:
             row = start + i
@@ -187,7 +196,7 @@ def feature_table(
     if len(np.unique(members, axis=0)) < len(members):
         raise ValueError("conjunctions lists the same conjunction twice")
 
-    def add(table: Conjunctions, row: jax.Array) -> tuple[Conjunctions, None]:
+    def add(table: Conjunctions, row: Any) -> tuple[Conjunctions, None]:
         # The new row is its own parent here, since these conjunctions have no history.
         table = table.replace(members=table.members.at[table.count].set(row))
         weights, parents = jnp.zeros((table.capacity, 1)), jnp.stack([table.count] * 2)

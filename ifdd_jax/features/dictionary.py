@@ -17,10 +17,10 @@ SHORTCUT_FEATURES = 512
 class HostDictionary:
     """Conjunctions that grow on the host. Subclasses decide which, in `take_in`."""
 
-    def __init__(self, sizes: tuple[int, ...], seeds: int, features: int, candidates: int) -> None:
+    def __init__(self, sizes: tuple[int, ...], seeds: int, features: int) -> None:
         singles = initial_members(sizes)
         self.initial = len(singles)
-        self.arrays = Dictionary.empty(np, self.initial, features, candidates, seeds)
+        self.arrays = Dictionary.empty(np, self.initial, features, 0, seeds)
         self.members = np.zeros((seeds, features, len(sizes)), singles.dtype)
         self.members[:, : self.initial] = singles
         self.published = self.arrays.count.copy()
@@ -30,7 +30,7 @@ class HostDictionary:
         raise NotImplementedError
 
     def news(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The unpublished features, in batches of `parents[seed, i]`, `born[seed, i]` and counts."""
+        """Unpublished features, in batches of `parents[seed, i]`, `born[seed, i]` and counts."""
         seeds = np.arange(len(self.published))[:, None]
         while (counts := np.minimum(self.arrays.count - self.published, BATCH)).any():
             rows = np.minimum(self.published[:, None] + np.arange(BATCH), self.members.shape[1] - 1)
@@ -66,25 +66,31 @@ class RelevanceDictionary(HostDictionary):
     def __init__(self, sizes: tuple[int, ...], seeds: int, settings: Any) -> None:
         from . import kernel  # Numba takes a moment to import, and only this class needs it.
 
-        super().__init__(sizes, seeds, settings.max_features, settings.max_candidates)
+        super().__init__(sizes, seeds, settings.max_features)
         self.kernel = kernel
         self.plus = settings.relevance == "plus"
         self.thresholds = np.array(settings.threshold, np.float32)
         self.until = np.broadcast_to(settings.last_step(np), seeds).astype(np.int64)
+        rows = np.zeros((seeds, settings.max_candidates, 4), np.int32)  # one cache miss a candidate
+        self.arrays = self.arrays._replace(
+            pairs=rows[..., :2], visits=rows[..., 2], errors=rows.view(np.float32)[..., 3]
+        )
         hashes = np.zeros(self.members.shape[:2], np.uint32)
         hashes[:, : self.initial] = hash_values(self.members[0, : self.initial])
         slots, near = slots_for(settings.max_candidates), min(SHORTCUT_FEATURES, hashes.shape[1])
         self.lookup = kernel.Lookup(
             members=self.members,
             hashes=hashes,
-            index=np.zeros((seeds, slots), np.int32),
+            entries=np.zeros((seeds, slots), np.int32),
             slots=np.full(seeds, min(1024, slots), np.int64),
-            shortcuts=np.zeros((seeds, near * (near - 1) // 2), np.int32),
+            shortcuts=np.zeros((seeds, near * (near - 1) // 2 + 1), np.int32),
         )
 
     def take_in(self, records: Records, step: int, stop: int) -> None:
-        rule = self.thresholds, self.until, self.plus
-        self.kernel.take_in(self.arrays, self.lookup, *records, step, *rule)
+        active, errors = records
+        self.kernel.take_in(
+            self.arrays, self.lookup, active, errors, step, self.thresholds, self.until, self.plus
+        )
 
     def restore(self, snapshot: dict[str, np.ndarray]) -> None:
         super().restore(snapshot)

@@ -4,7 +4,7 @@ A candidate is stored once, as the pair that first proposed it. Another pair fin
 of its members, which is the sum of the pair's hashes, and then compares the members themselves.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -19,13 +19,16 @@ _evidence, _relevance = _inlined(shared.evidence), _inlined(shared.relevance)
 
 Array = np.ndarray
 
+QUEUE = 512  # Pairs are handled about this many at a time, in a few simple passes.
+T, G, H, ENTRY, SCRATCH = range(5)  # The queue's columns; T is the transition.
+
 
 class Lookup(NamedTuple):
     """What finds a candidate quickly. All of it follows from the `Dictionary`, so none is saved."""
 
     members: Array  # [seed, feature, variable]
     hashes: Array  # [seed, feature]
-    index: Array  # [seed, slot]: open addressing; a candidate's number plus one, or 0
+    entries: Array  # [seed, slot]: open addressing; a candidate's number plus one, or 0
     slots: Array  # [seed]: the part of the index in use, which doubles as it fills
     shortcuts: Array  # [seed, pair]: like the index, but directly by pair for the oldest features
 
@@ -41,10 +44,10 @@ def reindex(index: Array, slots: int, hashes: Array, pairs: Array, candidates: i
         index[slot] = candidate + 1
 
 
-@_compiled
+@_inlined
 def _find(
-    index: Array, slots: int, hashes: Array, members: Array, pairs: Array, g: int, h: int
-) -> int:
+    index: Array, slots: int, hashes: Array, members: Array, pairs: Array, g: Any, h: Any
+) -> Any:
     """The slot that holds g ∪ h, or the empty one where it belongs."""
     wanted = np.uint32(hashes[g] + hashes[h])
     slot = np.int64(wanted) & (slots - 1)
@@ -64,21 +67,89 @@ def _find(
 
 
 @_compiled
-def _promote(dictionary: Dictionary, lookup: Lookup, seed: int, passed: Array, born: int) -> None:
-    """Make features of the `(g, h, candidate)` rows that passed in one step, lowest pair first."""
+def _list_pairs(active: Array, t: int, stop: int, phi: Array, queue: Array) -> tuple[int, int]:
+    """Queue the pairs of the transitions from `t` on. Returns the next `t`, and how many pairs."""
+    queued, one = 0, np.uint64(1)
+    while t < stop and queued < QUEUE:
+        k = np.uint64(0)
+        for slot in range(active.shape[1]):
+            phi[k] = active[t, slot]
+            k += np.uint64(active[t, slot] >= 0)
+        i, j = np.uint64(0), one
+        while j < k:  # One flat loop: nested loops this short mispredict at every exit.
+            row = np.uint64(queued)
+            queue[row, T], queue[row, G], queue[row, H] = (
+                t,
+                min(phi[i], phi[j]),
+                max(phi[i], phi[j]),
+            )
+            wrapped = np.uint64(i + one == j)
+            i, j, queued = (i + one) * (one - wrapped), j + wrapped, queued + 1
+        t += 1
+    return t, queued
+
+
+@_inlined
+def _shortcut(g: Any, h: Any) -> Any:
+    return np.uint64((np.int64(h) * (np.int64(h) - 1) >> 1) + g)
+
+
+@_compiled
+def _fetch(queue: Array, lookup: Lookup, seed: int, visits: Array) -> None:
+    """Load where each pair will look first. Free of branches, these cache misses overlap."""
+    shortcuts, index, hashes = lookup.shortcuts[seed], lookup.entries[seed], lookup.hashes[seed]
+    mask, last = np.uint32(lookup.slots[seed] - 1), np.uint64(len(shortcuts) - 1)
+    for row in range(len(queue)):
+        g, h = queue[row, G], queue[row, H]
+        far = np.uint32(_shortcut(g, h) > last)
+        entry = shortcuts[min(_shortcut(g, h), last)] * (1 - far)
+        queue[row, ENTRY] = entry
+        guess = entry + index[np.uint32((hashes[g] + hashes[h] & mask) * far)] * far
+        queue[row, SCRATCH] = visits[np.uint32(max(guess - 1, 0))]
+
+
+@_compiled
+def _promote(dictionary: Dictionary, lookup: Lookup, seed: int, passed: Array, step: int) -> None:
+    """Make features of the pairs that passed: the earliest first, and then the lowest."""
     members, hashes = lookup.members[seed], lookup.hashes[seed]
-    for row in np.argsort(passed[:, 0] * len(members) + passed[:, 1], kind="mergesort"):
-        g, h, new = passed[row, 0], passed[row, 1], dictionary.count[seed]
+    # Transitions count from the start of the call, and features are below 2²², so this fits.
+    order = (passed[:, T].astype(np.int64) << 22 | passed[:, G]) << 22 | passed[:, H]
+    for row in np.argsort(order):
+        g, h, new = passed[row, G], passed[row, H], dictionary.count[seed]
         if new == len(members):
             dictionary.full[seed] |= FEATURES_FULL
             return
-        dictionary.visits[seed, passed[row, 2]] = PROMOTED
         for d in range(members.shape[1]):
             members[new, d] = max(members[g, d], members[h, d])
         hashes[new] = hashes[g] + hashes[h]
         dictionary.parents[seed, new, 0], dictionary.parents[seed, new, 1] = g, h
-        dictionary.born[seed, new] = born
+        dictionary.born[seed, new] = step + passed[row, T] + 1
         dictionary.count[seed] += 1
+
+
+@_compiled
+def _enter(dictionary: Dictionary, lookup: Lookup, seed: int, queue: Array) -> None:
+    """Find the candidate of each pair that has no shortcut yet, or add it if there is room."""
+    members, hashes, index = lookup.members[seed], lookup.hashes[seed], lookup.entries[seed]
+    pairs, shortcuts, slots = dictionary.pairs[seed], lookup.shortcuts[seed], lookup.slots[seed]
+    for row in range(len(queue)):
+        if queue[row, ENTRY]:
+            continue
+        g, h = queue[row, G], queue[row, H]
+        slot = _find(index, slots, hashes, members, pairs, g, h)
+        entry = index[slot]
+        if not entry and dictionary.candidates[seed] == len(pairs):
+            dictionary.full[seed] |= CANDIDATES_FULL
+        elif not entry:
+            dictionary.candidates[seed] += 1
+            entry = index[slot] = dictionary.candidates[seed]
+            pairs[entry - 1, 0], pairs[entry - 1, 1] = g, h
+            if 2 * entry > slots:
+                slots = lookup.slots[seed] = 2 * slots
+                reindex(index, slots, hashes, pairs, entry)
+        queue[row, ENTRY] = entry
+        if _shortcut(g, h) < len(shortcuts):
+            shortcuts[_shortcut(g, h)] = entry
 
 
 @_compiled
@@ -93,53 +164,32 @@ def take_in(
     plus: bool,
 ) -> None:
     """Go through `active[seed, transition, k]` in order; the first transition is number `step`."""
-    slots_of_phi, one = active.shape[2], np.uint64(1)
-    phi = np.empty(slots_of_phi + 1, np.uint64)
-    passed = np.empty((slots_of_phi * slots_of_phi // 2, 3), np.int64)
+    width = active.shape[2]
+    phi, rows = np.empty(width + 1, np.uint32), np.empty((QUEUE + width**2 // 2, 5), np.uint32)
     for seed in range(len(active)):
-        members, hashes, index = lookup.members[seed], lookup.hashes[seed], lookup.index[seed]
-        slots, shortcuts = lookup.slots[seed], lookup.shortcuts[seed]
-        pairs, errors = dictionary.pairs[seed], dictionary.errors[seed]
-        visits, candidates = dictionary.visits[seed], dictionary.candidates[seed]
-        threshold = thresholds[seed]
-        for t in range(min(active.shape[1], until[seed] - step)):
-            if dictionary.full[seed] & FEATURES_FULL:
-                break
-            k = np.uint64(0)
-            for slot in range(slots_of_phi):
-                phi[k] = active[seed, t, slot]
-                k += np.uint64(active[seed, t, slot] >= 0)
-            amount, passing, i, j = _evidence(td_errors[seed, t], plus), 0, np.uint64(0), one
-            # One flat loop over the pairs: nested loops this short mispredict at every exit.
-            while j < k:
-                g, h = min(phi[i], phi[j]), max(phi[i], phi[j])
-                wrapped = np.uint64(i + one == j)
-                i, j = (i + one) * (one - wrapped), j + wrapped
-                shortcut = (h * (h - one) >> one) + g
-                near = shortcut < np.uint64(len(shortcuts))
-                entry = shortcuts[shortcut] if near else 0
-                if not entry:
-                    slot = _find(index, slots, hashes, members, pairs, np.int64(g), np.int64(h))
-                    entry = index[slot]
-                    if not entry:
-                        if candidates == len(pairs):
-                            dictionary.full[seed] |= CANDIDATES_FULL
-                            continue
-                        pairs[candidates, 0], pairs[candidates, 1] = g, h
-                        candidates += 1
-                        entry = index[slot] = candidates
-                        if 2 * candidates > slots:
-                            slots *= 2
-                            reindex(index, slots, hashes, pairs, candidates)
-                    if near:
-                        shortcuts[shortcut] = entry
-                c = np.uint32(entry - 1)
-                if visits[c] != PROMOTED:
-                    seen, total = visits[c] + 1, errors[c] + amount
+        errors, visits, threshold = (
+            dictionary.errors[seed],
+            dictionary.visits[seed],
+            thresholds[seed],
+        )
+        t, stop = 0, min(active.shape[1], until[seed] - step)
+        while t < stop and not dictionary.full[seed] & FEATURES_FULL:
+            t, queued = _list_pairs(active[seed], t, stop, phi, rows)
+            queue, passed = rows[:queued], 0
+            _fetch(queue, lookup, seed, visits)
+            _enter(dictionary, lookup, seed, queue)
+            for row in range(queued):
+                c = np.uint32(queue[row, ENTRY] - 1)
+                if queue[row, ENTRY] and visits[c] != PROMOTED:
+                    seen, total = (
+                        visits[c] + 1,
+                        errors[c] + _evidence(td_errors[seed, queue[row, T]], plus),
+                    )
                     visits[c], errors[c] = seen, total
                     if _relevance(total, seen, plus) > threshold:
-                        passed[passing, 0], passed[passing, 1], passed[passing, 2] = g, h, c
-                        passing += 1
-            if passing:
-                _promote(dictionary, lookup, seed, passed[:passing], step + t + 1)
-        dictionary.candidates[seed], lookup.slots[seed] = candidates, slots
+                        visits[c] = PROMOTED
+                        for column in (T, G, H):
+                            queue[passed, column] = queue[row, column]
+                        passed += 1
+            if passed:
+                _promote(dictionary, lookup, seed, queue[:passed], step)

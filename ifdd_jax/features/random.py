@@ -17,7 +17,7 @@ class RandomDictionary(HostDictionary):
     """Add a conjunction at each step of `schedule[seed, feature]`."""
 
     def __init__(self, sizes: tuple[int, ...], keys: np.ndarray, schedule: np.ndarray) -> None:
-        super().__init__(sizes, len(keys), schedule.shape[1], 0)
+        super().__init__(sizes, len(keys), schedule.shape[1])
         self.keys, self.schedule = keys, schedule
         self.known: list[set[bytes]] = [set() for _ in keys]
 

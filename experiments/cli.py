@@ -1,0 +1,68 @@
+"""The `ifdd` command."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jax
+
+from .. import __version__
+from . import ablation, bench, explain_command, optimum_command, paper, train_command, tune_command
+
+COMMANDS: dict[str, tuple[Any, str]] = {
+    "train": (train_command, "train many seeds, and save the results"),
+    "explain": (explain_command, "read a saved policy"),
+    "tune": (tune_command, "search for hyperparameters"),
+    "optimum": (optimum_command, "solve a domain exactly"),
+    "paper": (paper, "repeat every experiment of the paper"),
+    "ablate": (ablation, "measure what each option of the best preset adds"),
+    "bench": (bench, "measure speed and memory"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message} (see {self.prog} --help)")
+
+
+def parser() -> argparse.ArgumentParser:
+    main = _Parser(prog="ifdd", description="Reinforcement learning that discovers its features.")
+    main.add_argument("--version", action="version", version=__version__)
+    commands = main.add_subparsers(dest="command", required=True)
+    for name, (module, summary) in COMMANDS.items():
+        module.configure(
+            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        )
+    return main
+
+
+def _cache_compilations() -> None:
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+        jax.config.update("jax_compilation_cache_dir", str(Path(home, "ifdd_jax")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
+def _say(text: Any) -> None:
+    print("ifdd:", *str(text).split(), file=sys.stderr)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    try:
+        args = parser().parse_args(argv)
+        _cache_compilations()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            COMMANDS[args.command][0].run(args)
+    except (ValueError, OSError, ImportError) as error:
+        _say(f"error: {error}")
+        return 2
+    except KeyboardInterrupt as interrupt:
+        _say("interrupted" + (f"; {interrupt}. Go on with --resume." if str(interrupt) else ""))
+        return 130
+    return 0

@@ -1,0 +1,81 @@
+"""Many runs whose curves are kept in a folder, so that an interrupted study goes on."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import envs, storage
+from ..training import train
+from ..tuning import quietly
+from .flags import keys_of
+from .presets import Preset
+
+CURVES = ("returns", "discounted_returns", "lengths", "feature_counts")
+BATCH_STEPS = 30_000_000  # Seeds run in batches of about this many steps, which bounds the memory.
+MOST_SEEDS = 60
+
+
+class Trial(NamedTuple):
+    """One agent on one domain."""
+
+    domain: str
+    label: str
+    preset: Preset
+    seed: int
+    checkpoints: int = 10
+
+
+def _batches(trial: Trial) -> list[range]:
+    size = int(np.clip(BATCH_STEPS // trial.preset.steps, 10, MOST_SEEDS))
+    seeds = range(trial.preset.seeds)
+    return [seeds[start : start + size] for start in seeds[::size]]
+
+
+def _batch(trial: Trial, seeds: range, folder: Path) -> dict[str, Any]:
+    """Train some seeds, unless a file has their curves. Its name is a digest of all settings."""
+    chosen = trial.preset
+    protocol: dict[str, Any] = {
+        "steps": chosen.steps,
+        "checkpoints": min(trial.checkpoints, chosen.steps),
+        "eval_episodes": chosen.eval_episodes,
+    }
+    settings = protocol | {
+        "agent": chosen.agent.to_dict(),
+        "keys": [trial.seed, seeds[0], seeds[-1]],
+    }
+    digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:12]
+    path = folder / f"{trial.domain}-{type(chosen.agent.features).__name__.lower()}-{digest}.json"
+    if not path.exists():
+        keys = keys_of(trial.seed, seeds.stop)[seeds.start :]
+        with quietly():
+            run = train(envs.make(trial.domain), chosen.agent, keys, **protocol)
+        found = {name: getattr(run, name).tolist() for name in (*CURVES, "full", "diverged")}
+        extra = {"checkpoints": run.checkpoints, "seconds": run.seconds.train}
+        with storage.atomic(path) as file:
+            file.write(json.dumps({"settings": settings} | found | extra).encode())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise ValueError(f"{path} is damaged; remove it, and that run will be repeated") from None
+
+
+def run_all(trials: list[Trial], folder: Path) -> list[dict[str, Any]]:
+    """For each trial: its `CURVES[seed, checkpoint]`, `full`, `diverged` and `checkpoints`."""
+    from tqdm.auto import tqdm
+
+    results = []
+    total = sum(trial.preset.steps * trial.preset.seeds for trial in trials)
+    with tqdm(total=total, unit="step", unit_scale=True) as bar:
+        for trial in trials:
+            bar.set_description(f"{trial.domain} {trial.label}")
+            parts = []
+            for seeds in _batches(trial):
+                parts.append(_batch(trial, seeds, folder))
+                bar.update(len(seeds) * trial.preset.steps)
+            names = (*CURVES, "full", "diverged")
+            joined = {name: np.concatenate([part[name] for part in parts]) for name in names}
+            results.append(joined | {"checkpoints": parts[0]["checkpoints"]})
+    return results

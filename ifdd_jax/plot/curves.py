@@ -1,0 +1,44 @@
+"""Learning curves."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from ..run import Run
+from ..statistics import interval
+from .canvas import canvas, plain
+
+LABELS = {
+    "returns": "greedy return",
+    "discounted_returns": "discounted greedy return",
+    "lengths": "episode length",
+    "feature_counts": "features",
+}
+
+
+def band(axes: Any, steps: Any, values: Any, **style: Any) -> Any:
+    """Draw the mean of `values[seed, checkpoint]` with its 95% interval."""
+    mean, margin = np.array([interval(column)[:2] for column in np.asarray(values).T]).T
+    (line,) = axes.plot(steps, mean, marker="o", markersize=3, **style)
+    axes.fill_between(steps, mean - margin, mean + margin, color=line.get_color(), alpha=0.15, lw=0)
+    axes.set_xlabel("steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.25)
+    return line
+
+
+def learning_curves(runs: Run | Mapping[str, Run], *, score: str = "returns") -> Figure:
+    """The `score` and the feature count of a run, or of several by name, with 95% bands."""
+    if score not in LABELS:
+        raise ValueError(f"score must be one of {', '.join(LABELS)}, not {score!r}")
+    named = {"": runs} if isinstance(runs, Run) else runs
+    figure, panels = canvas(10, 3.8, 1, 2)
+    for axes, curve in zip(panels, (score, "feature_counts"), strict=True):
+        lines = [band(axes, run.checkpoints, getattr(run, curve)) for run in named.values()]
+        axes.set_ylabel(LABELS[curve])
+    if not isinstance(runs, Run):
+        panels[1].legend(lines, list(map(plain, named)))
+    return figure

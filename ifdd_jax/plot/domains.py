@@ -1,0 +1,144 @@
+"""Drawings of the four domains, and episodes as GIFs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from PIL import Image
+from scipy.sparse.csgraph import shortest_path
+
+from ..envs import BlocksWorld, Pendulum, Rescue, Surveillance
+from ..envs.base import real, whole
+from ..envs.surveillance import LOCATIONS
+from ..keys import one_key
+from ..policy import Policy
+from ..storage import PathLike
+from .canvas import canvas, plain
+
+CENTRED = {"ha": "center", "va": "center"}
+
+
+@functools.singledispatch
+def _paint(env: Any, state: Any, axes: Any) -> None:
+    """Any other environment: its variables, by name."""
+    values = np.asarray(env.observe(state)).tolist()
+    lines = [
+        f"{v.name} = {v.label(x)}" for v, x in zip(env.variables, values, strict=True) if x >= 0
+    ]
+    axes.text(0.5, 0.5, plain("\n".join(lines[:20])), **CENTRED)
+
+
+@_paint.register
+def _(env: Pendulum, state: Any, axes: Any) -> None:
+    tip = np.sin(state[0]), np.cos(state[0])
+    axes.axhline(-0.2, color="#999999")
+    axes.add_patch(Rectangle((-0.25, -0.19), 0.5, 0.19, color="C0"))
+    axes.plot([0, tip[0]], [0, tip[1]], color="C1", lw=5, solid_capstyle="round")
+    axes.plot(*tip, "o", color="C1", markersize=16)
+    axes.text(0, -0.32, f"angle {state[0]:+.2f}   rate {state[1]:+.2f}", **CENTRED)
+    axes.set(xlim=(-1.2, 1.2), ylim=(-0.4, 1.15), aspect="equal")
+
+
+@_paint.register
+def _(env: BlocksWorld, state: Any, axes: Any) -> None:
+    for block in range(env.num_blocks):
+        base, level = block, 0
+        while state[base] != base and level < env.num_blocks:
+            base, level = state[base], level + 1
+        axes.add_patch(Rectangle((base - 0.45, level), 0.9, 0.95, color=f"C{block % 10}"))
+        axes.text(base, level + 0.47, block, color="white", weight="bold", **CENTRED)
+    axes.axhline(-0.05, color="#555555", lw=3)
+    axes.set(xlim=(-1, env.num_blocks), ylim=(-0.3, env.num_blocks), aspect="equal")
+
+
+@_paint.register
+def _(env: Surveillance, state: Any, axes: Any) -> None:
+    for x, name in enumerate(LOCATIONS):
+        axes.add_patch(Rectangle((x - 0.47, -0.5), 0.94, env.num_uavs, color="#eef2f6"))
+        axes.text(x, -0.7, name, **CENTRED)
+    for uav, (x, fuel, motor, camera) in enumerate(np.reshape(state, (4, -1)).T):
+        broken = [part for part, works in (("motor", motor), ("camera", camera)) if not works]
+        axes.plot(x, uav - 0.15, ">", color=f"C{uav}", markersize=16)
+        axes.text(x, uav + 0.15, f"uav{uav}, fuel {fuel}", size=8, **CENTRED)
+        faults = ", ".join(f"no {part}" for part in broken)
+        axes.text(x, uav + 0.33, faults, size=8, color="C3", **CENTRED)
+    axes.set(xlim=(-0.5, 3.5), ylim=(env.num_uavs - 0.5, -0.9))
+
+
+@_paint.register
+def _(env: Rescue, state: Any, axes: Any) -> None:
+    nodes = range(len(env.neighbours))
+    edges = np.array([[b in env.neighbours[a] for b in nodes] for a in nodes])
+    x = np.nan_to_num(shortest_path(edges, False, unweighted=True, indices=0), posinf=-1)
+    y = np.array([(x[:n] == x[n]).sum() - ((x == x[n]).sum() - 1) / 2 for n in nodes])
+    for a, b in np.argwhere(edges):
+        axes.plot(x[[a, b]], y[[a, b]], color="#bbbbbb", zorder=0)
+    for node in nodes:
+        colour = "#cccccc" if node == 0 else "#b5e3b5" if state[4 + node] else "#ffd9a0"
+        axes.plot(x[node], y[node], "o", color=colour, markersize=34)
+        note = f"{env.victims[node]:g}×{env.success[node]:.0%}" if node else "base"
+        axes.text(x[node], y[node], f"{node}\n{note}", size=7, **CENTRED)
+    relay = f"relay, fuel {state[3]}" + (", perched" if state[4] else "")
+    uavs = (state[0], -0.3, "P", "C3", f"medic, fuel {state[1]}"), (state[2], 0.3, "^", "C0", relay)
+    for node, side, marker, colour, label in uavs:
+        axes.plot(x[node] + side, y[node] + 0.3, marker, color=colour, markersize=11, label=label)
+    axes.legend(loc="lower center", ncols=2, fontsize=8, frameon=False)
+    axes.set(xlim=(x.min() - 0.6, x.max() + 0.6), ylim=(y.min() - 0.8, y.max() + 0.5))
+
+
+def draw(env: Any, state: Any, *, title: str = "") -> Figure:
+    """One state of a domain. Of any other JAX environment, the values of its variables."""
+    figure, axes = canvas(4.8, 3.2)
+    _paint(env, jax.device_get(state), axes)
+    axes.set_title(plain(title), size=10)
+    axes.axis("off")
+    return figure
+
+
+def frame(env: Any, state: Any, title: str = "", drawing: Callable = draw) -> np.ndarray:
+    """A drawing as uint8[row, column, RGB]."""
+    surface = FigureCanvasAgg(drawing(env, state, title=title))
+    surface.draw()
+    return np.array(surface.buffer_rgba())[..., :3]
+
+
+def animate(
+    env: Any,
+    policy: Policy,
+    path: PathLike,
+    *,
+    key: Any = None,
+    steps: int = 50,
+    fps: float = 4,
+    drawing: Callable = draw,
+) -> None:
+    """Write up to `steps` steps of one greedy episode of a JAX environment as a GIF.
+
+    `drawing(env, state, title=…)` returns each frame's figure.
+    """
+    policy.check_fits(env)
+    if not hasattr(env, "observe"):
+        raise ValueError(
+            "animate draws JAX environments; Gymnasium has its own RecordVideo wrapper"
+        )
+    steps, fps = min(whole("steps", steps, 1, 1000), env.horizon), real("fps", fps, 0.1, 100)
+    keys = jax.random.split(
+        jax.random.wrap_key_data(jax.numpy.asarray(one_key(key))), 2 * steps + 1
+    )
+    state, total, move = env.reset(keys[-1]), 0.0, jax.jit(lambda *x: env.step(*x))
+    frames = [frame(env, state, "start", drawing)]
+    for t in range(steps):
+        action = policy.act(env.observe(state), env.legal_actions(state), key=keys[2 * t])
+        state, reward, terminated = move(keys[2 * t + 1], state, action)
+        total += float(reward)
+        title = f"step {t + 1}: {policy.action_names[action]}, return {total:.4g}"
+        frames.append(frame(env, state, title, drawing))
+        if terminated:
+            break
+    first, *rest = map(Image.fromarray, frames)
+    first.save(path, "GIF", save_all=True, append_images=rest, duration=1000 / fps, loop=0)

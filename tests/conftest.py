@@ -1,0 +1,24 @@
+import os
+import tempfile
+
+import hypothesis
+import pytest
+
+# Commands and subprocesses share one cache for the session, and leave the user's alone.
+os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("IFDD_TEST_CACHE", tempfile.mkdtemp())
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def ifdd_command(capsys):
+    """Run `ifdd …` in this process. Returns the exit status, stdout and stderr."""
+    from ifdd_jax.experiments.cli import main
+
+    def run(*words):
+        status = main([part for w in words for part in (w.split() if type(w) is str else [str(w)])])
+        return status, *capsys.readouterr()
+
+    return run

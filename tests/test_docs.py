@@ -1,0 +1,58 @@
+"""The README, the docs, the docstrings and the examples all run."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+import shlex
+
+import nbclient
+import nbformat
+import pytest
+from helpers import ROOT, keys
+
+import ifdd_jax as ifdd
+from ifdd_jax.experiments import cli
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_runs_commands_parse_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text(encoding="utf-8"), {"__name__": __name__}
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+        exec(compile(block, page.name, "exec"), names)
+    for block in re.findall(r"```sh\n(.*?)```", text, re.S):
+        for command in re.findall(r"\bifdd ([^#&\n]*)", block):
+            assert cli.parser().parse_args(shlex.split(command)).command in cli.COMMANDS
+    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / target).exists()
+
+
+def test_every_public_name_and_setting_is_documented():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    settings = importlib.import_module("ifdd_jax.experiments.flags").SETTINGS
+    assert [name for name in [*ifdd.__all__, *settings] if f"`{name}" not in text] == []
+
+
+def test_docstring_examples():
+    names = [module.name for module in pkgutil.walk_packages(ifdd.__path__, "ifdd_jax.")]
+    results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    assert sum(r.failed for r in results) == 0 and sum(r.attempted for r in results) > 5
+
+
+@pytest.mark.parametrize("name", ["tour", "own_problem"])
+def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path):
+    notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
+    nbclient.execute(notebook, cwd=tmp_path, timeout=300)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert {"text/html", "image/png"} <= {kind for out in outputs for kind in out.get("data", {})}
+
+
+def test_the_examples_build_and_one_learns():
+    problems = runpy.run_path(str(ROOT / "examples" / "outside.py"))["PROBLEMS"]
+    assert [len(make()[0].variables) for make in problems.values()] == [1, 4, 4, 2]
+    env, agent, steps = problems["mountain-car"](300_000)
+    assert ifdd.train(env, agent, keys(2), steps=steps, checkpoints=1).returns.mean() > -180
