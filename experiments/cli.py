@@ -1,6 +1,7 @@
 """The `ifdd` command."""
 
 import argparse
+import gc
 import os
 import sys
 import warnings
@@ -56,6 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args = parser().parse_args(argv)
         _cache_compilations()
+        gc.freeze()  # Tracing sets off many collections, which need not search the imports.
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             COMMANDS[args.command][0].run(args)

@@ -168,8 +168,8 @@ class Driver:
         while ahead:
             began = time.perf_counter()
             stop = min(ahead[0], (self.step // spec.every + chunks) * spec.every)
-            bar.update(stop - self.step)
             self._advance(stop)
+            bar.update(stop - bar.n)
             quick = time.perf_counter() - began < STRETCH_SECONDS / 2
             flags = self._join([{"status": g.state.model.status} for g in self.groups])["status"]
             status.raise_faults(flags, self.job.problem.variables)

@@ -18,6 +18,7 @@ def best_value(q: jax.Array, legal: jax.Array) -> jax.Array:
     return jnp.max(jnp.where(legal, q, -jnp.inf))
 
 
+@jax.jit
 def choose(
     bits: jax.Array, q: jax.Array, legal: jax.Array, epsilon: Any = 0.0, temperature: Any = None
 ) -> jax.Array:

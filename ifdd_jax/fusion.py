@@ -52,6 +52,7 @@ def fuses_on(device: Any) -> bool:
     return device.platform == "cpu" and os.environ.get("IFDD_JAX_FUSE") != "0"
 
 
+@jax.jit
 def _touch(leaf: jax.Array) -> jax.Array:
     if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         leaf = jax.random.key_data(leaf)

@@ -5,6 +5,7 @@ copies its whole carry at every turn. With one shared bound they stay real branc
 price is that the body must do nothing in a lane that has finished.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -46,19 +47,20 @@ def fold(combine: Callable, term: Callable[[Any], jax.Array], items: Any) -> jax
     with them ties, discoveries and the rest of a seed's run. Over gathered rows this is also
     several times faster than a reduction, which XLA does not vectorize.
     """
-    length = len(jax.tree.leaves(items)[0])
+    leaves, tree = jax.tree.flatten(items)
+    if len(leaves[0]) <= UNROLL:
+        rows = zip(*map(jnp.unstack, leaves), strict=True)
+        return functools.reduce(combine, (term(jax.tree.unflatten(tree, row)) for row in rows))
 
-    def include(i: Any, total: jax.Array) -> jax.Array:
-        return combine(total, term(jax.tree.map(lambda x: x[i], items)))
+    def term_at(i: Any) -> jax.Array:
+        return term(jax.tree.map(lambda x: x[i], items))
 
-    total = term(jax.tree.map(lambda x: x[0], items))
-    if length > UNROLL:
-        return jax.lax.fori_loop(1, length, include, total, unroll=4)
-    for i in range(1, length):
-        total = include(i, total)
-    return total
+    return jax.lax.fori_loop(
+        1, len(leaves[0]), lambda i, total: combine(total, term_at(i)), term_at(0), unroll=4
+    )
 
 
+@jax.jit  # It is traced hundreds of times, and this way mostly from a cache.
 def take(array: jax.Array, *index: Any) -> jax.Array:
     """`array[index]`, with indices out of range clamped: -1 reads entry 0, not the last."""
     return array.at[index].get(mode="clip", wrap_negative_indices=False)

@@ -6,6 +6,7 @@ random numbers from the key and its own number. Where a call starts or stops cha
 """
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -44,12 +45,14 @@ class State(NamedTuple):
     clipped: jax.Array  # [variable]: how often its value was clipped
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def stream(key: jax.Array, purpose: int, numbers: jax.Array) -> jax.Array:
     """One key for each of `numbers`, from the raw `key` of a seed."""
     key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), purpose)
     return jnp.vectorize(lambda number: jax.random.fold_in(key, number))(numbers)
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def faults(sizes: tuple[int, ...], view: View, read: jax.Array, reward: Any = 0.0) -> jax.Array:
     """Status bits for what is wrong with `view[episode]` or the reward, where they are `read`."""
     outside = (view.obs < -1) | (view.obs >= np.array([sizes], np.int32))

@@ -11,9 +11,9 @@ from .fusion import scatter
 from .lanes import fold, take
 
 
+@jax.jit
 def _total(weights: jax.Array, active: Active, *action: Any) -> jax.Array:
     """Σ φ·w, for one action or for all."""
-    weights = jnp.asarray(weights)
     phi = (active.index >= 0).astype(weights.dtype) if active.value is None else active.value
     return fold(jnp.add, lambda f: take(weights, f[0], *action) * f[1], (active.index, phi))
 

@@ -3,7 +3,9 @@
 import dataclasses
 import logging
 import os
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -88,9 +90,9 @@ def _saved_run(path: storage.PathLike | None, resume: bool) -> Run | None:
     if path is None:
         return None
     if not os.path.exists(path):
-        with storage.atomic(f"{path}.probe"):  # Fail now if the folder cannot be written.
-            pass
-        os.remove(f"{path}.probe")
+        folder = Path(path).parent
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()  # Fail now if the folder cannot be written.
         return None
     if not resume:
         raise FileExistsError(f"{path} exists; pass resume=True to go on from it, or remove it")

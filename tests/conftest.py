@@ -2,6 +2,7 @@ import os
 import tempfile
 
 import hypothesis
+import jax
 import pytest
 
 # Commands and subprocesses share one cache for the session, and leave the user's alone.
@@ -10,6 +11,13 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation(request):
+    """Most tests spend their time compiling, so only the marked ones get optimized machine code."""
+    wanted = request.node.get_closest_marker("optimized") is not None
+    jax.config.update("jax_disable_most_optimizations", not wanted)
 
 
 @pytest.fixture

@@ -76,6 +76,7 @@ def test_otherwise_the_error_vanishes_and_discovery_stops(policy):
         np.testing.assert_allclose([found.q_values(s).max() for s in STATES], COUPLED, atol=1e-3)
 
 
+@pytest.mark.optimized
 def test_the_error_bound_holds_at_the_fixed_point_that_the_learner_approaches():
     with pytest.warns(ifdd.TrainingWarning, match="max_features"):
         run = learn(

@@ -9,8 +9,10 @@ from helpers import Bits, Constant, assert_same, keys
 from plain_ifdd import PlainIFDD
 
 import ifdd_jax as ifdd
+from ifdd_jax.driver import Driver
 from ifdd_jax.envs import Environment, Variable
 from ifdd_jax.experiments.presets import preset
+from ifdd_jax.job import prepare
 
 TAPE = 600
 GENERATOR = np.random.default_rng(0)
@@ -23,8 +25,9 @@ ENDS = GENERATOR.random(TAPE) < 0.15
 class Tape(Environment):
     """Looks its steps up by the state and the action, so that plain Python can follow along."""
 
+    horizon: int
     variables = tuple(Variable(name, size) for name, size in zip("abcd", [2, 3, 2, 2], strict=True))
-    num_actions, horizon, discount = 2, 9, 0.9
+    num_actions, discount = 2, 0.9
 
     def reset(self, key):
         return jnp.zeros(2, jnp.int32)
@@ -37,12 +40,9 @@ class Tape(Environment):
         return jnp.asarray(OBS)[state[0], state[1]]
 
 
-def actions_taken(agent, steps):
+def actions_taken(env, agent, steps):
     """What `train` chose at each step, which is all the chance that there is on a tape."""
-    from ifdd_jax.driver import Driver
-    from ifdd_jax.job import prepare
-
-    job = prepare(Tape(), agent, np.asarray(jax.random.key_data(keys(1))), steps, 1, 1, 0)
+    job = prepare(env, agent, np.asarray(jax.random.key_data(keys(1))), steps, 1, 1, 0)
     driver = Driver(job, None, None, None)
     group, actions = driver._group(driver.lanes[0]), []
     for t in range(steps + 1):
@@ -63,19 +63,18 @@ def actions_taken(agent, steps):
 def test_train_agrees_with_plain_python(rule, relevance, trace_decay, on_device):
     threshold = 12.0 if relevance == "absolute" else 2.0
     features = ifdd.IFDD(threshold, relevance=relevance, every=1, on_device=on_device)
-    # Episodes run long enough for SARSA's action at the time limit only if it is greedy.
-    epsilon = 0.0 if rule == "sarsa" else 0.4
+    env = Tape(9 if rule == "q_learning" else 1000)  # SARSA's action at a time limit is not kept.
     agent = ifdd.Agent(
-        features, rule=rule, step_size=0.3, n0=20, epsilon=epsilon, trace_decay=trace_decay
+        features, rule=rule, step_size=0.3, n0=20, epsilon=0.6, trace_decay=trace_decay
     )
-    run = ifdd.train(Tape(), agent, keys(1), steps=300, checkpoints=1, eval_episodes=0)
-    actions = actions_taken(agent, 300)
+    run = ifdd.train(env, agent, keys(1), steps=300, checkpoints=1, eval_episodes=0)
+    actions = actions_taken(env, agent, 300)
 
     plain = PlainIFDD([2, 3, 2, 2], 2, threshold, 0.9, relevance == "plus", trace_decay or 0)
     state, age, episode = (0, 0), 0, 1
     for action, following in itertools.pairwise(actions):
         after, age = ((state[0] * 5 + action + 1) % TAPE, action), age + 1
-        q, ended = plain.q(OBS[after]), ENDS[after[0]] or age == 9
+        q, ended = plain.q(OBS[after]), ENDS[after[0]] or age == env.horizon
         value = q[following] if rule == "sarsa" and not ended else q.max()
         target = REWARD[state[0], action] + (0 if ENDS[after[0]] else 0.9 * value)
         plain.update(OBS[state], action, target, 0.3 * 21 / (20 + episode**1.1))
@@ -156,6 +155,7 @@ def test_an_action_gap_lowers_the_worse_action_only():
     np.testing.assert_allclose(run.policy().q_values([0, 0]), [-1, 1], atol=1e-4)
 
 
+@pytest.mark.optimized
 @pytest.mark.parametrize("domain", ["pendulum", "surveillance"])
 def test_a_seed_has_the_same_bits_in_any_company(domain):
     env, agent = ifdd.envs.make(domain), preset(domain).agent
@@ -285,12 +285,8 @@ def test_keys_must_be_keys():
         ifdd.train(Bits(), ifdd.Agent(), 0, steps=10)
 
 
-def test_strict_promotion_and_64_bit_mode_change_nothing():
-    expected = train_bits().weights
-    with jax.enable_x64(), jax.numpy_rank_promotion("allow"):
-        run = jax.jit(
-            lambda k: ifdd.train(
-                Bits(), ifdd.Agent(ifdd.IFDD(5.0, on_device=True), epsilon=0.5), k, steps=2000
-            )
-        )(keys(4))
-    assert run.weights.dtype == expected.dtype
+def test_64_bit_mode_leaves_the_learner_in_32_bits():
+    with jax.enable_x64():
+        agent = ifdd.Agent(ifdd.IFDD(5.0, on_device=True), n0=10, trace_decay=0.5)
+        run = jax.eval_shape(lambda k: ifdd.train(ifdd.envs.Rescue(), agent, k, steps=500), keys(2))
+    assert max(array.dtype.itemsize for array in run.arrays.values()) == 4

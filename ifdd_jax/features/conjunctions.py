@@ -26,6 +26,7 @@ UNUSED, FIRST, MEMBER = np.array([-1, 0, 1], np.int8)
 COVERED = 2 * MAX_FEATURES
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def _search(initial: int, tables: tuple, lane: tuple, start: tuple) -> jax.Array:
     """From the initial features and the last block, take the last match until none is left."""
     (allowed, line, roles), variables = tables, len(start[0])

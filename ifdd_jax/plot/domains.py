@@ -74,7 +74,7 @@ def _(env: Surveillance, state: Any, axes: Any) -> None:
 def _(env: Rescue, state: Any, axes: Any) -> None:
     nodes = range(len(env.neighbours))
     edges = np.array([[b in env.neighbours[a] for b in nodes] for a in nodes])
-    x = np.nan_to_num(shortest_path(edges, False, unweighted=True, indices=0), posinf=-1)
+    x = np.nan_to_num(shortest_path(edges, directed=False, unweighted=True, indices=0), posinf=-1)
     y = np.array([(x[:n] == x[n]).sum() - ((x == x[n]).sum() - 1) / 2 for n in nodes])
     for a, b in np.argwhere(edges):
         axes.plot(x[[a, b]], y[[a, b]], color="#bbbbbb", zorder=0)

@@ -65,7 +65,7 @@ def test_values_outside_the_bounds_are_clipped_and_counted(caplog):
 
 
 def test_frozen_lake_is_learned_and_resumes_exactly(tmp_path):
-    env = ifdd.from_gymnasium("FrozenLake-v1", options={"success_rate": 0.95})
+    env = ifdd.from_gymnasium("FrozenLake-v1", options={"success_rate": 0.95}, discount=0.8)
     agent, options = (
         ifdd.Agent(rule="q_learning", step_size=0.3, initial_value=1),
         {"num_envs": 2, "checkpoints": 1},
