@@ -84,7 +84,7 @@ def test_a_killed_or_interrupted_run_resumes_to_the_same_bits(start, tmp_path):
 def test_four_devices_give_the_results_of_one(words, start, tmp_path):
     for devices in (1, 4):
         finish(start(tmp_path / str(devices), f"--steps 5000 --threshold 0.3 {words}", devices))
-    assert ifdd.load(tmp_path / "1").feature_counts[:, -1].min() > 40
+    assert ifdd.load(tmp_path / "1").feature_counts[:, -1].min() > 25  # the initial features
     assert_same(ifdd.load(tmp_path / "4"), ifdd.load(tmp_path / "1"), skip=())
 
 

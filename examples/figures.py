@@ -1,0 +1,39 @@
+"""Draw the pictures of the docs that are not part of `ifdd paper`.
+
+python examples/figures.py docs/figures
+"""
+
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+from PIL import Image
+
+import ifdd_jax as ifdd
+from ifdd_jax.experiments.presets import preset
+from ifdd_jax.plot.domains import frame
+
+STATES = {
+    "pendulum": [0.3, -0.5],
+    "blocksworld": [0, 0, 1, 3, 5, 5],
+    "surveillance": [3, 2, 1, 6, 7, 10, 1, 1, 0, 1, 0, 1],
+    "rescue": [4, 8, 2, 7, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0],
+}
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    a, b, c, d = (frame(ifdd.envs.make(k), np.array(v), k) for k, v in STATES.items())
+    Image.fromarray(np.vstack([np.hstack([a, b]), np.hstack([c, d])])).save(folder / "domains.png")
+    policies = {
+        name: ifdd.train(
+            ifdd.envs.make(name),
+            preset(name).agent,
+            jax.random.key(0),
+            steps=100_000,
+            eval_episodes=0,
+        ).policy()
+        for name in ("pendulum", "blocksworld")
+    }
+    ifdd.plot.value_map(policies["pendulum"], "angle", "rate").savefig(folder / "values.png")
+    ifdd.plot.feature_graph(policies["blocksworld"], top=4).savefig(folder / "graph.png")
