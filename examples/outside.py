@@ -43,9 +43,9 @@ def cartpole(steps: int = 1_000_000) -> tuple[Any, ifdd.Agent, int]:
         "CartPole-v1",
         names=["position", "speed", "angle", "spin"],
         bounds=[(-2.4, 2.4), (-2, 2), (-0.21, 0.21), (-2, 2)],
-        bins=6,
+        bins=8,
     )
-    return env, agent(steps, 300, step_size=0.1, epsilon=0.2, action_gap=0.5), steps
+    return env, agent(steps, 300, step_size=0.4, epsilon=0.1), steps
 
 
 def mountain_car(steps: int = 1_000_000) -> tuple[Any, ifdd.Agent, int]:

@@ -1,6 +1,8 @@
 """Settings objects: validated dataclasses whose hyperparameters are traced and the rest static."""
 
 import dataclasses
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
@@ -89,7 +91,9 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         Settings.classes.setdefault(cls.__name__, cls)
-        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+        jax.tree_util.register_pytree_with_keys(
+            cls, cls._flatten_with_keys, cls._unflatten, cls._flatten
+        )
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -97,21 +101,27 @@ class Settings:
             if "check" in field.metadata and not (value is None and field.default is None):
                 object.__setattr__(self, field.name, field.metadata["check"](field.name, value))
 
+    @classmethod
+    @functools.cache  # Every compiled call flattens its settings.
+    def _names(cls) -> tuple[list[str], list[str]]:
+        """The traced fields, and the static ones."""
+        traced = [field.name for field in dataclasses.fields(cls) if field.metadata.get("traced")]
+        return traced, [field.name for field in dataclasses.fields(cls) if field.name not in traced]
+
     def _flatten(self) -> tuple[list, tuple]:
-        traced, static = [], []
-        for field in dataclasses.fields(self):
-            value = getattr(self, field.name)
-            if field.metadata.get("traced"):
-                traced.append((jax.tree_util.GetAttrKey(field.name), value))
-            else:
-                static.append((field.name, value))
-        return traced, tuple(static)
+        (traced, static), values = self._names(), vars(self)
+        return [values[name] for name in traced], tuple(values[name] for name in static)
+
+    def _flatten_with_keys(self) -> tuple[list, tuple]:
+        traced, static = self._flatten()
+        return list(
+            zip(map(jax.tree_util.GetAttrKey, self._names()[0]), traced, strict=True)
+        ), static
 
     @classmethod
     def _unflatten(cls, static: tuple, traced: Any) -> Self:
         settings = object.__new__(cls)  # JAX passes placeholders here, which must not be checked.
-        names = [field.name for field in dataclasses.fields(cls) if field.metadata.get("traced")]
-        vars(settings).update(zip(names, traced, strict=True), **dict(static))
+        vars(settings).update(zip(itertools.chain(*cls._names()), (*traced, *static), strict=True))
         return settings
 
     def __eq__(self, other: object) -> bool:

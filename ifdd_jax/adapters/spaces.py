@@ -143,7 +143,8 @@ class Discretizer:
         kinds = [part.kind for part in self._parts for _ in part.low]
         low, high = np.concatenate([(part.low, part.high) for part in self._parts], axis=1)
         self._discrete = np.array([kind == "discrete" for kind in kinds])
-        if self._discrete.all() and any(x is not None for x in (bins, bounds, samples)):
+        self._all_discrete = bool(self._discrete.all())
+        if self._all_discrete and any(x is not None for x in (bins, bounds, samples)):
             raise ValueError("this space is discrete, so it takes no bins, bounds or samples")
         seen: Any = [None] * len(own)
         if samples is not None:
@@ -202,6 +203,12 @@ class Discretizer:
 
     def checked(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
         """`encode` on the host, where an invalid value is refused by name."""
+        if self._all_discrete:  # This runs at every step, and such spaces need no binning.
+            x = self._values(observation, np).tolist()
+            if all(
+                0 <= v < each.size and not v % 1 for v, each in zip(x, self.variables, strict=True)
+            ):
+                return np.array(x, np.int32), np.zeros(len(x), bool)
         values, clipped = self.encode(observation, np)
         if values.min() == INVALID:
             at = int(values.argmin())
