@@ -22,6 +22,7 @@ from ..training import train
 from ..tuning import quietly
 from . import flags
 from .presets import preset
+from .process import configure_jax
 
 DISCOVERY = {"host": [False], "device": [True], "both": [False, True]}
 
@@ -69,15 +70,16 @@ def _time_learner(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
     """A user's loop, environment included: one jitted step, `act` and `update` a transition."""
 
     @jax.jit
-    def move(t: int, state: Any, action: int, restart: bool) -> tuple:
+    def move(state: Any, orders: jax.Array) -> tuple:
+        t, action, restart = orders
         key = jax.random.fold_in(jax.random.key(0), t)
         after, reward, terminated = env.step(key, state, action)
-        after = jax.numpy.where(restart, env.reset(key), after)
+        after = jax.numpy.where(restart > 0, env.reset(key), after)
         parts = reward[None], terminated[None], env.observe(after), env.legal_actions(after)
         return after, jax.numpy.concatenate(parts, dtype=np.float32)
 
-    def step(*arguments: Any) -> tuple:
-        state, seen = move(*arguments)
+    def step(t: int, state: Any, action: int, restart: bool) -> tuple:
+        state, seen = move(state, np.array([t, action, restart], np.int32))
         seen, split = np.asarray(seen), 2 + len(env.variables)
         return state, seen[0], bool(seen[1]), seen[2:split], seen[split:]
 
@@ -98,6 +100,7 @@ def _time_learner(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
 
 
 def _measure(case: dict[str, Any], agent: Any, learner: bool) -> dict[str, Any]:
+    configure_jax()
     if case["cores"] < cores():
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[: case["cores"]])
     result = (_time_learner if learner else _time_train)(envs.make(case["domain"]), agent, case)

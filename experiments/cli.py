@@ -1,18 +1,14 @@
 """The `ifdd` command."""
 
 import argparse
-import gc
-import os
 import sys
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NoReturn
-
-import jax
 
 from .. import __version__
 from . import ablation, bench, explain_command, optimum_command, paper, train_command, tune_command
+from .process import configure_jax
 
 COMMANDS: dict[str, tuple[Any, str]] = {
     "train": (train_command, "train many seeds, and save the results"),
@@ -41,13 +37,6 @@ def parser() -> argparse.ArgumentParser:
     return main
 
 
-def _cache_compilations() -> None:
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "ifdd_jax")))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-
-
 def _say(text: Any) -> None:
     print("ifdd:", *str(text).split(), file=sys.stderr)
 
@@ -56,8 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     try:
         args = parser().parse_args(argv)
-        _cache_compilations()
-        gc.freeze()  # Tracing sets off many collections, which need not search the imports.
+        configure_jax()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             COMMANDS[args.command][0].run(args)

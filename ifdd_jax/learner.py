@@ -14,7 +14,7 @@ from .agent import Agent
 from .envs.base import MAX_ACTIONS, MAX_STEPS, Variable, as_variables, whole
 from .envs.chance import scramble
 from .exploration import best_value, choose
-from .features.base import Records
+from .features.base import Records, Table
 from .features.ifdd import IFDD
 from .features.random import Random
 from .fusion import COMPILER_OPTIONS, fused, fuses_on
@@ -48,13 +48,29 @@ def _bits(key: jax.Array, *counters: jax.Array) -> jax.Array:
     return key
 
 
-def _act(constants: tuple, model: Model, message: jax.Array) -> jax.Array:
+def _act(constants: tuple, table: Table, weights: jax.Array, message: jax.Array) -> jax.Array:
     agent, key = constants
-    (step, calls, greedy), obs, legal = jnp.split(message, [3, 3 + len(model.table.sizes)])
-    q, bits = learning.look(model.table, model.weights, obs[None])[1][0], _bits(key, greedy, calls)
+    (step, calls, greedy), obs, legal = jnp.split(message, [3, 3 + len(table.sizes)])
+    q, bits = learning.look(table, weights, obs[None])[1][0], _bits(key, greedy, calls)
     exploration = agent.scheduled("epsilon", step), agent.scheduled("temperature", step)
     choices = choose(bits, q, legal > 0), choose(bits, q, legal > 0, *exploration)
     return jnp.where(greedy > 0, *choices)
+
+
+def _look_first(model: Model, obs: jax.Array, always: jax.Array) -> tuple:
+    """`learning.look`, inside a branch that XLA cannot take apart.
+
+    It would otherwise spread these reads among later operations, and then copy all the weights so
+    that the update does not disturb them.
+    """
+
+    def look() -> tuple:
+        return learning.look(model.table, model.weights, obs)
+
+    def never() -> tuple:
+        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(look))
+
+    return jax.lax.cond(always, look, never)
 
 
 def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State, jax.Array]:
@@ -68,7 +84,7 @@ def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State
 
     bits = jnp.stack([_bits(key, jnp.int32(2 + i), step) for i in range(2)])
     model = learning.visit(model, obs, bits, jnp.stack([jnp.bool_(True), ~terminated]))
-    active, (q, next_q) = learning.look(model.table, model.weights, obs)
+    active, (q, next_q) = _look_first(model, obs, step >= 0)
     legal = jnp.where((has_legal > 0) | state.fresh, masks[0], state.legal)
     announced = ~state.fresh & (action == state.action)
     regret = jnp.where(announced, state.regret, jnp.maximum(best_value(q, legal) - q[action], 0))
@@ -81,6 +97,7 @@ def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State
     after, records = learning.learn(
         agent,
         model._replace(traces=traces),
+        q=q[action][None],
         reward=reward[None],
         next_value=(chosen if agent.rule == "sarsa" else best)[None],
         terminated=terminated[None],
@@ -105,6 +122,16 @@ def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State
     after = after._replace(traces=traces, scale=scale, status=model.status)
     after = learning.grow(after, jax.tree.map(lambda x: x[None], records), step, sound)
     return _State(after, *coming), jnp.append(report, after.table.full)
+
+
+def _with_table(state: _State, table: Any) -> _State:
+    return state._replace(model=state.model._replace(table=table))
+
+
+def _update_beside(constants: tuple, state: _State, table: Table, message: jax.Array) -> tuple:
+    """`_update` for a table that it leaves alone, since each array returned costs time."""
+    state, report = _update(constants, _with_table(state, table), message)
+    return _with_table(state, None), report
 
 
 @functools.cache
@@ -157,7 +184,10 @@ class Learner:
         head = self.steps, self._calls[greedy], greedy
         message = np.concatenate([head, obs, legal], dtype=np.int32)
         self._calls[greedy] = (self._calls[greedy] + 1) % 2**31
-        return int(np.asarray(_compiled(_act)(self._constants, self._state.model, message)))
+        model = self._state.model
+        return int(
+            np.asarray(_compiled(_act)(self._constants, model.table, model.weights, message))
+        )
 
     def update(
         self,
@@ -194,8 +224,7 @@ class Learner:
         coming = -1 if next_action is None else next_action
         head = self.steps, action, coming, terminated, truncated, legal is not None, reward
         message = np.concatenate([head, obs, next_obs, mask, next_mask], dtype=np.int32)
-        self._state, report = _compiled(_update, 1)(self._constants, self._state, message)
-        report = np.asarray(report)
+        report = self._send(message)
         error, flags = report[:1].view(np.float32), int(report[-1])
         if report[1]:
             raise FloatingPointError(
@@ -215,6 +244,15 @@ class Learner:
             for _, text in advice(new, self.agent):
                 warnings.warn(f"the learner {text}", status.TrainingWarning, stacklevel=2)
         return float(error[0])
+
+    def _send(self, message: np.ndarray) -> np.ndarray:
+        if self._host:
+            table, state = self._state.model.table, _with_table(self._state, None)
+            state, report = _compiled(_update_beside, 1)(self._constants, state, table, message)
+            self._state = _with_table(state, table)
+        else:
+            self._state, report = _compiled(_update, 1)(self._constants, self._state, message)
+        return np.asarray(report)
 
     def policy(self) -> Policy:
         """A copy of the greedy policy as it stands."""

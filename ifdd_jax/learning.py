@@ -103,9 +103,16 @@ def push(
     return Traces(obs, active, action, strength, regret)
 
 
+def current_value(model: Model) -> jax.Array:
+    """Q of each episode's current pair."""
+    active, action = jax.tree.map(lambda x: x[:, 0], (model.traces.active, model.traces.action))
+    return jax.vmap(td.q_value, (None, 0, 0))(model.weights, active, action)
+
+
 def learn(
     agent: Agent,
     model: Model,
+    q: jax.Array,
     reward: jax.Array,
     next_value: jax.Array,
     terminated: jax.Array,
@@ -113,10 +120,9 @@ def learn(
     step: jax.Array,
     live: jax.Array,
 ) -> tuple[Model, Records]:
-    """The TD update for the current pair of each `live` episode, after `step` transitions."""
+    """The TD update of each `live` episode's current pair, whose value is `q`, at `step`."""
     traces = model.traces
     obs, active, action = jax.tree.map(lambda x: x[:, 0], traces[:3])
-    q = jax.vmap(td.q_value, (None, 0, 0))(model.weights, active, action)
     error = td.td_error(q, reward, next_value, discount=agent.discount, terminated=terminated)
     if agent.action_gap is not None:
         error -= agent.action_gap * traces.regret

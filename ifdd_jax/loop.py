@@ -116,8 +116,9 @@ def _round(
         largest(truncated), bootstrap_from_last, lambda: (value, jnp.zeros_like(model.status))
     )
     ended = outcome.terminated | truncated
+    q = learning.current_value(model)
     model, records = learning.learn(
-        agent, _stop(model, fault), outcome.reward, value, outcome.terminated, ended, step, live
+        agent, _stop(model, fault), q, outcome.reward, value, outcome.terminated, ended, step, live
     )
     traces = learning.push(agent, model.traces, view.obs, active, action, regret, ended)
     if spec.num_envs > 1:

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
-from ifdd_jax.experiments import paper, study
+from ifdd_jax.experiments import ablation, paper, study
 from ifdd_jax.experiments.presets import METHODS, PRESETS, preset
 
 SMALL = "train blocksworld --option num_blocks=3 --seeds 2 --threshold 0.5 --steps"
@@ -98,6 +98,14 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert ifdd_command("bench pendulum --seeds 2 --steps 2000 --csv", tmp_path / "b.csv")[0] == 0
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0
+
+
+def test_an_ablation_removes_only_the_options_that_the_preset_has(ifdd_command, tmp_path):
+    variants = ablation._variants("pendulum", 1000)
+    assert list(variants)[1:3] == ["constant step size", "discovery to the end"]
+    assert variants["discovery to the end"].agent == variants["best"].agent.replace(until=None)
+    status, out, _ = ifdd_command("ablate pendulum --steps 1000 --seeds 2 --out", tmp_path)
+    assert status == 0 and [line[:7] for line in out.splitlines()[-2:]] == ["initial", "tabular"]
 
 
 def test_the_quick_report_goes_on_from_its_finished_runs(ifdd_command, tmp_path, monkeypatch):
