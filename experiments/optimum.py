@@ -10,12 +10,10 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from .. import memory
 from ..envs import BlocksWorld, Rescue, Surveillance, rescue, surveillance
-from ..evaluation import Scores
 
 TOLERANCE = 1e-6  # Value iteration ends when no value moves by this share of the largest.
 
@@ -207,23 +205,3 @@ def _rescue(env: Rescue) -> Optimum:
         )
 
     return Optimum(float(values[0, 0, -1, 0, 0]), arrivals.size, q_values)
-
-
-def roll_out(env: Any, optimum: Optimum, key: jax.Array, episodes: int) -> Scores:
-    """Play the optimal policy in the real environment; one value an episode."""
-
-    @jax.jit
-    def step(t: int, states: jax.Array, actions: jax.Array) -> tuple:
-        keys = jax.random.split(jax.random.fold_in(key, t + 1), episodes)
-        return jax.vmap(env.step)(keys, states, actions)
-
-    states = np.array(jax.vmap(env.reset)(jax.random.split(jax.random.fold_in(key, 0), episodes)))
-    scores, playing = np.zeros((3, episodes)), np.ones(episodes, bool)
-    for t in range(env.horizon):
-        after, reward, ended = jax.device_get(step(t, states, optimum.q_values(states).argmax(1)))
-        scores += playing * np.array([reward, env.discount**t * reward, np.ones(episodes)])
-        playing &= ~ended
-        states[playing] = after[playing]
-        if not playing.any():
-            break
-    return Scores(*scores)

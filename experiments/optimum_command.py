@@ -1,11 +1,23 @@
 """`ifdd optimum`: the exact optimal value of a domain's start state."""
 
 import argparse
+import itertools
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+
+from ..display import Listing
 from ..envs.base import whole
+from ..job import differences
+from ..loading import load
+from ..policy import Policy
+from ..problem import Problem
+from ..run import Run
 from ..statistics import interval
 from . import flags
-from .optimum import roll_out, solve
+from .optimum import Optimum, solve
+from .rollouts import MISTAKES, mistakes, roll_out
 from .targets import environment
 
 
@@ -17,16 +29,52 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=2000,
         help="rollouts of the policy (default: 2000)",
     )
+    parser.add_argument(
+        "--compare", type=Path, metavar="DIR", help="show where the policies of a saved run lose"
+    )
     flags.add_options(parser)
+
+
+def _policies(path: Path, env: Any) -> list[Policy]:
+    saved = load(path)
+    if not isinstance(saved, Run):
+        saved.policy().check_fits(env)
+        return [saved.policy()]
+    if changed := differences(saved.problem.environment, Problem.of(env).environment, "the domain"):
+        raise ValueError(
+            f"{path} learned another problem: {', '.join(changed)}; repeat its options"
+        )
+    return [saved.policy(seed) for seed in range(len(saved.returns))]
+
+
+def _losses(env: Any, optimum: Optimum, policies: list[Policy], episodes: int) -> Listing:
+    from tqdm.auto import tqdm
+
+    pairs = zip(
+        tqdm(policies, unit="seed", leave=False), flags.keys_of(0, len(policies)), strict=True
+    )
+    shares, costs = np.stack([mistakes(env, optimum, *pair, episodes) for pair in pairs], axis=1)
+    bounds = [f"{low:g} to {high:g}" for low, high in itertools.pairwise(MISTAKES)]
+    return Listing(
+        {
+            "an action gives up": [*bounds, f"{MISTAKES[-1]:g} or more", "in all"],
+            "% of steps": [interval(100 * x) for x in (*shares.T, shares.sum(1))],
+            "discounted return lost": [interval(x) for x in (*costs.T, costs.sum(1))],
+        }
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     env = environment(args.domain, dict(args.option), {})
-    episodes = whole("episodes", args.episodes, 0, 1_000_000)
+    episodes = whole("episodes", args.episodes, 1 if args.compare else 0, 1_000_000)
+    policies = _policies(args.compare, env) if args.compare else []
     optimum = solve(env)
     print(f"Optimal value of the start state: {optimum.value:.6g}")
     print(f"With discount {env.discount:g}, over {optimum.states:,} states.")
-    if episodes:
+    if policies:
+        print(f"Mistakes in {args.compare}: means of {len(policies)} seeds with 95% intervals")
+        print(_losses(env, optimum, policies, episodes).to_text())
+    elif episodes:
         scores = roll_out(env, optimum, flags.keys_of(0, 1)[0], episodes)
         print(
             f"In {episodes:,} episodes its policy has a discounted return of "

@@ -1,8 +1,10 @@
 import jax
 import pytest
 
+import ifdd_jax as ifdd
 from ifdd_jax import envs
-from ifdd_jax.experiments.optimum import roll_out, solve
+from ifdd_jax.experiments.optimum import solve
+from ifdd_jax.experiments.rollouts import mistakes, roll_out
 from ifdd_jax.statistics import interval
 
 
@@ -35,3 +37,22 @@ def test_the_optimum_is_known_and_its_policy_earns_it(env, value):
 def test_what_cannot_be_solved_is_refused(env, named):
     with pytest.raises(ValueError, match=named):
         solve(env)
+
+
+def test_a_policys_mistakes_add_up_to_its_distance_from_the_optimum(ifdd_command, tmp_path):
+    env, key = envs.Rescue(medic_fuel=5, discount=0.9), jax.random.key(0)
+    run = ifdd.train(env, ifdd.Agent(ifdd.Initial()), key, steps=2000, eval_episodes=0)
+    optimum, policy = solve(env), run.policy()
+    shares, costs = mistakes(env, optimum, policy, key, 4000)
+    earned = interval(policy.evaluate(env, episodes=4000).discounted_returns)
+    assert 0 < shares.sum() < 1 and costs.sum() > 10 * earned.margin
+    assert optimum.value - costs.sum() == pytest.approx(earned.mean, abs=2 * earned.margin)
+
+    run.save(tmp_path / "run.npz")
+    words = "optimum rescue --option medic_fuel=5 --episodes 4000 --compare", tmp_path
+    status, printed, _ = ifdd_command(*words, "--option discount=0.9")
+    assert status == 0 and float(printed.split("in all")[1].split()[-1]) == pytest.approx(
+        costs.sum(), rel=0.1
+    )
+    status, _, error = ifdd_command(*words)
+    assert status == 2 and "discount (was 0.9, now 1.0)" in error
