@@ -9,6 +9,7 @@ import numpy as np
 
 from .envs.base import MAX_ACTIONS
 from .envs.chance import stretch, unit
+from .lanes import fold
 
 _ACTION_BITS = np.uint32(MAX_ACTIONS - 1)
 
@@ -29,7 +30,8 @@ def choose(
     eligible = legal & ((q == best_value(q, legal)) | (unit(bits[0]) < epsilon))
     # Each action gets a random ticket that ends in its number, and the highest ticket wins.
     tickets = stretch(bits[1], len(q)) & ~_ACTION_BITS | np.arange(len(q), dtype=np.uint32)
-    return (jnp.max(jnp.where(eligible, tickets, 0)) & _ACTION_BITS).astype(jnp.int32)
+    winner = fold(jnp.maximum, lambda ticket: ticket, jnp.where(eligible, tickets, 0))
+    return (winner & _ACTION_BITS).astype(jnp.int32)
 
 
 def choose_action(

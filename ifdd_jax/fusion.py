@@ -129,6 +129,10 @@ def lane_by_lane(search: Callable, tables: tuple, item: Any) -> Any:
     return loop(tables, jnp.zeros(1, jnp.int32), items)[0]
 
 
+def _wanted(index: Any) -> jax.Array:
+    return functools.reduce(jnp.bitwise_or, index) >= 0
+
+
 @functools.cache
 def _scatter_loop(operation: str) -> Callable:
     @jax.custom_batching.custom_vmap
@@ -138,11 +142,12 @@ def _scatter_loop(operation: str) -> Callable:
         def write(i: jax.Array, array: jax.Array) -> jax.Array:
             pick = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
             *start, value = (pick(x, i, keepdims=False) for x in (*index, values))
-            wanted = functools.reduce(jnp.bitwise_or, start) >= 0
+            wanted = _wanted(start)
             start += [jnp.int32(0)] * len(rest)
             shape = (1,) * len(index) + rest
             old = jax.lax.dynamic_slice(array, start, shape, allow_negative_indices=False)
-            new = jnp.where(wanted, _COMBINE[operation](old, value.reshape(shape)), old)
+            new = _COMBINE[operation](old, value.reshape(shape))
+            new = new if operation == "add" else jnp.where(wanted, new, old)
             return jax.lax.dynamic_update_slice(array, new, start, allow_negative_indices=False)
 
         return jax.lax.fori_loop(0, len(values), write, array)
@@ -164,4 +169,7 @@ def scatter(operation: str, array: jax.Array, index: tuple, values: Any) -> jax.
     parts, rest = jnp.broadcast_arrays(*index), array.shape[len(index) :]
     values = jnp.broadcast_to(jnp.asarray(values, array.dtype), parts[0].shape + rest)
     flat = tuple(part.reshape(-1).astype(jnp.int32) for part in parts)
-    return _scatter_loop(operation)(array, flat, values.reshape(-1, *rest))
+    values = values.reshape(-1, *rest)
+    if operation == "add":  # Adding nothing is quicker than an unpredictable branch.
+        values = jnp.where(_wanted(flat).reshape(-1, *(1,) * len(rest)), values, 0)
+    return _scatter_loop(operation)(array, flat, values)

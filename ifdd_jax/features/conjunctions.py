@@ -36,7 +36,9 @@ def _search(initial: int, tables: tuple, lane: tuple, start: tuple) -> jax.Array
         uncovered = active.astype(jnp.uint32) < initial  # Neither -1 nor a conjunction.
         rows = jnp.where(uncovered, active, initial + arange(variables))
         matches = fold(jnp.bitwise_and, lambda row: take(allowed, *lane, block, row), rows)
-        word = jnp.max(jnp.where((matches != 0) & (block >= 0), arange(WORDS), -1))
+        # One bit a word, which is quicker than a chain of maxima.
+        filled = jnp.where(matches != 0, 1 << np.arange(WORDS, dtype=np.int32), 0)
+        word = jnp.where(block >= 0, 31 - jax.lax.clz(filled.sum(dtype=jnp.int32)), -1)
         place = 32 * word + 31 - jax.lax.clz(take(matches, word)).astype(jnp.int32)
         feature = jnp.where(word >= 0, take(line, *lane, block, place), -1)
         # Selecting by role would branch, unpredictably, at every variable.
