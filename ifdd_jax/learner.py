@@ -1,144 +1,28 @@
 """`Learner`: the same learning as `train`, for a loop that the user owns."""
 
-import functools
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import learning, memory, snapshots, status, storage
+from . import learning, memory, snapshots, status, stepwise, storage
 from .agent import Agent
 from .envs.base import MAX_ACTIONS, MAX_STEPS, Variable, as_variables, whole
-from .envs.chance import scramble
-from .exploration import best_value, choose
-from .features.base import Records, Table
+from .features.base import Records
 from .features.ifdd import IFDD
 from .features.random import Random
-from .fusion import COMPILER_OPTIONS, fused, fuses_on
 from .keys import one_key
-from .learning import Model
+from .packing import Layout
 from .policy import Policy
 from .problem import Problem
 from .run import advice
 from .settings import per_seed
-from .worlds import select
 
 PLANNED_STEPS = 1_000_000  # Default capacities are those of a run this long.
 LARGEST_REWARD = 1e30
-
-
-class _State(NamedTuple):
-    """The model, and what the last update said of the step to come."""
-
-    model: Model
-    legal: jax.Array
-    action: jax.Array  # -1 if it was not given
-    regret: jax.Array
-    fresh: jax.Array  # whether it starts an episode
-
-
-def _bits(key: jax.Array, *counters: jax.Array) -> jax.Array:
-    for counter in counters:
-        key = scramble(
-            key + scramble(key[::-1] ^ counter.astype(jnp.uint32)) + np.array([1, 2], np.uint32)
-        )
-    return key
-
-
-def _act(constants: tuple, table: Table, weights: jax.Array, message: jax.Array) -> jax.Array:
-    agent, key = constants
-    (step, calls, greedy), obs, legal = jnp.split(message, [3, 3 + len(table.sizes)])
-    q, bits = learning.look(table, weights, obs[None])[1][0], _bits(key, greedy, calls)
-    exploration = agent.scheduled("epsilon", step), agent.scheduled("temperature", step)
-    choices = choose(bits, q, legal > 0), choose(bits, q, legal > 0, *exploration)
-    return jnp.where(greedy > 0, *choices)
-
-
-def _look_first(model: Model, obs: jax.Array, always: jax.Array) -> tuple:
-    """`learning.look`, inside a branch that XLA cannot take apart.
-
-    It would otherwise spread these reads among later operations, and then copy all the weights so
-    that the update does not disturb them.
-    """
-
-    def look() -> tuple:
-        return learning.look(model.table, model.weights, obs)
-
-    def never() -> tuple:
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(look))
-
-    return jax.lax.cond(always, look, never)
-
-
-def _update(constants: tuple, state: _State, message: jax.Array) -> tuple[_State, jax.Array]:
-    (agent, key), model = constants, state.model
-    variables, actions = len(model.table.sizes), len(state.legal)
-    head, obs, masks = jnp.split(message, [7, 7 + 2 * variables])
-    step, action, next_action, terminated, truncated, has_legal, reward = head
-    obs, masks = obs.reshape(2, variables), masks.reshape(2, actions) > 0
-    terminated, ended = terminated > 0, terminated + truncated > 0
-    reward = jax.lax.bitcast_convert_type(reward, jnp.float32)
-
-    bits = jnp.stack([_bits(key, jnp.int32(2 + i), step) for i in range(2)])
-    model = learning.visit(model, obs, bits, jnp.stack([jnp.bool_(True), ~terminated]))
-    active, (q, next_q) = _look_first(model, obs, step >= 0)
-    legal = jnp.where((has_legal > 0) | state.fresh, masks[0], state.legal)
-    announced = ~state.fresh & (action == state.action)
-    regret = jnp.where(announced, state.regret, jnp.maximum(best_value(q, legal) - q[action], 0))
-    now = jax.tree.map(lambda x: x[:1], active)
-    traces = learning.push(
-        agent, model.traces, obs[:1], now, action[None], regret[None], state.fresh[None]
-    )
-
-    best, chosen = best_value(next_q, masks[1]), next_q[next_action]
-    after, records = learning.learn(
-        agent,
-        model._replace(traces=traces),
-        q=q[action][None],
-        reward=reward[None],
-        next_value=(chosen if agent.rule == "sarsa" else best)[None],
-        terminated=terminated[None],
-        ended=ended[None],
-        step=step,
-        live=jnp.ones(1, bool),
-    )
-    sound = after.status == 0
-    report = jnp.concatenate(
-        [
-            jax.lax.bitcast_convert_type(records.error, jnp.int32),
-            after.status[None],
-            records.active[0],
-        ]
-    )
-    # A refused update has moved no weight. Undo the rest of it too.
-    traces, scale, coming = select(
-        sound,
-        (traces, after.scale, (masks[1], next_action, best - chosen, ended)),
-        (model.traces, model.scale, state[1:]),
-    )
-    after = after._replace(traces=traces, scale=scale, status=model.status)
-    after = learning.grow(after, jax.tree.map(lambda x: x[None], records), step, sound)
-    return _State(after, *coming), jnp.append(report, after.table.full)
-
-
-def _with_table(state: _State, table: Any) -> _State:
-    return state._replace(model=state.model._replace(table=table))
-
-
-def _update_beside(constants: tuple, state: _State, table: Table, message: jax.Array) -> tuple:
-    """`_update` for a table that it leaves alone, since each array returned costs time."""
-    state, report = _update(constants, _with_table(state, table), message)
-    return _with_table(state, None), report
-
-
-@functools.cache
-def _compiled(function: Callable, donate: Any = ()) -> Callable:
-    if not fuses_on(jax.local_devices()[0]):
-        return jax.jit(function, donate_argnums=donate)
-    return jax.jit(fused(function), donate_argnums=donate, compiler_options=COMPILER_OPTIONS)
 
 
 class Learner:
@@ -171,10 +55,13 @@ class Learner:
         features = (batch := per_seed(self.agent, 1)).features
         memory.require(dict(features.footprint(counts, count)))
         self._host = features.host(counts, self._key[None], None) if features.on_host else None
-        self._constants = jax.device_put((jax.tree.map(lambda x: x[0], batch), self._key))
+        self._constants = jax.tree.map(lambda x: x[0], batch), self._key
         model = _init(self._constants[0], counts, count, 1, history)
         rest = np.ones(count, bool), np.int32(-1), np.float32(0), np.bool_(True)
-        self._state = _State(model, *jax.device_put(rest))
+        state = stepwise.State(model, *jax.device_put(rest))
+        self._held = stepwise.hold(self._constants, state)
+        self._layout = Layout.of(stepwise.small_parts(self._constants, state))
+        self._device = stepwise.calls(self._layout, features.on_host)
         self.steps, self._calls, self._flags = 0, [0, 0], 0
 
     def act(self, obs: Any, legal: Any = None, greedy: bool = False) -> int:
@@ -184,10 +71,7 @@ class Learner:
         head = self.steps, self._calls[greedy], greedy
         message = np.concatenate([head, obs, legal], dtype=np.int32)
         self._calls[greedy] = (self._calls[greedy] + 1) % 2**31
-        model = self._state.model
-        return int(
-            np.asarray(_compiled(_act)(self._constants, model.table, model.weights, message))
-        )
+        return np.asarray(self._device.act(self._held, message)).item()
 
     def update(
         self,
@@ -224,7 +108,8 @@ class Learner:
         coming = -1 if next_action is None else next_action
         head = self.steps, action, coming, terminated, truncated, legal is not None, reward
         message = np.concatenate([head, obs, next_obs, mask, next_mask], dtype=np.int32)
-        report = self._send(message)
+        self._held, report = self._device.update(self._held, message)
+        report = np.asarray(report)
         error, flags = report[:1].view(np.float32), int(report[-1])
         if report[1]:
             raise FloatingPointError(
@@ -236,8 +121,7 @@ class Learner:
             records = Records(report[None, None, 2:-1], error[None])
             self._host.take_in(records, self.steps - 1, self.steps)
             for news in self._host.news():
-                model = _compiled(learning.publish, 0)(self._state.model, *(x[0] for x in news))
-                self._state = self._state._replace(model=model)
+                self._held = self._device.publish(self._held, *(x[0] for x in news))
             flags = int(self._host.arrays.full[0])
         if new := flags & ~self._flags:
             self._flags = flags
@@ -245,18 +129,12 @@ class Learner:
                 warnings.warn(f"the learner {text}", status.TrainingWarning, stacklevel=2)
         return float(error[0])
 
-    def _send(self, message: np.ndarray) -> np.ndarray:
-        if self._host:
-            table, state = self._state.model.table, _with_table(self._state, None)
-            state, report = _compiled(_update_beside, 1)(self._constants, state, table, message)
-            self._state = _with_table(state, table)
-        else:
-            self._state, report = _compiled(_update, 1)(self._constants, self._state, message)
-        return np.asarray(report)
+    def _state(self) -> stepwise.State:
+        return stepwise.release(self._layout, jax.device_get(self._held))[1]
 
     def policy(self) -> Policy:
         """A copy of the greedy policy as it stands."""
-        return Policy(self._problem, self._state.model.table, self._state.model.weights)
+        return Policy(self._problem, self._held.table, self._held.weights)
 
     @property
     def features(self) -> list[tuple[int, ...]]:
@@ -266,8 +144,7 @@ class Learner:
     @property
     def weights(self) -> np.ndarray:
         """[feature, action]"""
-        model = self._state.model
-        return np.asarray(model.weights)[: int(model.table.count)].copy()
+        return np.asarray(self._held.weights)[: int(self._held.table.count)].copy()
 
     @property
     def full(self) -> bool:
@@ -276,7 +153,7 @@ class Learner:
 
     def save(self, path: storage.PathLike) -> None:
         """Write one file, from which `ifdd.load` gives a learner that goes on as this one would."""
-        arrays = {name: np.asarray(x)[None] for name, x in snapshots.flatten(self._state).items()}
+        arrays = {name: x[None] for name, x in snapshots.flatten(self._state()).items()}
         if self._host:
             arrays |= snapshots.flatten(self._host.trimmed(), "dictionary")
         header = {
@@ -291,8 +168,8 @@ class Learner:
     def from_saved(cls, header: dict[str, Any], saved: snapshots.Snapshot) -> "Learner":
         problem, agent = Problem.from_dict(header["problem"]), Agent.from_dict(header["agent"])
         learner = cls(problem.variables, problem.action_names, agent, saved["keys"][0])
-        state = snapshots.unflatten(learner._state, snapshots.select(saved, 0))
-        learner._state = jax.tree.map(jnp.array, state)
+        state = snapshots.unflatten(learner._state(), snapshots.select(saved, 0))
+        learner._held = stepwise.hold(learner._constants, jax.tree.map(jnp.array, state))
         if learner._host:
             learner._host.restore(saved)
         learner.steps, learner._calls, learner._flags = header["counters"]

@@ -75,15 +75,15 @@ class Problem:
         if legal is None:
             return np.ones(len(self.action_names), bool)
         array = np.asarray(legal)
-        mask = array.astype(bool)
-        if array.shape != (len(self.action_names),) or (array != mask).any():
+        fits = array.shape == (len(self.action_names),) and array.dtype.kind in "iufb"
+        if not fits or not (values := set(array.tolist())) <= {0, 1}:
             raise ValueError(
                 f"{name} must be a bool mask with shape ({len(self.action_names)},), "
                 f"not {array.dtype} with shape {array.shape}"
             )
-        if not mask.any():
+        if 1 not in values:
             raise ValueError(f"{name} allows no action, although the episode goes on")
-        return mask
+        return array.astype(bool)
 
     def action(self, action: Any, legal: np.ndarray | None = None, name: str = "action") -> int:
         """Check an action's number, and that `legal` allows it."""

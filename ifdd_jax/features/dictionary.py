@@ -31,8 +31,9 @@ class HostDictionary:
 
     def news(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Unpublished features, in batches of `parents[seed, i]`, `born[seed, i]` and counts."""
-        seeds = np.arange(len(self.published))[:, None]
-        while (counts := np.minimum(self.arrays.count - self.published, BATCH)).any():
+        while self.arrays.count.tolist() != self.published.tolist():
+            seeds = np.arange(len(self.published))[:, None]
+            counts = np.minimum(self.arrays.count - self.published, BATCH)
             rows = np.minimum(self.published[:, None] + np.arange(BATCH), self.members.shape[1] - 1)
             self.published += counts
             yield self.arrays.parents[seeds, rows], self.arrays.born[seeds, rows], counts
