@@ -85,8 +85,9 @@ BEST: dict[str, dict[str, Any]] = {
     | {"final_epsilon": 0.1, "initial_value": 60, "trace_decay": 0.7, "trace_length": 6}
     | {"eval_episodes": 300},
     "rescue": _LONG
-    | {"steps": 20_000_000, "threshold": 200, "step_size": 0.3, "final_epsilon": 0.01}
-    | {"initial_value": 20, "trace_decay": 0.4, "trace_length": 4, "action_gap": 0.5},
+    | {"steps": 25_000_000, "threshold": 600, "step_size": 0.25}
+    | {"epsilon": 0.7, "final_epsilon": 0.01, "initial_value": 20}
+    | {"trace_decay": 0.7, "trace_length": 4, "action_gap": 0.5},
 }
 GENERAL: dict[str, Any] = _ANNEALED | {
     "step_size": 0.5,
