@@ -40,6 +40,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--preset", default="paper")
     add("--discovery", choices=DISCOVERY, default="host")
     add("--learner", action="store_true", help="time a Learner in a Python loop instead")
+    add("--repeats", type=flags.integer, default=1, help="show the median run of so many")
     add("--csv", help="also write the table to this file")
 
 
@@ -107,6 +108,13 @@ def _measure(case: dict[str, Any], agent: Any, learner: bool) -> dict[str, Any]:
     return result | {"peak MB": _peak_megabytes(), "on": jax.devices()[0].device_kind}
 
 
+def _median(results: list[dict[str, Any]]) -> dict[str, Any]:
+    """The run of median speed, the slower one of two, with the range of all."""
+    ranked = sorted(results, key=lambda result: result["steps/s"])
+    extremes = {"slowest": ranked[0]["steps/s"], "fastest": ranked[-1]["steps/s"]}
+    return ranked[(len(ranked) - 1) // 2] | (extremes if len(ranked) > 1 else {})
+
+
 def run(args: argparse.Namespace) -> None:
     from tqdm.auto import tqdm
 
@@ -131,10 +139,16 @@ def run(args: argparse.Namespace) -> None:
         agent = preset(case["domain"], args.preset, steps=case["steps"]).agent
         cases.append((case, agent.replace(**{k: v for k, v in changes.items() if v is not None})))
 
-    rows, context = [], multiprocessing.get_context("spawn")
-    for case, agent in tqdm(cases, unit="run", leave=False):
+    # Repeats take turns, so that a slow spell of the machine falls on all cases alike.
+    turns = cases * whole("repeats", args.repeats, 1, 1000)
+    results, context = [], multiprocessing.get_context("spawn")
+    for case, agent in tqdm(turns, unit="run", leave=False):
         with ProcessPoolExecutor(1, context) as process:
-            result = process.submit(_measure, case, agent, args.learner).result()
+            results.append(process.submit(_measure, case, agent, args.learner).result())
+
+    rows = []
+    for number, (case, _) in enumerate(cases):
+        result = _median(results[number :: len(cases)])
         shown = {
             k: v for k, v in case.items() if len(axes[k]) > 1 or k in ("domain", "seeds", "cores")
         }

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
-from ifdd_jax.experiments import ablation, paper, study
+from ifdd_jax.experiments import ablation, bench, paper, study
 from ifdd_jax.experiments.presets import METHODS, PRESETS, preset
 
 SMALL = "train blocksworld --option num_blocks=3 --seeds 2 --threshold 0.5 --steps"
@@ -70,6 +70,7 @@ def test_a_users_module_trains_with_no_settings_and_resumes_longer(ifdd_command,
         ("optimum pendulum", "no exact optimum"),
         ("tune rescue --trials 1", "trials"),
         ("bench chess", "unknown domain"),
+        ("bench rescue --repeats 0", "repeats"),
         ("paper --seeds 1", "seeds"),
     ],
 )
@@ -98,6 +99,12 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert ifdd_command("bench pendulum --seeds 2 --steps 2000 --csv", tmp_path / "b.csv")[0] == 0
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0
+
+
+def test_a_repeated_benchmark_shows_one_whole_run():
+    runs = [{"steps/s": speed, "host s": 60 / speed} for speed in (6, 1, 3, 2)]
+    assert bench._median(runs) == {"steps/s": 2, "host s": 30, "slowest": 1, "fastest": 6}
+    assert bench._median(runs[:1]) == runs[0]
 
 
 def test_an_ablation_removes_only_the_options_that_the_preset_has(ifdd_command, tmp_path):
