@@ -85,7 +85,7 @@ BEST: dict[str, dict[str, Any]] = {
     | {"final_epsilon": 0.1, "initial_value": 60, "trace_decay": 0.7, "trace_length": 6}
     | {"eval_episodes": 300},
     "rescue": _LONG
-    | {"steps": 25_000_000, "threshold": 600, "step_size": 0.25}
+    | {"steps": 40_000_000, "threshold": 600, "step_size": 0.25}
     | {"epsilon": 0.7, "final_epsilon": 0.01, "initial_value": 20}
     | {"trace_decay": 0.7, "trace_length": 4, "action_gap": 0.5},
 }
