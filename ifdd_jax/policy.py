@@ -102,7 +102,7 @@ class Policy:
         features = index[index >= 0][order].tolist()
         names = [self.name(f) if f < self._table.count else "(unseen state)" for f in features]
         columns = self._weight_columns(np.vstack([shares[order], q]), best)
-        return Listing({"feature": [*features, None], "name": [*names, "total"]} | columns)
+        return Listing({"feature": [*features, None]} | columns | {"name": [*names, "total"]})
 
     def describe(self, top: int | None = None, *, weights: bool = False) -> Listing:
         """The features by name, with their parents and the step of their discovery.
@@ -125,7 +125,6 @@ class Policy:
             rows = np.lexsort((-abs(effect), orphans))[: whole("top", top)]
         columns = {
             "feature": rows,
-            "name": [self.name(int(row)) for row in rows],
             "parents": [origins[row][0] or None for row in rows],
             "step": [origins[row][1] for row in rows],
             "action": [self.action_names[a] for a in action[rows]],
@@ -133,7 +132,9 @@ class Policy:
             "effect": effect[rows],
         }
         actions = range(own.shape[1]) if weights else ()
-        return Listing(columns | self._weight_columns(own[rows], actions))
+        # Last, since one long name would push all the columns after it off the screen.
+        names = {"name": [self.name(int(row)) for row in rows]}
+        return Listing(columns | self._weight_columns(own[rows], actions) | names)
 
     def to_dataframe(self) -> Any:
         """`describe(weights=True)` as a pandas DataFrame."""

@@ -51,6 +51,11 @@ def test_a_policy_acts_and_explains(policy):
         policy.evaluate(Bits())
 
 
+def test_names_come_last_so_that_long_ones_displace_nothing(policy):
+    for table in (policy.describe(weights=True), policy.explain([1, 0])):
+        assert list(table.columns)[-1] == "name"
+
+
 def test_names_stay_text(policy, tmp_path):
     table = policy.describe()
     assert "<b>" not in table._repr_html_() and "&lt;b&gt;" in table._repr_html_()
