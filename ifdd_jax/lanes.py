@@ -60,6 +60,16 @@ def fold(combine: Callable, term: Callable[[Any], jax.Array], items: Any) -> jax
     )
 
 
+def product(a: Any, b: Any) -> jax.Array:
+    """`a * b`, rounded before anything is added to it.
+
+    The compiler may merge a multiplication and an addition into one instruction that rounds once,
+    and whether it does can depend on the batch size. It cannot merge them across a maximum.
+    """
+    result = jnp.asarray(1.0 * a * b)
+    return jnp.maximum(result, jnp.finfo(result.dtype).min)
+
+
 @jax.jit  # It is traced hundreds of times, and this way mostly from a cache.
 def take(array: jax.Array, *index: Any) -> jax.Array:
     """`array[index]`, with indices out of range clamped: -1 reads entry 0, not the last."""

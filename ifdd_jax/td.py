@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from .features.base import Active
 from .fusion import scatter
-from .lanes import fold, take
+from .lanes import fold, product, take
 
 
 @jax.jit
@@ -38,7 +38,7 @@ def td_error(q: Any, reward: Any, next_value: Any, *, discount: Any, terminated:
 
     `next_value` is Q(s′, a′) for SARSA, and the largest legal Q(s′, ·) for Q-learning.
     """
-    return reward + jnp.where(terminated, 0, discount * next_value) - q
+    return reward + jnp.where(terminated, 0, product(discount, next_value)) - q
 
 
 def td_update(

@@ -156,9 +156,9 @@ def test_an_action_gap_lowers_the_worse_action_only():
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize("domain", ["pendulum", "surveillance"])
-def test_a_seed_has_the_same_bits_in_any_company(domain):
-    env, agent = ifdd.envs.make(domain), preset(domain).agent
+@pytest.mark.parametrize(("domain", "name"), [("pendulum", "best"), ("surveillance", "paper")])
+def test_a_seed_has_the_same_bits_in_any_company(domain, name):
+    env, agent = ifdd.envs.make(domain), preset(domain, name, steps=4000).agent
     agent = agent.replace(threshold=agent.features.threshold / 5)
     many = ifdd.train(env, agent, keys(64), steps=4000, checkpoints=1, eval_episodes=2)
     assert many.feature_counts.min() > 70
