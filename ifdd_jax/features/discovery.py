@@ -16,7 +16,8 @@ from .conjunctions import Conjunctions
 
 def _append(count: jax.Array, wanted: jax.Array, room: int) -> tuple[jax.Array, jax.Array]:
     """The next free rows for the wanted entries, in order, and which of those fit."""
-    rows = count + jnp.cumsum(wanted, dtype=jnp.int32) - 1
+    # `jnp.cumsum` may lower to a loop with a 64-bit counter.
+    rows = count + jax.lax.associative_scan(jnp.add, wanted.astype(jnp.int32)) - 1
     return rows, wanted & (rows < room)
 
 
