@@ -19,7 +19,6 @@ REMOVALS: dict[str, dict[str, Any]] = {
     "discovery to the end": {"until": None},
     "no traces": {"trace_decay": None, "trace_length": None},
     "no optimism": {"initial_value": 0.0},
-    "no action gap": {"action_gap": None},
 }
 
 

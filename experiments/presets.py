@@ -87,7 +87,7 @@ BEST: dict[str, dict[str, Any]] = {
     "rescue": _LONG
     | {"steps": 40_000_000, "threshold": 600, "step_size": 0.25}
     | {"epsilon": 0.7, "final_epsilon": 0.01, "initial_value": 20}
-    | {"trace_decay": 0.7, "trace_length": 4, "action_gap": 0.5},
+    | {"trace_decay": 0.7, "trace_length": 4},
 }
 GENERAL: dict[str, Any] = _ANNEALED | {
     "step_size": 0.5,

@@ -35,7 +35,6 @@ class Agent(Settings):
     initial_value: Hyperparameter = signed(0.0, "Q before any learning; high values explore")
     trace_decay: Hyperparameter = number(None, "λ of the eligibility traces", high=1)
     trace_length: int | None = size(None, "the steps that a trace lasts", high=MAX_TRACE_LENGTH)
-    action_gap: Hyperparameter = number(None, "κ of advantage learning", high=0.99)
     decay_steps: Hyperparameter = number(None, "the step at which final values hold", positive=True)
     final_step_size: Hyperparameter = number(None, "move the step size linearly to this")
     final_epsilon: Hyperparameter = number(None, "move epsilon linearly to this", high=1)
@@ -60,8 +59,6 @@ class Agent(Settings):
             raise ValueError(
                 "final_epsilon has no effect with a temperature; use final_temperature"
             )
-        if "action_gap" in given and self.rule != "q_learning":
-            raise ValueError("action_gap changes the Q-learning target; set rule='q_learning'")
 
     def history(self, horizon: int) -> int:
         """How many recent steps a TD error reaches: until (γλ)^age falls below the cutoff."""

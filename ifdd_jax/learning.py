@@ -30,7 +30,6 @@ class Traces(NamedTuple):
     active: Active
     action: jax.Array
     strength: jax.Array
-    regret: jax.Array  # [episode]: how far the newest action fell short of the greedy one
 
 
 class Model(NamedTuple):
@@ -51,7 +50,7 @@ def init(agent: Agent, sizes: tuple[int, ...], actions: int, episodes: int, hist
     active = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     active = active._replace(index=active.index - 1)
     zeros = jnp.zeros((episodes, history), jnp.float32)
-    traces = Traces(obs, active, zeros.astype(jnp.int32), zeros, zeros[:, 0])
+    traces = Traces(obs, active, zeros.astype(jnp.int32), zeros)
     weights = jnp.full((table.capacity, actions), agent.initial_value / table.cover, jnp.float32)
     zero = jnp.int32(0)
     return Model(table, weights, traces, zero, zero, abs(agent.initial_value), jnp.float32(0))
@@ -89,7 +88,11 @@ def push(
     regret: jax.Array,
     fresh: jax.Array,
 ) -> Traces:
-    """Make a new state-action pair the current one; `fresh` if it starts an episode."""
+    """Make a new state-action pair the current one.
+
+    `regret` is how far its action fell short of the greedy one, and `fresh` whether it starts an
+    episode.
+    """
     older = traces.strength
     if agent.trace_decay is not None:
         cut = fresh | (regret > 0) if agent.rule == "q_learning" else fresh  # Watkins's rule
@@ -100,7 +103,7 @@ def push(
         (obs, active, action, jnp.ones_like(regret)),
         (traces.obs, traces.active, traces.action, older),
     )
-    return Traces(obs, active, action, strength, regret)
+    return Traces(obs, active, action, strength)
 
 
 def current_value(model: Model) -> jax.Array:
@@ -124,8 +127,6 @@ def learn(
     traces = model.traces
     obs, active, action = jax.tree.map(lambda x: x[:, 0], traces[:3])
     error = td.td_error(q, reward, next_value, discount=agent.discount, terminated=terminated)
-    if agent.action_gap is not None:
-        error -= agent.action_gap * traces.regret
 
     step_size = agent.scheduled("step_size", step)
     if agent.n0 is not None:

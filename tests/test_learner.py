@@ -93,7 +93,7 @@ def test_a_learner_needs_what_no_environment_can_give(agent, named):
 
 @pytest.mark.parametrize("on_device", [False, True])
 def test_a_loaded_learner_goes_on_exactly(on_device, tmp_path):
-    agent = AGENT.replace(on_device=on_device, rule="q_learning", trace_decay=0.7, action_gap=0.1)
+    agent = AGENT.replace(on_device=on_device, rule="q_learning", trace_decay=0.7)
     learner = ifdd.Learner(
         [2, 3, 2], 2, agent.replace(initial_value=1, decay_steps=50, final_epsilon=0.1)
     )

@@ -144,17 +144,6 @@ def test_schedules_move_linearly_and_then_hold():
     assert run.policy().q_values([0, 0])[0] == 1 - 0.5 * 0.75
 
 
-def test_an_action_gap_lowers_the_worse_action_only():
-    class Choice(Constant):
-        num_actions = 2
-
-        def step(self, key, state, action):
-            return state, 1.0 * action, True
-
-    run = initial(Choice(), 500, rule="q_learning", step_size=0.5, epsilon=1, action_gap=0.5)
-    np.testing.assert_allclose(run.policy().q_values([0, 0]), [-1, 1], atol=1e-4)
-
-
 @pytest.mark.optimized
 @pytest.mark.parametrize(("domain", "name"), [("pendulum", "best"), ("surveillance", "paper")])
 def test_a_seed_has_the_same_bits_in_any_company(domain, name):
@@ -269,7 +258,6 @@ def test_an_overridden_step_is_not_bypassed():
         ({"trace_length": 4}, "trace_length needs trace_decay"),
         ({"final_epsilon": 0}, "needs decay_steps"),
         ({"decay_steps": 9}, "nothing to decay"),
-        ({"action_gap": 0.5}, "q_learning"),
         ({"radius": 1}, "no setting 'radius'"),
         ({"max_candidates": 2**28, "seeds": 5000}, "GB of memory.*max_candidates"),
     ],

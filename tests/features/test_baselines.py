@@ -114,7 +114,7 @@ def test_random_conjunctions_match_ifdd_in_number_only():
 )
 def test_every_method_learns_and_resumes_exactly(features, solves, tmp_path):
     """With every option on. Parity is the one thing that the initial features cannot represent."""
-    agent = ifdd.Agent(features, rule="q_learning", epsilon=0.5, initial_value=1.0, action_gap=0.2)
+    agent = ifdd.Agent(features, rule="q_learning", epsilon=0.5, initial_value=1.0)
     agent = agent.replace(
         trace_decay=0.3, decay_steps=3000, final_step_size=0.02, final_epsilon=0.2
     )
