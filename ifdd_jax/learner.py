@@ -57,7 +57,7 @@ class Learner:
         self._host = features.host(counts, self._key[None], None) if features.on_host else None
         self._constants = jax.tree.map(lambda x: x[0], batch), self._key
         model = _init(self._constants[0], counts, count, 1, history)
-        rest = np.ones(count, bool), np.int32(-1), np.float32(0), np.bool_(True)
+        rest = np.ones(count, bool), np.int32(-1), np.bool_(False), np.bool_(True)
         state = stepwise.State(model, *jax.device_put(rest))
         self._held = stepwise.hold(self._constants, state)
         self._layout = Layout.of(stepwise.small_parts(self._constants, state))

@@ -85,22 +85,22 @@ def push(
     obs: jax.Array,
     active: Active,
     action: jax.Array,
-    regret: jax.Array,
+    explored: jax.Array,
     fresh: jax.Array,
 ) -> Traces:
     """Make a new state-action pair the current one.
 
-    `regret` is how far its action fell short of the greedy one, and `fresh` whether it starts an
+    `explored` is whether its action is worse than the greedy one, and `fresh` whether it starts an
     episode.
     """
     older = traces.strength
     if agent.trace_decay is not None:
-        cut = fresh | (regret > 0) if agent.rule == "q_learning" else fresh  # Watkins's rule
+        cut = fresh | explored if agent.rule == "q_learning" else fresh  # Watkins's rule
         older = older * (agent.discount * agent.trace_decay)
         older = jnp.where(cut[:, None] | (older < TRACE_CUTOFF), 0, older)
     obs, active, action, strength = jax.tree.map(
         lambda new, old: jnp.concatenate([new[:, None], old[:, :-1]], axis=1),
-        (obs, active, action, jnp.ones_like(regret)),
+        (obs, active, action, jnp.ones_like(older[:, 0])),
         (traces.obs, traces.active, traces.action, older),
     )
     return Traces(obs, active, action, strength)

@@ -68,12 +68,12 @@ def _stop(model: Model, fault: jax.Array) -> Model:
 
 
 def _decide(agent: Agent, model: Model, view: View, bits: jax.Array, step: jax.Array) -> tuple:
-    """Choose each episode's action. Returns its features, action, regret and bootstrap value."""
+    """Choose each episode's action. Returns features, action, if it explores, and next value."""
     active, q = learning.look(model.table, model.weights, view.obs)
     epsilon, temperature = agent.scheduled("epsilon", step), agent.scheduled("temperature", step)
     action = jax.vmap(choose, (0, 0, 0, None, None))(bits, q, view.legal, epsilon, temperature)
     chosen, best = learning.value_of(q, action), jax.vmap(best_value)(q, view.legal)
-    return active, action, best - chosen, chosen if agent.rule == "sarsa" else best
+    return active, action, best > chosen, chosen if agent.rule == "sarsa" else best
 
 
 def _count_clipped(state: State, outcome: Outcome, live: jax.Array) -> jax.Array:
@@ -90,8 +90,8 @@ def init(spec: Spec, agent: Agent, key: jax.Array, given: Any = None) -> State:
     bits, every = jax.random.key_data(keys[:, 1]), jnp.ones(spec.num_envs, bool)
     model = _stop(model, faults(spec.sizes, outcome.view, every))
     model = learning.visit(model, outcome.view.obs, bits, every)
-    active, action, regret, _ = _decide(agent, model, outcome.view, bits, jnp.int32(0))
-    traces = learning.push(agent, model.traces, outcome.view.obs, active, action, regret, every)
+    active, action, explored, _ = _decide(agent, model, outcome.view, bits, jnp.int32(0))
+    traces = learning.push(agent, model.traces, outcome.view.obs, active, action, explored, every)
     state = State(model._replace(traces=traces), episodes, jnp.zeros(len(spec.sizes), jnp.int32))
     return state._replace(clipped=_count_clipped(state, outcome, every))
 
@@ -106,7 +106,7 @@ def _round(
     model = _stop(model, faults(spec.sizes, view, live, outcome.reward))
 
     model = learning.visit(model, view.obs, bits, live)
-    active, action, regret, value = _decide(agent, model, view, bits, step)
+    active, action, explored, value = _decide(agent, model, view, bits, step)
 
     def bootstrap_from_last() -> tuple:
         last_value = _decide(agent, model, outcome.last, bits[:, ::-1], step)[3]
@@ -120,7 +120,7 @@ def _round(
     model, records = learning.learn(
         agent, _stop(model, fault), q, outcome.reward, value, outcome.terminated, ended, step, live
     )
-    traces = learning.push(agent, model.traces, view.obs, active, action, regret, ended)
+    traces = learning.push(agent, model.traces, view.obs, active, action, explored, ended)
     if spec.num_envs > 1:
         old = model.traces, state.episodes
         traces, episodes = jax.vmap(select)(live, (traces, episodes), old)

@@ -23,7 +23,7 @@ class State(NamedTuple):
     model: Model
     legal: jax.Array
     action: jax.Array  # -1 if it was not given
-    regret: jax.Array
+    explored: jax.Array  # whether that action is worse than the greedy one
     fresh: jax.Array  # whether it starts an episode
 
 
@@ -74,10 +74,10 @@ def _update(constants: tuple, state: State, message: jax.Array) -> tuple[State, 
     active, (q, next_q) = _look_first(model, obs, step >= 0)
     legal = jnp.where((has_legal > 0) | state.fresh, masks[0], state.legal)
     announced = ~state.fresh & (action == state.action)
-    regret = jnp.where(announced, state.regret, jnp.maximum(best_value(q, legal) - q[action], 0))
+    explored = jnp.where(announced, state.explored, best_value(q, legal) > q[action])
     now = jax.tree.map(lambda x: x[:1], active)
     traces = learning.push(
-        agent, model.traces, obs[:1], now, action[None], regret[None], state.fresh[None]
+        agent, model.traces, obs[:1], now, action[None], explored[None], state.fresh[None]
     )
 
     best, chosen = best_value(next_q, masks[1]), next_q[next_action]
@@ -103,7 +103,7 @@ def _update(constants: tuple, state: State, message: jax.Array) -> tuple[State, 
     # A refused update has moved no weight. Undo the rest of it too.
     traces, scale, coming = select(
         sound,
-        (traces, after.scale, (masks[1], next_action, best - chosen, ended)),
+        (traces, after.scale, (masks[1], next_action, best > chosen, ended)),
         (model.traces, model.scale, state[1:]),
     )
     after = after._replace(traces=traces, scale=scale, status=model.status)
