@@ -1,7 +1,5 @@
 """The paper's four domains as pure JAX functions, and the contract for your own."""
 
-from typing import Any
-
 from .base import Environment, Variable
 from .blocksworld import BlocksWorld
 from .pendulum import Pendulum
@@ -31,7 +29,7 @@ DOMAINS: dict[str, type[Environment]] = {
 }
 
 
-def make(name: str, **options: Any) -> Environment:
+def make(name: str, **options: object) -> Environment:
     """Build one of the four domains by name; `options` go to its constructor."""
     if name not in DOMAINS:
         raise ValueError(f"unknown domain {name!r}; choose from {', '.join(DOMAINS)}")

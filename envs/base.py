@@ -14,19 +14,26 @@ MAX_VARIABLES = 2048
 MAX_INITIAL_FEATURES = 1 << 20
 MAX_STEPS = 2_000_000_000  # Counters on the device are 32 bits wide.
 
-Transition = tuple[Any, jax.Array, jax.Array]
+EnvState = Any
+"""Whatever pytree of arrays an environment chooses, for its state or its noise."""
+
+Stepped = tuple[EnvState, jax.Array, jax.Array]
 """The next state, the reward, and whether the episode terminated."""
 
 
-def whole(name: str, value: Any, low: int = 1, high: int = MAX_STEPS) -> int:
+def whole(name: str, value: object, low: int = 1, high: int = MAX_STEPS) -> int:
     """Return `value` as an int, or refuse it by name."""
-    integral = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    if not integral or not low <= value <= high:
+    if (
+        not isinstance(value, numbers.Integral)
+        or value is True
+        or value is False
+        or not low <= int(value) <= high
+    ):
         raise ValueError(f"{name} must be an integer from {low} to {high:,}, not {value!r}")
     return int(value)
 
 
-def real(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
+def real(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
     """Return `value` as a finite float, or refuse it by name."""
     if not isinstance(value, numbers.Real) or not low <= float(value) <= high or math.isinf(value):
         raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}")
@@ -63,6 +70,15 @@ class Variable:
     def label(self, value: int) -> str:
         """The name of one value."""
         return str(value) if self.labels is None else self.labels[value]
+
+    def value(self, label: int | str) -> int:
+        """The inverse of `label`. A number stands for itself."""
+        if not isinstance(label, str):
+            return whole(f"the value of {self.name!r}", label, 0, self.size - 1)
+        known = [self.label(value) for value in range(self.size)]
+        if label not in known:
+            raise ValueError(f"{self.name!r} has no value {label!r}, only {', '.join(known[:20])}")
+        return known.index(label)
 
 
 def _interval_labels(edges: Sequence[float]) -> tuple[str, ...]:
@@ -104,39 +120,39 @@ class Environment:
     discount: float
     action_names: Sequence[str] | None = None
 
-    def reset(self, key: jax.Array) -> Any:
+    def reset(self, key: jax.Array) -> EnvState:
         """Draw a start state: an array, or any pytree of arrays."""
         raise NotImplementedError(f"{type(self).__name__} must define reset(key)")
 
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
+    def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> Stepped:
         """Take a legal action. Returns `(state, reward, terminated)`."""
         return self.transition(state, action, self.noise(key))
 
-    def noise(self, key: jax.Array) -> Any:
+    def noise(self, key: jax.Array) -> EnvState:
         """Draw all the randomness of one step, so that the trainer can draw many steps' at once."""
         return ()
 
-    def transition(self, state: Any, action: jax.Array, noise: Any) -> Transition:
+    def transition(self, state: EnvState, action: jax.Array, noise: EnvState) -> Stepped:
         """The deterministic part of `step`."""
         raise NotImplementedError(
             f"{type(self).__name__} must define step(key, state, action), "
             "or transition(state, action, noise)"
         )
 
-    def observe(self, state: Any) -> jax.Array:
+    def observe(self, state: EnvState) -> jax.Array:
         """One integer for each variable. By default, the state itself."""
         return jnp.asarray(state)
 
-    def legal_actions(self, state: Any) -> jax.Array:
+    def legal_actions(self, state: EnvState) -> jax.Array:
         """bool[num_actions]. By default, all of them."""
         return jnp.ones(self.num_actions, bool)
 
-    def clipped(self, state: Any) -> jax.Array | None:
+    def clipped(self, state: EnvState) -> jax.Array | None:
         """bool[variable]: which values `observe` had to clip, or None if it never does."""
         return None
 
 
-def define(env: Environment, **attributes: Any) -> None:
+def define(env: Environment, **attributes: object) -> None:
     """Set the attributes that a frozen environment derives from its arguments."""
     for name, value in attributes.items():
         object.__setattr__(env, name, value)

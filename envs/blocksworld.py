@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Environment, Transition, Variable, define, real, whole
+from .base import Environment, Stepped, Variable, define, real, whole
 from .chance import uniforms
 
 
@@ -39,7 +39,7 @@ class BlocksWorld(Environment):
         """Whether the block is dropped on the table."""
         return uniforms(key, 1)[0] < self.drop_probability
 
-    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Transition:
+    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
         blocks = np.arange(self.num_blocks, dtype=np.int32)
         onto, block = jnp.divmod(jnp.asarray(action, jnp.int32), self.num_blocks)
         on = jnp.where(blocks == block, jnp.where(noise, block, onto), state)

@@ -4,14 +4,16 @@ The trainer derives a fresh Threefry key for every step. These functions stretch
 counter-based integer hash, in the manner of SplitMix.
 """
 
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+Words = TypeVar("Words", jax.Array, np.ndarray)
 
-def scramble(x: Any) -> Any:
+
+def scramble(x: Words) -> Words:
     """Mix uint32 values so that every input bit reaches every output bit (NumPy or JAX)."""
     x = (x ^ (x >> 16)) * np.uint32(0x7FEB352D)
     x = (x ^ (x >> 15)) * np.uint32(0x846CA68B)

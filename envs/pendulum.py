@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Environment, Transition, Variable, define, real, whole
+from .base import Environment, Stepped, Variable, define, real, whole
 from .chance import uniforms
 
 MAX_ANGLE, MAX_RATE = math.pi / 2, 2.0
@@ -50,7 +50,7 @@ class Pendulum(Environment):
         """The force that is added to the push, in newtons."""
         return self.force_noise * (2 * uniforms(key, 1)[0] - 1)
 
-    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Transition:
+    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
         force = PUSH * (jnp.asarray(action, jnp.float32) - 1) + noise
         angle, r1, h = state[0], state[1], SECONDS
         a1 = _acceleration(angle, r1, force)  # One step of classical Runge-Kutta.

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Environment, Transition, Variable, define, real, whole
+from .base import Environment, Stepped, Variable, define, real, whole
 from .chance import uniforms
 
 BASE, HOVER = 0, 0
@@ -80,7 +80,7 @@ class Rescue(Environment):
         """Three uniform draws: for the medic's stall, the relay's stall, and the rescue."""
         return uniforms(key, 3)
 
-    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Transition:
+    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
         nodes, state = len(self.neighbours), jnp.asarray(state)
         destination = np.tile(np.arange(nodes, dtype=np.int32)[:, None], self._perch + 1)
         linked = np.eye(nodes, dtype=bool)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Environment, Transition, Variable, define, real, whole
+from .base import Environment, Stepped, Variable, define, real, whole
 from .chance import uniforms
 
 MAINTENANCE, REFUEL, RELAY, TARGET = range(4)
@@ -62,7 +62,7 @@ class Surveillance(Environment):
         """bool[2, uav]: which motors and which cameras fail."""
         return uniforms(key, 2 * self.num_uavs).reshape(2, -1) < self.failure_probability
 
-    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Transition:
+    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
         location, fuel, motor, camera = jnp.asarray(state).reshape(4, self.num_uavs)
         move = jnp.asarray(self._moves)[action]
         watched = jnp.any(location == RELAY) & jnp.any((location == TARGET) & (camera == 1))

@@ -3,17 +3,17 @@
 import argparse
 import dataclasses
 from pathlib import Path
-from typing import Any
 
-from ..display import Listing
 from ..envs import DOMAINS
 from ..envs.base import whole
-from ..statistics import interval
+from ..results.listing import Listing
+from ..results.statistics import interval
+from ..settings import Plain
 from . import flags
 from .presets import Preset, preset
 from .study import Trial, run_all
 
-REMOVALS: dict[str, dict[str, Any]] = {
+REMOVALS: dict[str, Plain] = {
     "constant step size": {"final_step_size": None},
     "constant epsilon": {"final_epsilon": None},
     "discovery to the end": {"until": None},

@@ -7,18 +7,19 @@ import platform
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
 import psutil
 
 from .. import envs
-from ..display import Listing
-from ..envs.base import whole
-from ..learner import Learner
-from ..placement import cores
-from ..training import train
+from .._backend.devices import cores
+from ..envs.base import Environment, EnvState, whole
+from ..learning.agent import Agent
+from ..online.learner import Learner
+from ..results.listing import Listing
+from ..settings import Plain
+from ..training.train import train
 from ..tuning import quietly
 from . import flags
 from .presets import preset
@@ -29,7 +30,7 @@ DISCOVERY = {"host": [False], "device": [True], "both": [False, True]}
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "A flag with several values is swept, and every combination is measured."
-    add, several = parser.add_argument, dict[str, Any](nargs="+", type=flags.integer)
+    add, several = parser.add_argument, Plain(nargs="+", type=flags.integer)
     add("domains", nargs="*", default=list(envs.DOMAINS), help="default: all four")
     add("--seeds", default=[64], help="default: 64", **several)
     add("--steps", default=[100_000], help="for each seed (default: 100000)", **several)
@@ -51,7 +52,7 @@ def _peak_megabytes() -> int:
     return round(peak / (1e6 if sys.platform == "darwin" else 1e3))
 
 
-def _time_train(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
+def _time_train(env: Environment, agent: Agent, case: Plain) -> Plain:
     protocol = {"steps": case["steps"], "num_envs": case["num_envs"], "checkpoints": 1}
     with quietly():
         run = train(env, agent, flags.keys_of(0, case["seeds"]), eval_episodes=0, **protocol)
@@ -67,11 +68,11 @@ def _time_train(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _time_learner(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
+def _time_learner(env: Environment, agent: Agent, case: Plain) -> Plain:
     """A user's loop, environment included: one jitted step, `act` and `update` a transition."""
 
     @jax.jit
-    def move(state: Any, orders: jax.Array) -> tuple:
+    def move(state: EnvState, orders: jax.Array) -> tuple:
         t, action, restart = orders
         key = jax.random.fold_in(jax.random.key(0), t)
         after, reward, terminated = env.step(key, state, action)
@@ -79,7 +80,7 @@ def _time_learner(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
         parts = reward[None], terminated[None], env.observe(after), env.legal_actions(after)
         return after, jax.numpy.concatenate(parts, dtype=np.float32)
 
-    def step(t: int, state: Any, action: int, restart: bool) -> tuple:
+    def step(t: int, state: EnvState, action: int, restart: bool) -> tuple:
         state, seen = move(state, np.array([t, action, restart], np.int32))
         seen, split = np.asarray(seen), 2 + len(env.variables)
         return state, seen[0], bool(seen[1]), seen[2:split], seen[split:]
@@ -100,7 +101,7 @@ def _time_learner(env: Any, agent: Any, case: dict[str, Any]) -> dict[str, Any]:
     return {"steps/s": speed, "compile s": round(compiled, 1), "features": len(learner.weights)}
 
 
-def _measure(case: dict[str, Any], agent: Any, learner: bool) -> dict[str, Any]:
+def _measure(case: Plain, agent: Agent, learner: bool) -> Plain:
     configure_jax()
     if case["cores"] < cores():
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[: case["cores"]])
@@ -108,7 +109,7 @@ def _measure(case: dict[str, Any], agent: Any, learner: bool) -> dict[str, Any]:
     return result | {"peak MB": _peak_megabytes(), "on": jax.devices()[0].device_kind}
 
 
-def _median(results: list[dict[str, Any]]) -> dict[str, Any]:
+def _median(results: list[Plain]) -> Plain:
     """The run of median speed, the slower one of two, with the range of all."""
     ranked = sorted(results, key=lambda result: result["steps/s"])
     extremes = {"slowest": ranked[0]["steps/s"], "fastest": ranked[-1]["steps/s"]}

@@ -4,13 +4,15 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from types import ModuleType
+from typing import NoReturn
 
 from .. import __version__
+from ..running.interrupts import Terminated
 from . import ablation, bench, explain_command, optimum_command, paper, train_command, tune_command
 from .process import configure_jax
 
-COMMANDS: dict[str, tuple[Any, str]] = {
+COMMANDS: dict[str, tuple[ModuleType, str]] = {
     "train": (train_command, "train many seeds, and save the results"),
     "explain": (explain_command, "read a saved policy"),
     "tune": (tune_command, "search for hyperparameters"),
@@ -37,7 +39,7 @@ def parser() -> argparse.ArgumentParser:
     return main
 
 
-def _say(text: Any) -> None:
+def _say(text: object) -> None:
     print("ifdd:", *str(text).split(), file=sys.stderr)
 
 
@@ -55,4 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt as interrupt:
         _say("interrupted" + (f"; {interrupt}. Go on with --resume." if str(interrupt) else ""))
         return 130
+    except Terminated as end:
+        _say(f"terminated; {end.message}. Go on with --resume.")
+        return 143
     return 0

@@ -2,14 +2,14 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from .. import envs
 from ..loading import load
-from ..policy import Policy
-from ..run import Run
+from ..results.policy import Policy
+from ..results.run import Run
 from . import flags
 
 
@@ -52,13 +52,13 @@ def _observation(policy: Policy, words: list[str], default: np.ndarray) -> np.nd
     return obs
 
 
-def _legal(policy: Policy, obs: Any) -> Any:
+def _legal(policy: Policy, obs: np.ndarray) -> np.ndarray | None:
     """The mask of a state of our discrete domains, whose observation is the state."""
     facts = policy.problem.environment
     for domain in (envs.BlocksWorld, envs.Surveillance, envs.Rescue):
         if facts.get("type") == domain.__name__ and (obs >= 0).all():
             arguments = {name: facts[name] for name in domain.__dataclass_fields__ if name in facts}
-            return np.asarray(domain(**arguments).legal_actions(obs))
+            return np.asarray(domain(**arguments).legal_actions(jnp.asarray(obs)))
     return None
 
 

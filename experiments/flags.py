@@ -3,23 +3,25 @@
 import argparse
 import ast
 import dataclasses
-from typing import Any
 
 import jax
 
-from ..agent import Agent
 from ..envs.base import whole
+from ..episodes.python_envs import AnyEnvironment
+from ..learning.agent import Agent
+from ..settings import Plain, Settings
 from .presets import METHODS, PRESETS, Preset, preset
 from .targets import environment
 
 MAX_SEEDS = 1_000_000
 
 
-def _fields(cls: Any) -> dict[str, dataclasses.Field]:
+def _fields(cls: type[Settings]) -> dict[str, dataclasses.Field]:
     return {field.name: field for field in dataclasses.fields(cls) if "doc" in field.metadata}
 
 
-SETTINGS = {k: v for cls in (Agent, *reversed(METHODS.values())) for k, v in _fields(cls).items()}
+_CLASSES: list[type[Settings]] = [Agent, *reversed(METHODS.values())]
+SETTINGS = {k: v for cls in _CLASSES for k, v in _fields(cls).items()}
 
 
 def flag(name: str) -> str:
@@ -38,7 +40,7 @@ def number(text: str) -> float | None:
     return None if text.lower() == "none" else float(text)
 
 
-def assignment(text: str) -> tuple[str, Any]:
+def assignment(text: str) -> tuple[str, object]:
     """NAME=VALUE, where the value is a Python literal, true or false, or else text."""
     name, value = text.split("=", 1)
     try:
@@ -80,7 +82,7 @@ def add_experiment(parser: argparse.ArgumentParser) -> None:
 
     group = parser.add_argument_group("settings", "These override the preset; 'none' unsets one.")
     for name, field in SETTINGS.items():
-        kind, extra = field.metadata["kind"], dict[str, Any]()
+        kind, extra = field.metadata["kind"], Plain()
         if kind is bool:
             extra["action"] = argparse.BooleanOptionalAction
         elif kind is str:
@@ -94,11 +96,11 @@ def add_experiment(parser: argparse.ArgumentParser) -> None:
         )
 
 
-def given_settings(args: argparse.Namespace) -> dict[str, Any]:
+def given_settings(args: argparse.Namespace) -> Plain:
     return {name: value for name, value in vars(args).items() if name in SETTINGS}
 
 
-def read_experiment(args: argparse.Namespace) -> tuple[Any, Preset]:
+def read_experiment(args: argparse.Namespace) -> tuple[AnyEnvironment, Preset]:
     """The environment, and the preset with the flags applied."""
     binning = {name: getattr(args, name) for name in ("bins", "samples", "horizon")}
     if args.bounds:

@@ -8,14 +8,18 @@ import functools
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .. import memory
+from .._backend import memory
 from ..envs import BlocksWorld, Rescue, Surveillance, rescue, surveillance
+from ..envs.base import Environment
 
 TOLERANCE = 1e-6  # Value iteration ends when no value moves by this share of the largest.
+
+
+Index = int | np.ndarray
 
 
 class Optimum(NamedTuple):
@@ -25,7 +29,7 @@ class Optimum(NamedTuple):
 
 
 @functools.singledispatch
-def solve(env: Any) -> Optimum:
+def solve(env: Environment) -> Optimum:
     """The optimum of blocksworld, surveillance or rescue, at any size that fits in memory."""
     raise ValueError(
         f"{type(env).__name__} has no exact optimum here, as that needs few discrete states; "
@@ -33,7 +37,9 @@ def solve(env: Any) -> Optimum:
     )
 
 
-def _iterate(backup: Callable[[np.ndarray], np.ndarray], values: np.ndarray, most: int) -> Any:
+def _iterate(
+    backup: Callable[[np.ndarray], np.ndarray], values: np.ndarray, most: int
+) -> np.ndarray:
     for _ in range(most):
         values, old = backup(values), values
         if abs(values - old).max() <= TOLERANCE * abs(values).max():
@@ -171,7 +177,9 @@ def _rescue(env: Rescue) -> Optimum:
             worth[node, near] = here + env.success[node] * saved
         return worth
 
-    def q(arrival: Callable, action: int, medic: Any, relay: Any, fuel: Any, perched: Any) -> Any:
+    def q(
+        arrival: Callable, action: int, medic: Index, relay: Index, fuel: Index, perched: Index
+    ) -> np.ndarray:
         relay_move, medic_move = divmod(action, perch)
         rests = relay_move == perch
         total = rescue.FLIGHT_REWARD * ((medic_move > 0) + (0 < relay_move < perch))
@@ -197,7 +205,7 @@ def _rescue(env: Rescue) -> Optimum:
             states[:, 5:] @ 2 ** np.arange(nodes - 1),
         )
 
-        def arrival(*at: Any) -> np.ndarray:
+        def arrival(*at: Index) -> np.ndarray:
             return arrivals[(left - 1, *at, done)][:, None]
 
         return np.hstack(

@@ -3,18 +3,18 @@
 import argparse
 import itertools
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 
-from ..display import Listing
-from ..envs.base import whole
-from ..job import differences
+from ..envs.base import Environment, whole
 from ..loading import load
-from ..policy import Policy
 from ..problem import Problem
-from ..run import Run
-from ..statistics import interval
+from ..results.listing import Listing
+from ..results.policy import Policy
+from ..results.run import Run
+from ..results.statistics import interval
+from ..running.resuming import differences
 from . import flags
 from .optimum import Optimum, solve
 from .rollouts import MISTAKES, mistakes, roll_out
@@ -35,7 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_options(parser)
 
 
-def _policies(path: Path, env: Any) -> list[Policy]:
+def _policies(path: Path, env: Environment) -> list[Policy]:
     saved = load(path)
     if not isinstance(saved, Run):
         saved.policy().check_fits(env)
@@ -47,7 +47,7 @@ def _policies(path: Path, env: Any) -> list[Policy]:
     return [saved.policy(seed) for seed in range(len(saved.returns))]
 
 
-def _losses(env: Any, optimum: Optimum, policies: list[Policy], episodes: int) -> Listing:
+def _losses(env: Environment, optimum: Optimum, policies: list[Policy], episodes: int) -> Listing:
     from tqdm.auto import tqdm
 
     pairs = zip(
@@ -65,7 +65,7 @@ def _losses(env: Any, optimum: Optimum, policies: list[Policy], episodes: int) -
 
 
 def run(args: argparse.Namespace) -> None:
-    env = environment(args.domain, dict(args.option), {})
+    env = cast(Environment, environment(args.domain, dict(args.option), {}))
     episodes = whole("episodes", args.episodes, 1 if args.compare else 0, 1_000_000)
     policies = _policies(args.compare, env) if args.compare else []
     optimum = solve(env)

@@ -5,18 +5,19 @@ import dataclasses
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 
-from .. import envs, storage
-from ..display import Listing
+from .. import envs
 from ..envs.base import whole
-from ..statistics import difference, interval
+from ..results.listing import Listing
+from ..results.statistics import difference, interval
+from ..saving import archive
 from . import flags
 from .optimum import solve
 from .presets import METHODS, preset, score_of
-from .study import CURVES, Trial, run_all
+from .study import CURVES, Curves, Trial, run_all
 
 # Table 1 of Geramifard et al. (2011): random conjunctions, then iFDD.
 PUBLISHED = {
@@ -30,7 +31,7 @@ LONG, LONG_METHODS, LONG_FACTOR = "rescue, long", ("ifdd", "initial", "tabular",
 SKEWED_FACTOR = 8  # Surveillance's returns are so skewed that it gets this many times the seeds.
 OUTPUTS = ("report.md", "curves.png", "features.png", "curves.csv")
 
-Results = dict[str, dict[str, dict[str, Any]]]
+Results = dict[str, dict[str, Curves]]
 """[experiment][method][curve]. The experiments are the domains, and LONG."""
 
 
@@ -68,11 +69,11 @@ def _trials(args: argparse.Namespace) -> dict[tuple[str, str], Trial]:
     return trials
 
 
-def _final(experiment: str, result: dict[str, Any]) -> np.ndarray:
+def _final(experiment: str, result: Curves) -> np.ndarray:
     return result[score_of(experiment)][:, -1]
 
 
-def verdict(ours: Any, theirs: Any) -> str:
+def verdict(ours: npt.ArrayLike, theirs: npt.ArrayLike) -> str:
     """Whether the first mean is above the second, by Welch's 95% interval."""
     gap = difference(ours, theirs)
     if not abs(gap.mean) > gap.margin:
@@ -160,7 +161,7 @@ def _optimum(domain: str, folder: Path) -> float:
     if domain == "pendulum":
         return envs.make(domain).horizon
     if not (path := folder / f"{domain}-optimum.json").exists():
-        with storage.atomic(path) as file:
+        with archive.atomic(path) as file:
             file.write(json.dumps(solve(envs.make(domain)).value).encode())
     return json.loads(path.read_bytes())
 
@@ -172,7 +173,7 @@ def _claim_folder(args: argparse.Namespace) -> None:
     present = any((args.out / name).exists() for name in OUTPUTS)
     if present and not (path.exists() and path.read_text() == json.dumps(settings)):
         raise ValueError(f"{args.out} has a report with other settings; use another --out")
-    with storage.atomic(path) as file:
+    with archive.atomic(path) as file:
         file.write(json.dumps(settings).encode())
 
 

@@ -1,7 +1,6 @@
 """The figures of `ifdd paper`."""
 
 import math
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,12 +8,13 @@ from matplotlib.figure import Figure
 from ..plot.canvas import canvas
 from ..plot.curves import LABELS, band
 from .presets import METHODS, score_of
+from .study import Curves
 
 STYLES = {method: {"color": f"C{i}"} for i, method in enumerate(METHODS)}
 STYLES["ifdd (tuned)"] = {"color": "C9", "linestyle": "--"}
 
 
-def curves(results: dict[str, Any], optima: dict[str, float]) -> Figure:
+def curves(results: dict[str, dict[str, Curves]], optima: dict[str, float]) -> Figure:
     """A panel for each experiment, and for surveillance a second in the optimum's units."""
     panels = [(experiment, score_of(experiment)) for experiment in results]
     if "surveillance" in results:
@@ -37,7 +37,7 @@ def curves(results: dict[str, Any], optima: dict[str, float]) -> Figure:
     return figure
 
 
-def feature_counts(results: dict[str, Any], pairs: dict[str, int]) -> Figure:
+def feature_counts(results: dict[str, dict[str, Curves]], pairs: dict[str, int]) -> Figure:
     """The paper's Figure 4: final feature counts beside the number of state-action pairs."""
     figure, axes = canvas(10, 4.2)
     methods = results[next(iter(pairs))]

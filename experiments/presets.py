@@ -1,17 +1,17 @@
 """Named settings for each domain and method."""
 
 import dataclasses
-from typing import Any
 
-from ..agent import Agent
 from ..envs import DOMAINS
-from ..features.atc import ATC
 from ..features.base import Features
-from ..features.ifdd import IFDD
+from ..features.baselines.atc import ATC
+from ..features.baselines.random import Random
+from ..features.baselines.sdm import SDM
+from ..features.baselines.tabular import Tabular
+from ..features.ifdd.settings import IFDD
 from ..features.initial import Initial
-from ..features.random import Random
-from ..features.sdm import SDM
-from ..features.tabular import Tabular
+from ..learning.agent import Agent
+from ..settings import Plain
 
 METHODS: dict[str, type[Features]] = {
     "ifdd": IFDD,
@@ -24,7 +24,7 @@ METHODS: dict[str, type[Features]] = {
 PRESETS = ("paper", "tuned", "best", "general")
 
 # The paper's protocol is SARSA(0), ε = 0.1 and 100,000 steps, which are the defaults.
-PAPER: dict[str, dict[str, Any]] = {
+PAPER: dict[str, Plain] = {
     "pendulum": {"threshold": 0.2, "step_size": 0.1, "n0": 1000},
     "blocksworld": {"threshold": 2.5, "step_size": 0.1, "n0": 1000},
     "surveillance": {"threshold": 5000, "step_size": 0.5, "n0": 1000},
@@ -32,7 +32,7 @@ PAPER: dict[str, dict[str, Any]] = {
 }
 
 # What `ifdd tune DOMAIN --method METHOD` found; SDM had `--trials 9 --seeds 1`.
-TUNED: dict[str, dict[str, dict[str, Any]]] = {
+TUNED: dict[str, dict[str, Plain]] = {
     "ifdd": {
         "pendulum": {"step_size": 0.363, "n0": 381, "threshold": 1.88},
         "blocksworld": {"step_size": 0.0464, "n0": 140, "threshold": 0.0187},
@@ -74,7 +74,7 @@ TUNED: dict[str, dict[str, dict[str, Any]]] = {
 # `decay_steps` and `until` are shares of the steps here.
 _ANNEALED = {"rule": "q_learning", "decay_steps": 1.0, "final_step_size": 0.0}
 _LONG = _ANNEALED | {"epsilon": 0.3, "until": 0.8, "seeds": 10, "eval_episodes": 1000}
-BEST: dict[str, dict[str, Any]] = {
+BEST: dict[str, Plain] = {
     "pendulum": _LONG
     | {"steps": 1_000_000, "threshold": 0.2, "step_size": 0.2, "eval_episodes": 100},
     "blocksworld": _LONG
@@ -89,7 +89,7 @@ BEST: dict[str, dict[str, Any]] = {
     | {"epsilon": 0.7, "final_epsilon": 0.01, "initial_value": 20}
     | {"trace_decay": 0.7, "trace_length": 4},
 }
-GENERAL: dict[str, Any] = _ANNEALED | {
+GENERAL: Plain = _ANNEALED | {
     "step_size": 0.5,
     "final_step_size": 0.01,
     "epsilon": 0.5,

@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from ..evaluation import Scores, greedy
-from ..policy import Policy
-from ..worlds import Simulator
+from ..envs.base import Environment, EnvState
+from ..episodes.evaluation import Scores, greedy
+from ..episodes.simulator import Simulator
+from ..features.base import Table
+from ..results.policy import Policy
 from .optimum import Optimum
 
 MISTAKES = (0.001, 0.1, 1.0, 10.0)  # The least that a mistake of each class gives up.
@@ -23,7 +25,7 @@ class _Step(NamedTuple):
     rewards: np.ndarray
 
 
-def _play(env: Any, act: Callable, key: jax.Array, episodes: int) -> Iterator[_Step]:
+def _play(env: Environment, act: Callable, key: jax.Array, episodes: int) -> Iterator[_Step]:
     """Step all episodes side by side, with the actions `act(states, key)`."""
     move = jax.jit(jax.vmap(env.step))
     states = np.array(jax.vmap(env.reset)(jax.random.split(jax.random.fold_in(key, 0), episodes)))
@@ -39,7 +41,7 @@ def _play(env: Any, act: Callable, key: jax.Array, episodes: int) -> Iterator[_S
             break
 
 
-def roll_out(env: Any, optimum: Optimum, key: jax.Array, episodes: int) -> Scores:
+def roll_out(env: Environment, optimum: Optimum, key: jax.Array, episodes: int) -> Scores:
     """Play the optimal policy; one value an episode."""
     scores = np.zeros((3, episodes))
     for step in _play(env, lambda states, _: optimum.q_values(states).argmax(1), key, episodes):
@@ -49,13 +51,15 @@ def roll_out(env: Any, optimum: Optimum, key: jax.Array, episodes: int) -> Score
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _greedy(world: Simulator, table: Any, weights: Any, states: Any, key: jax.Array) -> jax.Array:
+def _greedy(
+    world: Simulator, table: Table, weights: jax.Array, states: EnvState, key: jax.Array
+) -> jax.Array:
     bits = jax.random.bits(key, (len(states), 2), np.uint32)
     return greedy(table, weights, jax.vmap(world.view)(states), bits)
 
 
 def mistakes(
-    env: Any, optimum: Optimum, policy: Policy, key: jax.Array, episodes: int
+    env: Environment, optimum: Optimum, policy: Policy, key: jax.Array, episodes: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """For each class of `MISTAKES`: its share of a policy's steps, and the return that it costs.
 

@@ -3,12 +3,14 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .. import envs, storage
-from ..training import train
+from .. import envs
+from ..saving import archive
+from ..settings import Plain
+from ..training.train import train
 from ..tuning import quietly
 from .flags import keys_of
 from .presets import Preset
@@ -16,6 +18,9 @@ from .presets import Preset
 CURVES = ("returns", "discounted_returns", "lengths", "feature_counts")
 BATCH_STEPS = 30_000_000  # Seeds run in batches of about this many steps, which bounds the memory.
 MOST_SEEDS = 60
+
+
+Curves = dict[str, np.ndarray]
 
 
 class Trial(NamedTuple):
@@ -34,10 +39,10 @@ def _batches(trial: Trial) -> list[range]:
     return [seeds[start : start + size] for start in seeds[::size]]
 
 
-def _batch(trial: Trial, seeds: range, folder: Path) -> dict[str, Any]:
+def _batch(trial: Trial, seeds: range, folder: Path) -> Curves:
     """Train some seeds, unless a file has their curves. Its name is a digest of all settings."""
     chosen = trial.preset
-    protocol: dict[str, Any] = {
+    protocol: Plain = {
         "steps": chosen.steps,
         "checkpoints": min(trial.checkpoints, chosen.steps),
         "eval_episodes": chosen.eval_episodes,
@@ -54,7 +59,7 @@ def _batch(trial: Trial, seeds: range, folder: Path) -> dict[str, Any]:
             run = train(envs.make(trial.domain), chosen.agent, keys, **protocol)
         found = {name: getattr(run, name).tolist() for name in (*CURVES, "full", "diverged")}
         extra = {"checkpoints": run.checkpoints, "seconds": run.seconds.train}
-        with storage.atomic(path) as file:
+        with archive.atomic(path) as file:
             file.write(json.dumps({"settings": settings} | found | extra).encode())
     try:
         return json.loads(path.read_bytes())
@@ -62,7 +67,7 @@ def _batch(trial: Trial, seeds: range, folder: Path) -> dict[str, Any]:
         raise ValueError(f"{path} is damaged; remove it, and that run will be repeated") from None
 
 
-def run_all(trials: list[Trial], folder: Path) -> list[dict[str, Any]]:
+def run_all(trials: list[Trial], folder: Path) -> list[Curves]:
     """For each trial: its `CURVES[seed, checkpoint]`, `full`, `diverged` and `checkpoints`."""
     from tqdm.auto import tqdm
 

@@ -3,16 +3,19 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from .. import envs
 from ..adapters.gym import from_gymnasium
 from ..adapters.gymnax import from_gymnax
+from ..episodes.python_envs import AnyEnvironment
+from ..settings import Plain
 
-ADAPTERS: dict[str, Any] = {"gym": from_gymnasium, "gymnax": from_gymnax}
+ADAPTERS: dict[str, Callable[..., AnyEnvironment]] = {"gym": from_gymnasium, "gymnax": from_gymnax}
 
 
-def environment(target: str, options: dict[str, Any], binning: dict[str, Any]) -> Any:
+def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
     """A domain's name, `gym:ID`, `gymnax:ID`, or `module:name` for a class, function or object."""
     source, colon, name = target.partition(":")
     if colon and os.getcwd() not in sys.path:

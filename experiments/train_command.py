@@ -4,19 +4,20 @@ import argparse
 import json
 import re
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
-from .. import __version__, storage
-from ..agent import Agent
-from ..driver import deal
-from ..job import prepare
-from ..keys import raw_keys
+from .. import __version__
+from .._backend.keys import raw_keys
+from ..learning.agent import Agent
 from ..loading import RUN_FILE, load
-from ..run import Run
-from ..training import train
+from ..results.run import Run
+from ..running.plan import Budget
+from ..saving import archive
+from ..settings import Plain
+from ..training.plan import TrainingPlan
+from ..training.train import train
 from . import flags
 from .presets import score_of
 
@@ -56,12 +57,12 @@ def _join_processes(args: argparse.Namespace) -> None:
         )
 
 
-def _keep_schedule(agent: Agent, saved: Any, given: dict[str, Any]) -> Agent:
+def _keep_schedule(agent: Agent, saved: object, given: Plain) -> Agent:
     """A preset stretches its schedules to the steps, but a resumed run must keep its own."""
     if not isinstance(saved, Run):
         return agent
 
-    def carry_over(path: tuple, value: Any) -> Any:
+    def carry_over(path: tuple, value: object) -> object:
         name = path[-1].name
         stretched = name in ("decay_steps", "until") and name not in given
         return before.get(path, value) if stretched else value
@@ -70,8 +71,8 @@ def _keep_schedule(agent: Agent, saved: Any, given: dict[str, Any]) -> Agent:
     return jax.tree.map_with_path(carry_over, agent)
 
 
-def _summary(run: Run, args: argparse.Namespace) -> dict[str, Any]:
-    def plain(array: Any) -> list:
+def _summary(run: Run, args: argparse.Namespace) -> Plain:
+    def plain(array: np.ndarray) -> list:
         return [None if np.isnan(x) else x for x in array.tolist()]
 
     configuration = {
@@ -111,7 +112,8 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or Path("runs", name)
     present = [file for file in (RUN_FILE, SUMMARY_FILE, PLOT_FILE) if (out / file).exists()]
     protocol = chosen.steps, args.num_envs, args.checkpoints, chosen.eval_episodes
-    deal(prepare(env, agent, raw_keys(keys), *protocol), None)  # Refuse before touching any file.
+    # Refuse before touching any file.
+    TrainingPlan.of(Budget.checked(env, raw_keys(keys), *protocol), agent).deal(None)
     if present and not args.overwrite and not (args.resume and RUN_FILE in present):
         raise ValueError(
             f"{out} has results already ({present[0]}); use another --out, --overwrite"
@@ -142,9 +144,9 @@ def run(args: argparse.Namespace) -> None:
 def _report(result: Run, args: argparse.Namespace, out: Path) -> None:
     from ..plot.curves import learning_curves
 
-    with storage.atomic(out / SUMMARY_FILE) as file:
+    with archive.atomic(out / SUMMARY_FILE) as file:
         file.write(json.dumps(_summary(result, args), indent=1).encode())
-    with storage.atomic(out / PLOT_FILE) as file:
+    with archive.atomic(out / PLOT_FILE) as file:
         learning_curves(result, score=score_of(args.domain)).savefig(file, format="png")
     seeds, seconds = len(result.returns), result.seconds
     print(f"{args.domain}, {args.method}: means of {seeds} seeds with 95% intervals")

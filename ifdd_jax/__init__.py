@@ -1,31 +1,32 @@
 """Reinforcement learning with features that it discovers by itself: iFDD in JAX."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
-from . import envs
+from . import envs, extend, reference
 from .adapters.gym import from_gymnasium, register_gymnasium
 from .adapters.gymnax import from_gymnax
 from .adapters.spaces import Discretizer
-from .agent import Agent
 from .envs.base import Variable
 from .envs.check import check_env
-from .exploration import choose_action
-from .features.atc import ATC
-from .features.base import Active
-from .features.conjunctions import activate, feature_table
-from .features.ifdd import IFDD
+from .extend import check_extension
+from .features.active import Active, q_values
+from .features.baselines.atc import ATC
+from .features.baselines.random import Random
+from .features.baselines.sdm import SDM
+from .features.baselines.tabular import Tabular
+from .features.ifdd.given import activate, feature_table
+from .features.ifdd.settings import IFDD
 from .features.initial import Initial
-from .features.random import Random
-from .features.sdm import SDM
-from .features.tabular import Tabular
-from .learner import Learner
+from .learning.agent import Agent
+from .learning.exploration import choose_action
+from .learning.td import td_error, td_update
 from .loading import load
-from .policy import Policy
-from .run import Run
+from .online.learner import Learner
+from .results.policy import Policy
+from .results.run import Run
 from .status import TrainingWarning
-from .td import q_values, td_error, td_update
-from .training import train
+from .training.train import train
 from .tuning import tune
 
 __version__ = "0.1.0"
@@ -47,13 +48,16 @@ __all__ = [
     "Variable",
     "activate",
     "check_env",
+    "check_extension",
     "choose_action",
     "envs",
+    "extend",
     "feature_table",
     "from_gymnasium",
     "from_gymnax",
     "load",
     "q_values",
+    "reference",
     "register_gymnasium",
     "td_error",
     "td_update",
@@ -62,7 +66,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> ModuleType:
     if name == "plot":  # Matplotlib is slow to import, so it waits until it is needed.
         return importlib.import_module(".plot", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -3,17 +3,16 @@
 import os
 from typing import Any
 
-from . import storage
-from .learner import Learner
-from .run import Run
+from .online.learner import Learner
+from .results.run import Run
+from .saving import archive
 
 RUN_FILE = "run.npz"
 
 
-def load(path: storage.PathLike) -> Any:
+def load(path: archive.PathLike) -> Any:
     """Open a saved `Run` or `Learner`: its file, or the folder that `ifdd train` wrote."""
     if os.path.isdir(path):
         path = os.path.join(path, RUN_FILE)
-    header, arrays = storage.read(path)
-    kind: Any = Learner if header["kind"] == "learner" else Run
-    return kind.from_saved(header, arrays)
+    header, arrays = archive.read(path)
+    return (Learner if header["kind"] == "learner" else Run).from_saved(header, arrays)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .envs.base import Variable, as_variables, whole
+from .settings import Plain
 
 
 def _plain(value: Any) -> Any:
@@ -25,7 +26,7 @@ def _plain(value: Any) -> Any:
 class Problem:
     variables: tuple[Variable, ...]
     action_names: tuple[str, ...]
-    environment: dict[str, Any]  # its type and its attributes
+    environment: Plain  # its type and its attributes
 
     @classmethod
     def of(cls, env: Any) -> "Problem":
@@ -43,18 +44,18 @@ class Problem:
         )
 
     @classmethod
-    def from_dict(cls, plain: dict[str, Any]) -> "Problem":
+    def from_dict(cls, plain: Plain) -> "Problem":
         variables = tuple(Variable(**variable) for variable in plain["variables"])
         return cls(variables, tuple(plain["action_names"]), plain["environment"])
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Plain:
         return _plain(dataclasses.asdict(self))
 
     @property
     def sizes(self) -> tuple[int, ...]:
         return tuple(variable.size for variable in self.variables)
 
-    def observation(self, obs: Any, name: str = "obs") -> np.ndarray:
+    def observation(self, obs: object, name: str = "obs") -> np.ndarray:
         """Check one value a variable."""
         array = np.asarray(obs)
         if array.shape != (len(self.variables),) or array.dtype.kind not in "iufb":
@@ -70,7 +71,7 @@ class Problem:
                 )
         return array.astype(np.int32)
 
-    def mask(self, legal: Any, name: str = "legal") -> np.ndarray:
+    def mask(self, legal: object, name: str = "legal") -> np.ndarray:
         """Check a mask of legal actions; None allows all."""
         if legal is None:
             return np.ones(len(self.action_names), bool)
@@ -85,7 +86,7 @@ class Problem:
             raise ValueError(f"{name} allows no action, although the episode goes on")
         return array.astype(bool)
 
-    def action(self, action: Any, legal: np.ndarray | None = None, name: str = "action") -> int:
+    def action(self, action: object, legal: np.ndarray | None = None, name: str = "action") -> int:
         """Check an action's number, and that `legal` allows it."""
         action = whole(name, np.asarray(action).tolist(), 0, len(self.action_names) - 1)
         if legal is not None and not legal[action]:

@@ -5,24 +5,26 @@ import logging
 import math
 import warnings
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from .agent import Agent
-from .display import Listing
+from ._backend.keys import one_key
+from ._backend.pytrees import Array
 from .envs.base import real, whole
-from .features.ifdd import IFDD
-from .job import prepare
-from .keys import one_key
-from .statistics import interval
+from .episodes.python_envs import AnyEnvironment
+from .learning.agent import Agent
+from .results.listing import Listing
+from .results.statistics import interval
+from .running.driver import log
+from .running.plan import Budget
 from .status import TrainingWarning
-from .training import THRESHOLD_IN_ERRORS, log, train, typical_error
+from .training.plan import TrainingPlan
+from .training.train import train, typical_error
 
 SCORES = ("returns", "discounted_returns", "lengths")
 KEPT, BATCH = 3, 54  # One setting in KEPT survives a round. BATCH runs are in memory at once.
-THRESHOLD_SPAN = 30.0
 
 
 class Tuning(NamedTuple):
@@ -43,20 +45,15 @@ def quietly() -> Iterator[None]:
         log.setLevel(level)
 
 
-def _default_ranges(job: Any) -> dict[str, tuple[float, float]]:
-    features = job.agent.features
-    ranges = {"step_size": (0.01, 1.0), "n0": (10.0, 1e6)} | features.search()
-    if isinstance(features, IFDD) and len(job.problem.sizes) > 1:
-        middle = THRESHOLD_IN_ERRORS[features.relevance] * typical_error(job) or 1.0
-        span = THRESHOLD_SPAN ** (0.5 if features.relevance == "plus" else 1)
-        ranges["threshold"] = (middle / span, middle * span)
-    return ranges
+def _default_ranges(plan: TrainingPlan) -> dict[str, tuple[float, float]]:
+    own = plan.agent.features.search(plan.spec.sizes, lambda _: typical_error(plan))
+    return {"step_size": (0.01, 1.0), "n0": (10.0, 1e6)} | own
 
 
 def tune(
-    env: Any,
+    env: AnyEnvironment,
     agent: Agent,
-    key: Any = None,
+    key: Array | None = None,
     *,
     steps: int,
     trials: int = 27,
@@ -84,8 +81,10 @@ def tune(
     if score not in SCORES:
         raise ValueError(f"score must be one of {', '.join(SCORES)}, not {score!r}")
     key, eval_episodes = one_key(key), whole("eval_episodes", eval_episodes)
-    job = prepare(env, agent, key[None], steps, num_envs, 1, eval_episodes)
-    ranges = _default_ranges(job) if ranges is None else dict(ranges)
+    checked = TrainingPlan.of(
+        Budget.checked(env, key[None], steps, num_envs, 1, eval_episodes), agent
+    )
+    ranges = _default_ranges(checked) if ranges is None else dict(ranges)
     if not (ranges := {name: span for name, span in ranges.items() if name not in fixed}):
         raise ValueError("nothing is left to tune; fix fewer settings, or give ranges")
     generator, drawn = np.random.default_rng(key), {}
@@ -102,7 +101,7 @@ def tune(
     results: list[list[float]] = [[] for _ in range(trials)]
     filled, alive = np.zeros(trials, bool), np.arange(trials)
 
-    def merit(trial: Any) -> tuple:
+    def merit(trial: int | np.integer) -> tuple:
         mean = np.mean(results[trial])
         return math.isnan(mean), -len(results[trial]), -np.nan_to_num(mean)
 

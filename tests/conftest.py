@@ -5,8 +5,13 @@ import hypothesis
 import jax
 import pytest
 
-# Commands and subprocesses share one cache for the session, and leave the user's alone.
+from ifdd_jax.experiments.process import configure_jax
+
+# Tests, commands and subprocesses share one new cache, and leave the user's alone.
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("IFDD_TEST_CACHE", tempfile.mkdtemp())
+configure_jax()  # A command that a test runs would otherwise do this for the tests after it.
+QUICK = "jax_disable_most_optimizations"
+jax.config.update(QUICK, True)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
@@ -16,8 +21,14 @@ hypothesis.settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def quick_compilation(request):
     """Most tests spend their time compiling, so only the marked ones get optimized machine code."""
-    wanted = request.node.get_closest_marker("optimized") is not None
-    jax.config.update("jax_disable_most_optimizations", not wanted)
+    if request.node.get_closest_marker("optimized") is None:
+        yield
+        return
+    jax.clear_caches()  # They hold code that was compiled the other way.
+    jax.config.update(QUICK, False)
+    yield
+    jax.config.update(QUICK, True)
+    jax.clear_caches()
 
 
 @pytest.fixture

@@ -24,12 +24,15 @@ def keys(count, seed=0):
 
 
 def assert_same(first, second, skip=("curves",), seeds=slice(None)):
-    """Every array of `first` has the bits of `second`'s, but for unused room at its end."""
+    """Both runs have the same arrays, bit for bit. One may end in more unused rows of zeros."""
+    assert first.arrays.keys() == second.arrays.keys()
     for name, a in first.arrays.items():
         b = second.arrays[name][seeds]
+        if name.startswith(("dictionary", "replay")) and a.ndim > 1:
+            shape = np.maximum(a.shape, b.shape)
+            a, b = (np.pad(x, [(0, n) for n in shape - x.shape]) for x in (a, b))
         if not name.startswith(skip):
-            shared = tuple(slice(min(m, n)) for m, n in zip(a.shape, b.shape, strict=True))
-            np.testing.assert_array_equal(a[shared], b[shared], err_msg=name)
+            np.testing.assert_array_equal(a, b, err_msg=name, strict=True)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -16,19 +16,32 @@ import ifdd_jax as ifdd
 from ifdd_jax.experiments import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_runs_commands_parse_and_links_lead_somewhere(page, tmp_path, monkeypatch):
+@pytest.mark.slow
+@EACH_PAGE
+def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": __name__}
     for block in re.findall(r"```python\n(.*?)```", text, re.S):
         exec(compile(block, page.name, "exec"), names)
+
+
+def anchors(page):
+    titles = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@EACH_PAGE
+def test_commands_parse_and_links_lead_somewhere(page):
+    text = page.read_text(encoding="utf-8")
     for block in re.findall(r"```sh\n(.*?)```", text, re.S):
         for command in re.findall(r"\bifdd ([^#&\n]*)", block):
             assert cli.parser().parse_args(shlex.split(command)).command in cli.COMMANDS
-    for target in re.findall(r"\]\((?!http)([^)#]+)", text):
-        assert (page.parent / target).exists()
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), (path, anchor)
 
 
 def test_every_public_name_and_setting_is_documented():
@@ -43,6 +56,7 @@ def test_docstring_examples():
     assert sum(r.failed for r in results) == 0 and sum(r.attempted for r in results) > 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tour", "own_problem"])
 def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path):
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
@@ -51,6 +65,7 @@ def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path):
     assert {"text/html", "image/png"} <= {kind for out in outputs for kind in out.get("data", {})}
 
 
+@pytest.mark.slow
 def test_the_examples_build_and_one_learns():
     problems = runpy.run_path(str(ROOT / "examples" / "outside.py"))["PROBLEMS"]
     assert [len(make()[0].variables) for make in problems.values()] == [1, 4, 4, 2]

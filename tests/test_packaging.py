@@ -4,11 +4,13 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
 from helpers import ROOT
 
 import ifdd_jax as ifdd
 
 
+@pytest.mark.slow
 def test_a_wheel_has_every_module_and_runs_beside_the_users_own_folders(tmp_path):
     source, site, work = tmp_path / "source", tmp_path / "site", tmp_path / "work"
     for name in ("ifdd_jax", "envs", "experiments"):

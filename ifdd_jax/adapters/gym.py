@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..hosted import HostEnvironment, Step
+from ..episodes.outcome import View
+from ..episodes.python_envs import PythonEnvironment, Step
 from ..problem import Problem
-from ..worlds import View
 from .encoding import encoder, list_actions
 from .spaces import kind_of
 
@@ -22,7 +22,7 @@ class _Instance:
 
     def __init__(self, adapter: "GymEnvironment") -> None:
         self.adapter, self.env = adapter, adapter.make()
-        self.problem = Problem((), tuple(adapter.action_names), {})
+        self.problem = Problem((), tuple(adapter.action_names or ()), {})
         has_method = self.env.has_wrapper_attr("action_masks")
         self.ask_mask = self.env.get_wrapper_attr("action_masks") if has_method else lambda: None
 
@@ -54,7 +54,7 @@ class _Instance:
         self.env.close()
 
 
-class GymEnvironment(HostEnvironment):
+class GymEnvironment(PythonEnvironment):
     """What `from_gymnasium` returns. `actions[a]` is Gymnasium's form of the learner's action a."""
 
     def __init__(

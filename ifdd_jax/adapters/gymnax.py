@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..envs.base import MAX_STEPS, Environment, Transition
+from ..envs.base import MAX_STEPS, Environment, Stepped
 from .encoding import encoder, list_actions
 
 
@@ -53,7 +53,7 @@ class GymnaxEnvironment(Environment):
         )
         return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), tuple(start), later)
 
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Transition:
+    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Stepped:
         from gymnax.environments.environment import Environment as Base
 
         observation, inner, reward, done, _ = self._env.step_env(

@@ -1,1 +1,1 @@
-"""The representations. `base` has the contract that plugs each into the training loop."""
+"""The representations. `base` has the contract that plugs each into the learner."""

@@ -1,38 +1,36 @@
-"""The contract between a representation and the training loop.
+"""The contract between a representation and the learner.
 
 A representation has two halves: `Features`, the settings that a user gives to `Agent`, and
-`Table`, one seed's arrays on the device. A table says which features are active in a state, and
-may change itself through three hooks. `Features.host` adds growth on the host instead.
+`Table`, one seed's arrays on the device. A table says which features are active in a state. To
+change itself, it also follows any of the protocols `Visiting`, `Updating` and `Growing`.
 """
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple, Protocol, Self, runtime_checkable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
+from .._backend.pytrees import Array, InPlace, arrays, fields_marked, laid_over, static
 from ..envs.base import Variable
 from ..settings import Settings
-
-if TYPE_CHECKING:
-    from .dictionary import HostDictionary
+from .active import Active, q_values
+from .weights import Weights
 
 MAX_FEATURES = 1 << 22
 MAX_EVERY = 1 << 20
 
-T = TypeVar("T")
+Sizes = tuple[int, ...]
+"""The number of values of each variable."""
 
-
-class Active(NamedTuple):
-    """The features of one state: `index[k]`, padded with -1. `value` is None if they are binary."""
-
-    index: jax.Array  # type: ignore[assignment]
-    value: jax.Array | None = None
+Snapshot = dict[str, Array]
+"""Arrays by their names in a file, each with the seed as its first axis."""
 
 
 class Sample(NamedTuple):
-    """One TD update, as `Table.update` sees it. `live` is false if it did not take place."""
+    """One TD update, as `Updating.update` sees it. `live` is false if it did not take place."""
 
     obs: jax.Array
     active: Active
@@ -46,26 +44,15 @@ class Sample(NamedTuple):
 class Records(NamedTuple):
     """What discovery reads: `active[round, episode, k]` (all -1 if unused) and `error`, δ."""
 
-    active: Any
-    error: Any
-
-
-def static() -> Any:
-    """A field of `arrays` that shapes the computation."""
-    return dataclasses.field(metadata={"static": True})
-
-
-@dataclass_transform(frozen_default=True, field_specifiers=(static,))
-def arrays(cls: type[T]) -> type[T]:
-    """Make a frozen dataclass that is a pytree; fields marked with `static` are not leaves."""
-    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+    active: Array
+    error: Array
 
 
 @arrays
-class Table:
-    """One seed's features. Each hook must change nothing when its `live` or `due` is false."""
+class Table(InPlace):
+    """One seed's features."""
 
-    sizes: tuple[int, ...] = static()
+    sizes: Sizes = static()
     count: jax.Array  # The features in use, which are the first rows of the weights.
     full: jax.Array  # Bits of `status`, set once something did not fit.
 
@@ -83,24 +70,30 @@ class Table:
         """The features of one observation."""
         raise NotImplementedError
 
-    def visit(
-        self, weights: jax.Array, obs: jax.Array, bits: jax.Array, busy: jax.Array, live: jax.Array
-    ) -> tuple[Self, jax.Array]:
-        """Hook: training has reached `obs`. The features in `busy` must keep their rows."""
-        return self, weights
+    def look(self, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
+        """The features of one observation, and its Q-values."""
+        active = self.activate(obs)
+        return active, q_values(weights, active)
 
-    def update(self, sample: Sample) -> Self:
-        """Hook: a TD update has taken place."""
-        return self
+    def starting_weights(self, initial_value: jax.Array) -> jax.Array:
+        """[feature]: the weights with which every Q-value is `initial_value`."""
+        return jnp.full(self.capacity, initial_value / self.cover, jnp.float32)
 
-    def grow(
-        self, weights: jax.Array, records: Records, step: jax.Array, due: jax.Array
-    ) -> tuple[Self, jax.Array]:
-        """Hook: take in records that start at `step`, and publish new features if `due`."""
-        return self, weights
+    def adopt(self, earlier: "Table") -> Self:
+        """This fresh table with the features of an `earlier` one, for which it has room."""
+        if type(earlier) is not type(self):
+            raise ValueError(
+                f"start has the features of {type(earlier).__name__}, which "
+                f"{type(self).__name__} cannot take over; use the same representation"
+            )
+        return self._overlaid(earlier, fields_marked(self, None))
+
+    def _overlaid(self, earlier: "Table", names: Iterable[str]) -> Self:
+        taken = {n: jax.tree.map(laid_over, getattr(self, n), getattr(earlier, n)) for n in names}
+        return self.replace(**taken | {"full": self.full}).reindexed()
 
     def reindexed(self) -> Self:
-        """Rebuild what depends on the capacity, after the arrays were padded to a larger one."""
+        """Work out the `derived` fields from the others."""
         return self
 
     def describe(self, feature: int, variables: Sequence[Variable]) -> str:
@@ -116,19 +109,75 @@ class Table:
         """A feature's parents and the step of its discovery, where the table keeps them."""
         return (), None
 
-    def has(self, hook: str) -> bool:
-        """Whether this kind of table uses a hook."""
-        return getattr(type(self), hook) is not getattr(Table, hook)
+    def inherited(self, weights: np.ndarray) -> np.ndarray:
+        """[feature, action]: the part of the `weights` in use that the features' parents have."""
+        parents = (list(self.origin(feature)[0]) for feature in range(len(weights)))
+        return np.array([weights[each].sum(0) for each in parents]).reshape(weights.shape)
 
-    def replace(self, **changes: Any) -> Self:
-        return dataclasses.replace(self, **changes)
+    def replace(self, **changes: object) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+
+@runtime_checkable
+class Visiting(Protocol):
+    """A table that allocates features as states are reached."""
+
+    def visit(
+        self, weights: Weights, obs: jax.Array, bits: jax.Array, busy: jax.Array, live: jax.Array
+    ) -> tuple[Self, Weights]:
+        """If `live`, training has reached `obs`. The features in `busy` must keep their rows."""
+
+
+@runtime_checkable
+class Updating(Protocol):
+    """A table that follows each TD update."""
+
+    def update(self, sample: Sample) -> Self:
+        """If `sample.live`, a TD update has taken place."""
+
+
+@runtime_checkable
+class Growing(Protocol):
+    """A table that adds features from a chunk of TD errors."""
+
+    def grow(
+        self, weights: Weights, records: Records, step: jax.Array, due: jax.Array
+    ) -> tuple[Self, Weights]:
+        """Take in records that start at `step`, and publish new features if `due`."""
+
+
+class Receiving(Protocol):
+    """A table whose new features come from a `HostGrowth`."""
+
+    def receive(self, weights: Weights, *news: jax.Array) -> tuple[Table, Weights]: ...
+
+
+class HostGrowth(Protocol):
+    """What finds the features of a group of seeds on the host. Arrays have an axis for the seed."""
+
+    @property
+    def full(self) -> np.ndarray:
+        """Bits of `status`."""
+
+    def take_in(self, records: Records, step: int, stop: int) -> None:
+        """Read `records[seed, transition]`, which start at `step`; `stop` transitions are done."""
+
+    def news(self) -> Iterator[tuple[np.ndarray, ...]]:
+        """The arguments of `Receiving.receive`, for the features that were not yet sent."""
+
+    def no_news(self) -> tuple[np.ndarray, ...]:
+        """Arguments of the same shapes that add nothing."""
+
+    def state(self) -> object:
+        """A copy of all that must be saved."""
+
+    def restore(self, table: Table, state: object = None) -> None:
+        """Go on from the features in `table`, and from a saved `state` if there is one."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Features(Settings):
-    """The settings of a representation."""
-
-    capacities: ClassVar[tuple[str, ...]] = ("max_features",)
+class Features(Settings, saved_as="Features"):
+    """The settings of a representation. Only `init` is required."""
 
     @property
     def interval(self) -> int:
@@ -136,29 +185,54 @@ class Features(Settings):
         return getattr(self, "every", 256)
 
     @property
-    def on_host(self) -> bool:
-        """Whether features grow on the host, which cannot be traced."""
-        return False
+    def capacities(self) -> dict[str, int]:
+        """The settings that size the arrays. A resume with more steps may raise them."""
+        names = "max_features", "max_candidates"
+        return {name: vars(self)[name] for name in names if name in vars(self)}
 
-    def sized(self, sizes: tuple[int, ...], steps: int) -> Self:
+    def init(self, sizes: Sizes, num_actions: int, initial_value: jax.Array) -> Table:
+        """One seed's table before any learning."""
+        raise NotImplementedError
+
+    def sized(self, sizes: Sizes, steps: int) -> Self:
         """Fill in the capacities that were left to their defaults."""
         return self
 
-    def footprint(self, sizes: tuple[int, ...], num_actions: int) -> dict[str, int]:
+    def calibrated(self, sizes: Sizes, typical_error: Callable[[str], float]) -> Self:
+        """Fill in what depends on the rewards' scale. `typical_error(setting)` runs a trial."""
+        return self
+
+    def footprint(self, sizes: Sizes, num_actions: int) -> dict[str, int]:
         """Roughly the bytes of one seed's weights and tables, by the setting that governs them."""
         rows = getattr(self, "max_features", sum(sizes))
         return {"max_features": rows * (4 * num_actions + 4 * len(sizes) + 16)}
 
-    def search(self) -> dict[str, tuple[float, float]]:
+    def search(
+        self, sizes: Sizes, typical_error: Callable[[str], float]
+    ) -> dict[str, tuple[float, float]]:
         """The ranges of this representation's own hyperparameters, for `tune`."""
         return {}
 
-    def init(self, sizes: tuple[int, ...], num_actions: int, initial_value: jax.Array) -> Table:
-        """One seed's table before any learning."""
-        raise NotImplementedError
+    def remedy(self, capacity: str) -> str:
+        """What to do about a capacity that has filled."""
+        return f"raise {capacity}"
 
-    def host(self, sizes: tuple[int, ...], keys: np.ndarray, schedule: Any) -> "HostDictionary":
-        """If `on_host`: what grows the features of these seeds."""
+    def notes(self, sizes: Sizes, result: Snapshot) -> list[str]:
+        """What is worth knowing about a finished run."""
+        return []
+
+    @property
+    def on_host(self) -> bool:
+        """Whether features grow on the host, which cannot be traced."""
+        return False
+
+    @property
+    def leader(self) -> Settings | None:
+        """The features, or the agent, of a run that must go first on the same keys."""
+        return None
+
+    def host(self, sizes: Sizes, keys: np.ndarray, led: Table | None) -> HostGrowth:
+        """If `on_host`: what grows the features of these seeds. `led` is the leader's table."""
         raise NotImplementedError
 
 

@@ -2,13 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .base import Active, Features, Table, arrays
+from .._backend.pytrees import arrays
+from .active import Active
+from .base import Features, Table
 
 
 def offsets(sizes: Sequence[int]) -> np.ndarray:
@@ -51,10 +52,8 @@ class InitialTable(Table):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Initial(Features):
+class Initial(Features, saved_as="Initial"):
     """The baseline without discovery."""
-
-    capacities: ClassVar[tuple[str, ...]] = ()
 
     def init(self, sizes: tuple[int, ...], num_actions: int, initial_value: jax.Array) -> Table:
         return InitialTable(sizes, jnp.int32(sum(sizes)), jnp.int32(0))

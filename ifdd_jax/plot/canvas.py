@@ -19,6 +19,6 @@ def canvas(width: float, height: float, rows: int = 1, columns: int = 1) -> tupl
     return figure, figure.subplots(rows, columns)
 
 
-def plain(text: Any) -> str:
+def plain(text: object) -> str:
     """Keep Matplotlib from reading a name as mathematics."""
     return str(text).replace("$", r"\$")

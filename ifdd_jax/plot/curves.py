@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ..run import Run
-from ..statistics import interval
+from ..results.run import Run
+from ..results.statistics import interval
 from .canvas import canvas, plain
 
 LABELS = {
@@ -19,7 +21,7 @@ LABELS = {
 }
 
 
-def band(axes: Any, steps: Any, values: Any, **style: Any) -> Any:
+def band(axes: Axes, steps: npt.ArrayLike, values: np.ndarray, **style: Any) -> Any:
     """Draw the mean of `values[seed, checkpoint]` with its 95% interval."""
     mean, margin = np.array([interval(column)[:2] for column in np.asarray(values).T]).T
     (line,) = axes.plot(steps, mean, marker="o", markersize=3, **style)

@@ -2,29 +2,30 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
 from scipy.sparse.csgraph import shortest_path
 
+from .._backend.keys import one_key
 from ..envs import BlocksWorld, Pendulum, Rescue, Surveillance
-from ..envs.base import real, whole
+from ..envs.base import Environment, EnvState, real, whole
 from ..envs.surveillance import LOCATIONS
-from ..keys import one_key
-from ..policy import Policy
-from ..storage import PathLike
+from ..results.policy import Policy
+from ..saving.archive import PathLike
+from ..settings import Plain
 from .canvas import canvas, plain
 
-CENTRED = {"ha": "center", "va": "center"}
+CENTRED: Plain = {"ha": "center", "va": "center"}
 
 
 @functools.singledispatch
-def _paint(env: Any, state: Any, axes: Any) -> None:
+def _paint(env: Environment, state: EnvState, axes: Axes) -> None:
     """Any other environment: its variables, by name."""
     values = np.asarray(env.observe(state)).tolist()
     lines = [
@@ -34,7 +35,7 @@ def _paint(env: Any, state: Any, axes: Any) -> None:
 
 
 @_paint.register
-def _(env: Pendulum, state: Any, axes: Any) -> None:
+def _(env: Pendulum, state: EnvState, axes: Axes) -> None:
     tip = np.sin(state[0]), np.cos(state[0])
     axes.axhline(-0.2, color="#999999")
     axes.add_patch(Rectangle((-0.25, -0.19), 0.5, 0.19, color="C0"))
@@ -45,19 +46,19 @@ def _(env: Pendulum, state: Any, axes: Any) -> None:
 
 
 @_paint.register
-def _(env: BlocksWorld, state: Any, axes: Any) -> None:
+def _(env: BlocksWorld, state: EnvState, axes: Axes) -> None:
     for block in range(env.num_blocks):
         base, level = block, 0
         while state[base] != base and level < env.num_blocks:
             base, level = state[base], level + 1
         axes.add_patch(Rectangle((base - 0.45, level), 0.9, 0.95, color=f"C{block % 10}"))
-        axes.text(base, level + 0.47, block, color="white", weight="bold", **CENTRED)
+        axes.text(base, level + 0.47, str(block), color="white", weight="bold", **CENTRED)
     axes.axhline(-0.05, color="#555555", lw=3)
     axes.set(xlim=(-1, env.num_blocks), ylim=(-0.3, env.num_blocks), aspect="equal")
 
 
 @_paint.register
-def _(env: Surveillance, state: Any, axes: Any) -> None:
+def _(env: Surveillance, state: EnvState, axes: Axes) -> None:
     for x, name in enumerate(LOCATIONS):
         axes.add_patch(Rectangle((x - 0.47, -0.5), 0.94, env.num_uavs, color="#eef2f6"))
         axes.text(x, -0.7, name, **CENTRED)
@@ -71,7 +72,7 @@ def _(env: Surveillance, state: Any, axes: Any) -> None:
 
 
 @_paint.register
-def _(env: Rescue, state: Any, axes: Any) -> None:
+def _(env: Rescue, state: EnvState, axes: Axes) -> None:
     nodes = range(len(env.neighbours))
     edges = np.array([[b in env.neighbours[a] for b in nodes] for a in nodes])
     x = np.nan_to_num(shortest_path(edges, directed=False, unweighted=True, indices=0), posinf=-1)
@@ -91,7 +92,7 @@ def _(env: Rescue, state: Any, axes: Any) -> None:
     axes.set(xlim=(x.min() - 0.6, x.max() + 0.6), ylim=(y.min() - 0.8, y.max() + 0.5))
 
 
-def draw(env: Any, state: Any, *, title: str = "") -> Figure:
+def draw(env: Environment, state: EnvState, *, title: str = "") -> Figure:
     """One state of a domain. Of any other JAX environment, the values of its variables."""
     figure, axes = canvas(4.8, 3.2)
     _paint(env, jax.device_get(state), axes)
@@ -100,7 +101,9 @@ def draw(env: Any, state: Any, *, title: str = "") -> Figure:
     return figure
 
 
-def frame(env: Any, state: Any, title: str = "", drawing: Callable = draw) -> np.ndarray:
+def frame(
+    env: Environment, state: EnvState, title: str = "", drawing: Callable = draw
+) -> np.ndarray:
     """A drawing as uint8[row, column, RGB]."""
     surface = FigureCanvasAgg(drawing(env, state, title=title))
     surface.draw()
@@ -108,11 +111,11 @@ def frame(env: Any, state: Any, title: str = "", drawing: Callable = draw) -> np
 
 
 def animate(
-    env: Any,
+    env: Environment,
     policy: Policy,
     path: PathLike,
     *,
-    key: Any = None,
+    key: jax.Array | None = None,
     steps: int = 50,
     fps: float = 4,
     drawing: Callable = draw,

@@ -1,17 +1,19 @@
 """Pictures of a policy: its features' ancestry, and its values."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
+import numpy.typing as npt
 from matplotlib import colormaps
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..envs.base import Variable, whole
-from ..features.conjunctions import activate
-from ..policy import Policy
-from ..td import q_values
+from ..features.active import q_values
+from ..features.ifdd.given import activate
+from ..results.policy import Policy
 from .canvas import canvas, plain
 
 MAX_CELLS, MAX_TICKS = 250_000, 11
@@ -64,7 +66,7 @@ def feature_graph(policy: Policy, *, top: int = 6) -> Figure:
     return figure
 
 
-def _label(axis: Any, variable: Variable) -> None:
+def _label(axis: Axis, variable: Variable) -> None:
     if variable.edges:
         at = range(0, variable.size + 1, -(-variable.size // (MAX_TICKS // 2)))
         axis.set_ticks(np.array(at) - 0.5, [f"{variable.edges[i]:.3g}" for i in at])
@@ -74,7 +76,14 @@ def _label(axis: Any, variable: Variable) -> None:
     axis.set_label_text(plain(variable.name))
 
 
-def value_map(policy: Policy, x: str, y: str, *, at: Any = None, legal: Any = None) -> Figure:
+def value_map(
+    policy: Policy,
+    x: str,
+    y: str,
+    *,
+    at: npt.ArrayLike | None = None,
+    legal: Callable | None = None,
+) -> Figure:
     """The greedy value and action over the variables named `x` and `y`.
 
     The other variables keep their values in the observation `at`, which is needed if there are

@@ -92,6 +92,7 @@ def test_every_preset_exists_for_every_domain_and_method():
     assert preset("rescue", method="random").agent.features.like == preset("rescue").agent
 
 
+@pytest.mark.slow
 def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     out = ifdd_command("tune helpers:Bits --method initial --steps 500 --trials 3 --n0 5")[1]
     assert "Best: --step-size" in out and "--n0" not in out
@@ -107,6 +108,7 @@ def test_a_repeated_benchmark_shows_one_whole_run():
     assert bench._median(runs[:1]) == runs[0]
 
 
+@pytest.mark.slow
 def test_an_ablation_removes_only_the_options_that_the_preset_has(ifdd_command, tmp_path):
     variants = ablation._variants("pendulum", 1000)
     assert list(variants)[1:3] == ["constant step size", "discovery to the end"]
@@ -115,6 +117,7 @@ def test_an_ablation_removes_only_the_options_that_the_preset_has(ifdd_command, 
     assert status == 0 and [line[:7] for line in out.splitlines()[-2:]] == ["initial", "tabular"]
 
 
+@pytest.mark.slow
 def test_the_quick_report_goes_on_from_its_finished_runs(ifdd_command, tmp_path, monkeypatch):
     command = "paper --quick --domains rescue --out", tmp_path
     assert ifdd_command(*command)[0] == 0

@@ -5,7 +5,7 @@ import ifdd_jax as ifdd
 from ifdd_jax import envs
 from ifdd_jax.experiments.optimum import solve
 from ifdd_jax.experiments.rollouts import mistakes, roll_out
-from ifdd_jax.statistics import interval
+from ifdd_jax.results.statistics import interval
 
 
 @pytest.mark.parametrize(
@@ -13,7 +13,7 @@ from ifdd_jax.statistics import interval
     [
         (envs.BlocksWorld(), pytest.approx(0.993857, abs=2e-6)),
         (envs.Rescue(), pytest.approx(19.9312, abs=1e-4)),
-        (envs.Surveillance(), pytest.approx(91.02, abs=0.005)),
+        pytest.param(envs.Surveillance(), pytest.approx(91.02, abs=0.005), marks=pytest.mark.slow),
         # Both blocks take 1 / 0.7 tries, and all but the last try cost 0.001.
         (envs.BlocksWorld(num_blocks=3), pytest.approx(1 - 0.001 * (2 / 0.7 - 1), abs=2e-6)),
     ],

@@ -1,0 +1,1 @@
+"""What exists only for the sake of XLA and Numba. Nothing here knows about learning."""

@@ -1,0 +1,96 @@
+"""Where seeds run: how they are dealt to processes, groups and devices, and compiled there."""
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from .fusion import COMPILER_OPTIONS, Device, fused, fuses_on
+from .pytrees import T
+
+CPU_GROUP = 32  # Seeds in a group on a CPU: more would push each other out of the cache.
+
+
+def cores() -> int:
+    """The CPU cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Placement:
+    """This process's devices. A group's seeds are sharded over all of them."""
+
+    devices: tuple[Device, ...]
+    fuse: bool
+
+    @classmethod
+    def on(cls, devices: Sequence[Device] | None = None, simple: bool = True) -> "Placement":
+        devices = tuple(jax.local_devices() if devices is None else devices)
+        if not devices or not set(devices) <= set(jax.local_devices()):
+            raise ValueError(f"devices must be some of jax.local_devices(), not {devices}")
+        return cls(devices, simple and fuses_on(devices[0]))
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.devices[0].platform == "cpu"
+
+    def unfused(self) -> "Placement":
+        """For code that sorts or scatters, and runs too seldom for its speed to matter."""
+        return Placement(self.devices, False)
+
+    @functools.cached_property
+    def sharding(self) -> NamedSharding:
+        mesh = Mesh(np.array(self.devices), ("seed",), axis_types=(AxisType.Auto,))
+        return NamedSharding(mesh, PartitionSpec("seed"))
+
+    def put(self, tree: T) -> T:
+        """Send arrays whose first axis is the seed to the devices."""
+        return jax.device_put(tree, self.sharding)
+
+    def deal(self, seeds: int, processes: int, groups: int | None) -> np.ndarray:
+        """[process, group, lane]: the seed in each lane. Spare lanes repeat the last seed."""
+        each = -(-seeds // (processes * len(self.devices)))
+        if groups is None:  # One thread a core, each with a whole number of groups.
+            threads = max(1, min(cores() // len(self.devices), each // 2))
+            groups = threads * -(-each // (threads * CPU_GROUP))
+        groups = min(groups, each)
+        # XLA compiles a batch of one differently, which could change a seed's last bits.
+        lanes = len(self.devices) * max(2, -(-each // groups))
+        dealt = np.minimum(np.arange(processes * groups * lanes), seeds - 1)
+        return dealt.reshape(processes, groups, lanes)
+
+
+@functools.lru_cache(maxsize=128)
+def program(
+    placement: Placement,
+    function: Callable,
+    static: tuple,
+    shared: int = 0,
+    donate: int | tuple[int, ...] = (),
+) -> Callable:
+    """Compile `function(*static, …)`, written for one seed, for a group of seeds.
+
+    Its last `shared` arguments are the same for all seeds.
+    """
+
+    def over_seeds(*arguments: object) -> object:
+        axes = (0,) * (len(arguments) - shared) + (None,) * shared
+        batch: Callable = jax.vmap(functools.partial(function, *static), axes)
+        batch = fused(batch) if placement.fuse else batch
+        if len(placement.devices) > 1:  # Each device loops by itself, with no collective.
+            mesh, spec = placement.sharding.mesh, placement.sharding.spec
+            specs = tuple(spec if axis == 0 else PartitionSpec() for axis in axes)
+            batch = jax.shard_map(batch, mesh=mesh, in_specs=specs, out_specs=spec, check_vma=False)
+        return batch(*arguments)
+
+    over_seeds.__name__ = function.__name__
+    return jax.jit(
+        over_seeds,
+        donate_argnums=donate,
+        out_shardings=placement.sharding,
+        compiler_options=COMPILER_OPTIONS if placement.fuse else None,
+    )

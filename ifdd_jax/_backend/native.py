@@ -1,0 +1,34 @@
+"""Numba's compiler, with a cache on disk that no edit can outlive."""
+
+import contextlib
+import hashlib
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+from typing import TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable)
+
+inlined = numba.njit(inline="always", error_model="numpy")
+uncached = numba.njit(nogil=True, error_model="numpy")
+
+
+def cached(*sources: ModuleType) -> Callable[[Function], Function]:
+    """A decorator for loops that take constants or functions from the modules `sources`.
+
+    Numba only notices edits of a function's own file, so a digest of the others joins the name
+    under which it keeps the code.
+    """
+    text = "".join(inspect.getsource(module) for module in sources)
+    digest = hashlib.sha256(text.encode()).hexdigest()[:8]
+
+    def compile_(function: Function) -> Function:
+        function.__qualname__ += f"_{digest}"
+        loop = uncached(function)
+        with contextlib.suppress(RuntimeError):  # No folder can be written, so nothing is kept.
+            loop.enable_caching()
+        return cast(Function, loop)
+
+    return compile_

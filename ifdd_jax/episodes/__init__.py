@@ -1,0 +1,1 @@
+"""Where experience comes from: JAX and Python environments, and greedy evaluation in them."""

@@ -1,0 +1,192 @@
+"""Environments that Python steps, such as Gymnasium's."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+import jax
+import numpy as np
+
+from .._backend.devices import Placement, program
+from .._backend.keys import EVALUATION, RESET
+from .._backend.pytrees import Array, lane
+from ..envs.base import Environment, Variable
+from ..features.base import Snapshot, Table
+from .evaluation import Scores, greedy
+from .outcome import Outcome, View
+
+
+class Step(NamedTuple):
+    """What an instance of a Python environment returns. After termination, `view` is not read."""
+
+    view: View
+    clipped: np.ndarray
+    reward: float = 0.0
+    terminated: bool = False
+    truncated: bool = False
+
+
+class Instance(Protocol):
+    def reset(self, seed: int) -> Step: ...
+    def step(self, action: int) -> Step: ...
+    def close(self) -> None: ...
+
+
+class PythonEnvironment:
+    """An environment with state of its own. It has the attributes of an `Environment`."""
+
+    variables: Sequence[Variable]
+    num_actions: int
+    action_names: Sequence[str] | None = None
+    horizon: int
+    discount: float
+
+    def open(self) -> Instance:
+        """A new instance, whose episodes follow from their seed and their actions."""
+        raise NotImplementedError
+
+
+AnyEnvironment = Environment | PythonEnvironment
+Actor = Callable[[View, np.ndarray], Array]
+"""Actions `[instance, 1]`, from views and from random bits to break ties."""
+
+
+def _seed(*numbers: int) -> int:
+    return int(np.random.SeedSequence([int(n) for n in numbers]).generate_state(1)[0])
+
+
+def _stack(views: Sequence[View], *shape: int) -> View:
+    return View(*(np.array(part).reshape(*shape, -1) for part in zip(*views, strict=True)))
+
+
+def play(
+    env: PythonEnvironment, instances: list[Instance], act: Actor, keys: Iterable, episodes: int
+) -> Scores:
+    """`episodes` greedy episodes in each instance, side by side: `Scores[instance, episode]`."""
+    scores = np.zeros((3, len(instances), episodes), np.float32)
+    for episode in range(episodes):
+        seeds = [_seed(*key, episode) for key in keys]
+        views = [one.reset(seed).view for one, seed in zip(instances, seeds, strict=True)]
+        ties, playing = [np.random.default_rng(seed) for seed in seeds], set(range(len(seeds)))
+        for t in range(env.horizon):
+            if t % 64 == 0:
+                bits = np.array(
+                    [each.integers(1 << 32, size=(64, 1, 2)) for each in ties], np.uint32
+                )
+            actions = np.asarray(act(_stack(views, len(views), 1), bits[:, t % 64]))
+            for i in sorted(playing):
+                step = instances[i].step(int(actions[i, 0]))
+                scores[:, i, episode] += step.reward, env.discount**t * step.reward, 1
+                if step.terminated or step.truncated:
+                    playing.remove(i)
+                else:
+                    views[i] = step.view
+            if not playing:
+                break
+    return Scores(*scores)
+
+
+def actor(placement: Placement, table: Table, weights: jax.Array) -> Actor:
+    """Greedy actions for `play`, from the tables of a group of seeds."""
+    return functools.partial(program(placement, greedy, ()), table, weights)
+
+
+class _Episode:
+    """One instance, with the record from which its current episode can be replayed."""
+
+    def __init__(self, env: PythonEnvironment, identity: tuple) -> None:
+        self.instance, self.horizon, self.identity = env.open(), env.horizon, identity
+        self.begin(0)
+
+    def begin(self, number: int) -> None:
+        self.number, self.actions = number, list[int]()
+        first = self.instance.reset(_seed(*self.identity, number))
+        self.outcome = Outcome._make([0.0, False, False, first.view, first.view, first.clipped])
+
+    def step(self, action: int) -> None:
+        step = self.instance.step(action)
+        self.actions.append(action)
+        ended = step.terminated or step.truncated or len(self.actions) >= self.horizon
+        view, clipped = step.view, step.clipped
+        if ended:
+            self.begin(self.number + 1)
+            view, clipped = self.outcome.view, np.asarray(self.outcome.clipped)
+        truncated = ended and not step.terminated
+        last = step.view if truncated else view
+        self.outcome = Outcome._make([step.reward, step.terminated, truncated, last, view, clipped])
+
+
+class PythonEpisodes:
+    """The instances of a group of seeds. Lanes that only pad the group share a seed's."""
+
+    def __init__(
+        self, env: PythonEnvironment, seeds: np.ndarray, keys: np.ndarray, num_envs: int
+    ) -> None:
+        self.env, self.shape = env, (len(keys), num_envs)
+        _, self.real, self.lanes = np.unique(seeds, True, True)
+        self.keys = keys[self.real]
+        self.episodes = [
+            [_Episode(env, (*key, RESET, slot)) for slot in range(num_envs)] for key in self.keys
+        ]
+        self.referees: list[Instance] = []
+
+    def outcome(self) -> Outcome:
+        """[lane, episode]: what each episode's latest step gave."""
+        outcomes = [episode.outcome for lane in self.lanes for episode in self.episodes[lane]]
+        reward, terminated, truncated, last, view, clipped = zip(*outcomes, strict=True)
+        return Outcome._make(
+            [
+                np.array(reward, np.float32).reshape(self.shape),
+                np.array(terminated, bool).reshape(self.shape),
+                np.array(truncated, bool).reshape(self.shape),
+                _stack(last, *self.shape),
+                _stack(view, *self.shape),
+                np.array(clipped).reshape(*self.shape, -1),
+            ]
+        )
+
+    def step(self, actions: np.ndarray, begin: int, end: int) -> Outcome:
+        """Take `actions[lane, episode]` in the transitions `begin` to `end` of one round."""
+        for episodes, chosen in zip(self.episodes, actions[self.real].tolist(), strict=True):
+            for number in range(begin, end):
+                episodes[number % len(episodes)].step(chosen[number % len(episodes)])
+        return self.outcome()
+
+    def evaluate(self, everyone: Actor, step: int, episodes: int) -> Scores:
+        """[lane]: the mean scores of greedy episodes, in instances of their own."""
+
+        def act(view: View, bits: np.ndarray) -> np.ndarray:
+            return np.asarray(everyone(*lane((view, bits), self.lanes)))[self.real]
+
+        self.referees = self.referees or [self.env.open() for _ in self.real]
+        keys = [(*key, EVALUATION, step) for key in self.keys]
+        scores = play(self.env, self.referees, act, keys, episodes)
+        return Scores(*(x.mean(axis=1)[self.lanes] for x in scores))
+
+    def snapshot(self) -> Snapshot:
+        """What replays the episodes in progress."""
+        flat = [episode for lane in self.lanes for episode in self.episodes[lane]]
+        counts = np.array([(e.number, len(e.actions)) for e in flat], np.int32)
+        actions = np.zeros((len(flat), counts[:, 1].max() + 1), np.int32)
+        for row, episode in zip(actions, flat, strict=True):
+            row[: len(episode.actions)] = episode.actions
+        replay = {"replay.counts": counts, "replay.actions": actions}
+        return {name: array.reshape(*self.shape, -1) for name, array in replay.items()}
+
+    def restore(self, saved: Snapshot, obs: Array) -> None:
+        """Replay the episodes, which must arrive at `obs[lane, episode]`."""
+        for episodes, real in zip(self.episodes, self.real, strict=True):
+            for slot, episode in enumerate(episodes):
+                number, length = saved["replay.counts"][real, slot]
+                episode.begin(int(number))
+                for action in saved["replay.actions"][real, slot, :length].tolist():
+                    episode.step(action)
+                if episode.number != number or (episode.outcome.view.obs != obs[real, slot]).any():
+                    raise ValueError(
+                        "cannot resume: the environment did not repeat its episode from the same "
+                        "seed and actions; make reset(seed=…) govern all of its randomness"
+                    )
+
+    def close(self) -> None:
+        for instance in [*self.referees, *(e.instance for row in self.episodes for e in row)]:
+            instance.close()

@@ -1,0 +1,1 @@
+"""The representations that the paper compares iFDD with."""

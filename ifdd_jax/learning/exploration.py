@@ -1,0 +1,53 @@
+"""Choosing among the legal actions: greedy, ε-greedy and Boltzmann."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+from .._backend.ops import fold
+from ..envs.base import MAX_ACTIONS
+from ..envs.chance import stretch, unit
+
+_ACTION_BITS = np.uint32(MAX_ACTIONS - 1)
+
+
+def best_value(q: jax.Array, legal: jax.Array) -> jax.Array:
+    """The largest Q-value of a legal action."""
+    return jnp.max(jnp.where(legal, q, -jnp.inf))
+
+
+@jax.jit
+def choose(
+    bits: jax.Array,
+    q: jax.Array,
+    legal: jax.Array,
+    epsilon: ArrayLike = 0.0,
+    temperature: ArrayLike | None = None,
+) -> jax.Array:
+    """`choose_action`, from two random uint32 values."""
+    if temperature is not None:  # The largest of these follows Boltzmann (the Gumbel-max trick).
+        noise = -jnp.log(-jnp.log(unit(stretch(bits[0], len(q)))))
+        q, epsilon = (q - best_value(q, legal)) / temperature + noise, 0.0
+    eligible = legal & ((q == best_value(q, legal)) | (unit(bits[0]) < epsilon))
+    # Each action gets a random ticket that ends in its number, and the highest ticket wins.
+    tickets = stretch(bits[1], len(q)) & ~_ACTION_BITS | np.arange(len(q), dtype=np.uint32)
+    winner = fold(jnp.maximum, lambda ticket: ticket, jnp.where(eligible, tickets, 0))
+    return (winner & _ACTION_BITS).astype(jnp.int32)
+
+
+def choose_action(
+    key: jax.Array,
+    q: jax.Array,
+    legal: jax.Array | None = None,
+    *,
+    epsilon: ArrayLike = 0.0,
+    temperature: ArrayLike | None = None,
+) -> jax.Array:
+    """An ε-greedy legal action, with ties broken at random; Boltzmann if given a `temperature`."""
+    q = jnp.asarray(q)
+    legal = jnp.ones(q.shape, bool) if legal is None else jnp.asarray(legal, bool)
+    chex.assert_shape([q, legal], (len(q),))
+    chex.assert_axis_dimension_lteq(q, 0, MAX_ACTIONS)
+    return choose(jax.random.bits(key, (2,), jnp.uint32), q, legal, epsilon, temperature)

@@ -1,0 +1,1 @@
+"""`Learner`: the same learning, in a loop that the user owns."""

@@ -1,0 +1,1 @@
+"""What learning leaves behind: runs, policies, and their tables."""

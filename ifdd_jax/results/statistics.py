@@ -1,0 +1,52 @@
+"""Means over seeds with their 95% intervals."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+
+class Interval(NamedTuple):
+    mean: float
+    margin: float  # half the width of the 95% interval; NaN for one value
+    median: float
+    count: int  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        if math.isnan(self.margin):
+            return f"{self.mean:.4g}"
+        scale = self.margin or abs(self.mean) / 100 or 1
+        digits = min(max(0, 1 - math.floor(math.log10(scale))), 5)
+        return f"{self.mean:,.{digits}f} ± {self.margin:,.{digits}f}"
+
+
+def interval(values: npt.ArrayLike) -> Interval:
+    """Student's t interval for the mean of the values that are not NaN.
+
+    >>> print(interval([1.0, 2.0, 3.0]))
+    2.0 ± 2.5
+    """
+    from scipy.special import stdtrit
+
+    values = np.asarray(values, np.float64)
+    values = values[~np.isnan(values)]
+    if len(values) < 2:
+        only = float(values[0]) if len(values) else math.nan
+        return Interval(only, math.nan, only, len(values))
+    margin = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
+    return Interval(float(values.mean()), float(margin), float(np.median(values)), len(values))
+
+
+def difference(first: npt.ArrayLike, second: npt.ArrayLike) -> Interval:
+    """Welch's interval for the first mean less the second."""
+    from scipy.special import stdtrit
+
+    a, b = interval(first), interval(second)
+    margin = math.nan
+    if min(a.count, b.count) > 1:
+        freedom = np.array([a.count, b.count]) - 1
+        variances = (np.array([a.margin, b.margin]) / stdtrit(freedom, 0.975)) ** 2
+        total = float(variances.sum())
+        margin = total and stdtrit(total**2 / (variances**2 / freedom).sum(), 0.975) * total**0.5
+    return Interval(a.mean - b.mean, float(margin), a.median - b.median, min(a.count, b.count))

@@ -1,0 +1,1 @@
+"""What all ways of learning share: a checked plan, groups of seeds, checkpoints and saves."""

@@ -1,0 +1,206 @@
+"""Drive a plan from the host: groups of seeds on threads, checkpoints, progress and saving."""
+
+import contextlib
+import logging
+import signal
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from .. import status
+from .._backend.devices import Placement, cores
+from .._backend.fusion import Device
+from .._backend.pytrees import T, lane
+from ..episodes.evaluation import Scores
+from ..features.base import Snapshot
+from ..results.run import Run, Timing
+from ..saving import snapshots
+from ..saving.archive import PathLike
+from .interrupts import Terminated, deferred_signals
+from .plan import Plan
+from .seed_group import SeedGroup
+
+STRETCH_SECONDS = 0.5  # How often all groups meet, to show progress and to heed Ctrl-C.
+SAVE_SECONDS = 30.0
+CURVES = (*Scores._fields, "feature_counts", "td_errors")
+
+
+Callback = Callable[[Run], object]
+"""Sees the run so far at each checkpoint. A true result stops it."""
+
+log = logging.getLogger("ifdd_jax")
+
+
+class Driver:
+    """The seeds of this process, all at the same step between two calls of `_each`."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        make_group: Callable[[Placement, np.ndarray], SeedGroup],
+        devices: Sequence[Device] | None,
+        saved: Run | None = None,
+    ) -> None:
+        self.plan, self.budget, self.make_group, self.saved = plan, plan.budget, make_group, saved
+        self.placement, self.lanes = plan.deal(devices)
+        self.groups: list[SeedGroup] = []
+        self.step = saved.steps if saved else 0
+        self.checkpoints = list(saved.checkpoints) if saved else []
+        self.curves = {
+            name: list(saved.arrays[f"curves.{name}"].T) if saved else [] for name in CURVES
+        }
+        self.seconds = dict(vars(saved.seconds if saved else Timing()))
+        self.evaluated = False
+
+    @contextlib.contextmanager
+    def _timed(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - began
+
+    def _add_group(self, seeds: np.ndarray, stack: contextlib.ExitStack) -> None:
+        group = self.make_group(self.placement, seeds)
+        stack.callback(group.close)
+        self.groups.append(group)
+        if self.saved:
+            group.restore(lane(self.saved.arrays, seeds), self.step)
+        group.compile()
+        group.host_seconds = 0.0
+
+    def _each(self, work: Callable[[SeedGroup], T]) -> list[T]:
+        return list(self.pool.map(work, self.groups))
+
+    def _join(self, parts: list[Snapshot]) -> Snapshot:
+        return lane(snapshots.join(parts), slice(len(self.budget.keys)))
+
+    def _advance(self, stop: int) -> None:
+        with self._timed("train"):
+            self._each(lambda group: group.advance(self.step, stop))
+        self.step = stop
+
+    def _measure(self) -> None:
+        if not self.evaluated:
+            with self._timed("compile"):
+                self.groups[0].measure(self.step, 0)
+            self.evaluated = True
+        with self._timed("evaluate"):
+            found = self._join(self._each(lambda g: g.measure(self.step, self.budget.env.horizon)))
+        status.raise_faults(np.asarray(found["faults"]), self.budget.problem.variables)
+        self.checkpoints.append(self.step)
+        for name, columns in self.curves.items():
+            columns.append(found[name])
+
+    def result(self) -> Run:
+        """All seeds of all processes, as they stand."""
+        arrays = self._join([group.snapshot() for group in self.groups])
+        for name, columns in self.curves.items():
+            arrays[f"curves.{name}"] = np.array(columns).reshape(-1, len(self.budget.keys)).T
+        host = sum(group.host_seconds for group in self.groups)
+        share = host / (sum(group.seconds for group in self.groups) or 1)
+        before = self.saved.seconds if self.saved else Timing()
+        host = before.host + (self.seconds["train"] - before.train) * share
+        seconds = Timing(**dict(self.seconds, host=host, device=self.seconds["train"] - host))
+        plan, checkpoints = self.plan, tuple(self.checkpoints)
+        return Run(
+            arrays, plan.agent, self.budget.problem, plan.request, self.step, checkpoints, seconds
+        )
+
+    def _save(self, path: PathLike | None) -> Run:
+        run = self.result()
+        if path is not None and jax.process_index() == 0:
+            run.save(path)
+        return run
+
+    def run(
+        self, save: PathLike | None = None, progress: bool = False, callback: Callback | None = None
+    ) -> Run:
+        """Learn to the end of the budget, or until the callback has seen enough."""
+        from tqdm.auto import tqdm
+
+        if callback is not None and not callable(callback):
+            raise ValueError(f"callback must be a function of the run so far, not {callback!r}")
+        quiet, total = not progress or jax.process_index() > 0, self.budget.steps
+        threads = max(cores(), 1 if self.placement.on_cpu else len(self.lanes))
+        with contextlib.ExitStack() as stack:
+            self.pool = stack.enter_context(ThreadPoolExecutor(threads))
+            with self._timed("compile"):
+                for seeds in self.lanes:
+                    self._add_group(seeds, stack)
+            signals = stack.enter_context(deferred_signals(save is not None))
+            bar = tqdm(total=total, initial=self.step, unit="step", unit_scale=True, disable=quiet)
+            self._loop(save, signals, stack.enter_context(bar).update, callback)
+            run = self._save(save)
+        self._heed(signals, save)  # One may have come during the last evaluation or save.
+        return run
+
+    def _heed(self, signals: Sequence[int], save: PathLike | None) -> None:
+        if signals:
+            kind = KeyboardInterrupt if signals[0] == signal.SIGINT else Terminated
+            raise kind(f"saved step {self.step:,} to {save}")
+
+    def _loop(
+        self,
+        save: PathLike | None,
+        signals: list[int],
+        tick: Callable[[int], object],
+        callback: Callback | None,
+    ) -> None:
+        every, last = self.plan.every, max(self.checkpoints, default=0)
+        ahead = [step for step in self.budget.checkpoints if step > last and step >= self.step]
+        chunks, saved_at, save_cost = 1, time.perf_counter(), 0.0
+        while ahead:
+            began, before = time.perf_counter(), self.step
+            stop = min(ahead[0], (self.step // every + chunks) * every)
+            self._advance(stop)
+            tick(stop - before)
+            quick = time.perf_counter() - began < STRETCH_SECONDS / 2
+            flags = self._join([{"status": group.status()} for group in self.groups])["status"]
+            status.raise_faults(np.asarray(flags), self.budget.problem.variables)
+            # Saving takes at most a tenth of the time, and waits for a checkpoint if one is near.
+            patience = max(10 * save_cost, 0 if stop == ahead[0] else SAVE_SECONDS)
+            due = time.perf_counter() - saved_at > patience
+            # Every process must take the same turns.
+            votes = np.array([not quick, due, max(signals, default=0)], np.int32)
+            slow, due, caught = snapshots.everywhere(votes).max(axis=0)
+            chunks = max(1, chunks * 3 // 4) if slow else min(2 * chunks, 1 << 20)
+            if stop == ahead[0] and not caught:
+                self._measure()
+                ahead.pop(0)
+                if callback is not None and self._stopped_by(callback, save):
+                    return
+            if save is not None and (caught or (due and ahead)):
+                began = time.perf_counter()
+                self._save(save)
+                saved_at = time.perf_counter()
+                save_cost = saved_at - began
+            self._heed([caught] if caught else [], save)
+
+    def _stopped_by(self, callback: Callback, save: PathLike | None) -> bool:
+        """Ask the callback. If it raises, the run is saved first: in a new folder, if need be."""
+        run, enough, failure = self.result(), False, None
+        try:
+            enough = bool(callback(run))
+        except BaseException as error:
+            failure = error
+        enough, failed = snapshots.everywhere(np.array([enough, failure is not None])).max(axis=0)
+        if not failed:
+            return bool(enough)
+        failure = failure or RuntimeError("the callback raised in another process")
+        if jax.process_index() == 0:
+            save = save or Path(tempfile.mkdtemp(prefix="ifdd-"), "run.npz")
+            run.save(save)
+            failure.add_note(f"The run up to step {self.step:,} is saved in {save}")
+        raise failure
+
+
+def report(run: Run) -> Run:
+    """Tell the user of what went wrong in a finished run, and of what is worth knowing."""
+    run.warn()
+    for note in run.notes():
+        log.warning(note)
+    return run

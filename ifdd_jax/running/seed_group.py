@@ -1,0 +1,104 @@
+"""A group of seeds that are vmapped together, as the driver sees it."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from types import ModuleType
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.devices import Placement, program
+from .._backend.pytrees import is_traced
+from ..episodes.evaluation import Scores, evaluate
+from ..episodes.python_envs import PythonEnvironment, PythonEpisodes, actor
+from ..features.base import Snapshot, Table
+from .plan import Budget
+
+
+class Standing(NamedTuple):
+    """Where learning stands."""
+
+    table: Table
+    weights: jax.Array  # [feature, action]
+    status: jax.Array
+    error: jax.Array  # a running mean of |δ|
+
+
+def readings(standing: Standing, scores: Scores) -> Snapshot:
+    """What a checkpoint records, with one value a seed. A stopped seed has no scores."""
+    xp: ModuleType = jnp if is_traced(standing.status) else np
+    stopped = xp.asarray(standing.status) != 0
+    values = {name: xp.where(stopped, np.nan, x) for name, x in scores._asdict().items()}
+    counts, errors = xp.array(standing.table.count), xp.array(standing.error)
+    return values | {"feature_counts": counts, "td_errors": errors}
+
+
+class SeedGroup:
+    """Groups share nothing, so each can have its own thread. Each way to learn has its subclass."""
+
+    def __init__(self, budget: Budget, placement: Placement, seeds: np.ndarray) -> None:
+        self.budget, self.placement, self.seeds = budget, placement, seeds
+        keys = np.asarray(budget.keys)[seeds]
+        self.keys, self.python = placement.put(keys), None
+        if isinstance(budget.env, PythonEnvironment):
+            self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs)
+        self.host_seconds = self.seconds = 0.0
+
+    def compile(self) -> None:
+        """Run each program on nothing, so that no later call has to compile."""
+        raise NotImplementedError
+
+    def learn(self, begin: int, end: int) -> None:
+        """Learn from transitions `begin` to `end`."""
+        raise NotImplementedError
+
+    def standing(self) -> Standing:
+        raise NotImplementedError
+
+    def status(self) -> jax.Array:
+        return self.standing().status
+
+    def arrays(self) -> Snapshot:
+        """All that the learners need to go on. It is valid until the next `learn`."""
+        raise NotImplementedError
+
+    def restore(self, saved: Snapshot, step: int) -> None:
+        """Go on from a snapshot of the same seeds, whose tables may be smaller."""
+        raise NotImplementedError
+
+    @contextlib.contextmanager
+    def on_host(self) -> Iterator[None]:
+        """Count the time inside as the host's."""
+        began = time.perf_counter()
+        yield
+        self.host_seconds += time.perf_counter() - began
+
+    def advance(self, begin: int, end: int) -> None:
+        began = time.perf_counter()
+        self.learn(begin, end)
+        jax.block_until_ready(self.status())
+        self.seconds += time.perf_counter() - began
+
+    def measure(self, step: int, horizon: int) -> Snapshot:
+        """The readings of a checkpoint, with `faults`. A `horizon` of 0 only compiles."""
+        standing, world, episodes = self.standing(), self.budget.world, self.budget.eval_episodes
+        nothing = np.full(len(self.seeds), np.nan, np.float32)
+        scores, faults = Scores(nothing, nothing, nothing), np.zeros(len(self.seeds), np.int32)
+        if episodes and self.python:
+            act = actor(self.placement, standing.table, standing.weights)
+            scores = self.python.evaluate(act, step, episodes if horizon else 1)
+        elif episodes:
+            run = program(self.placement, evaluate, (world, episodes), 2)
+            shared = np.int32(step), np.int32(horizon)
+            scores, faults = jax.device_get(run(self.keys, *standing[:2], *shared))
+        return readings(standing, scores) | {"faults": faults}
+
+    def snapshot(self) -> Snapshot:
+        return self.arrays() | {"keys": self.keys} | (self.python.snapshot() if self.python else {})
+
+    def close(self) -> None:
+        if self.python:
+            self.python.close()

@@ -1,0 +1,1 @@
+"""The file format: `layout` names the arrays, and `archive` stores them."""

@@ -1,0 +1,107 @@
+"""Learners as flat dictionaries of named arrays, each with the seed as its first axis."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import jax
+import numpy as np
+
+from .._backend.pytrees import Array, T, fields_marked
+from ..features.base import Features, Snapshot, Table
+from ..problem import Problem
+from .layout import map_saved
+
+
+def _is_key(x: Array) -> bool:
+    return jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key)
+
+
+def flatten(tree: object, prefix: str = "") -> Snapshot:
+    """The arrays of a tree that are saved, by names such as `model.table.count`."""
+    found: Snapshot = {}
+
+    def note(name: str, array: Array) -> Array:
+        found[name] = jax.random.key_data(array) if _is_key(array) else array
+        return array
+
+    map_saved(note, tree, prefix)
+    return found
+
+
+def _saved(snapshot: Snapshot, name: str) -> Array:
+    if name not in snapshot:
+        raise ValueError(f"the saved run lacks {name!r}; was it saved with other code?")
+    return snapshot[name]
+
+
+def unflatten(like: T, snapshot: Snapshot, prefix: str = "") -> T:
+    """The inverse of `flatten`, given a tree of the same structure."""
+    return map_saved(lambda name, _: _saved(snapshot, name), like, prefix)
+
+
+def overlay(fresh: T, snapshot: Snapshot, prefix: str = "") -> T:
+    """Write saved arrays over the start of a fresh state's, whose tables may be larger."""
+
+    def write(name: str, leaf: Array) -> Array:
+        saved = _saved(snapshot, name)
+        if _is_key(leaf):
+            return jax.random.wrap_key_data(saved, impl=jax.random.key_impl(leaf))  # type: ignore[arg-type]
+        array = np.array(leaf)
+        array[tuple(map(slice, saved.shape))] = saved
+        return array
+
+    return map_saved(write, fresh, prefix)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _reindexed(table: Table, axes: int) -> Table:
+    rebuild: Callable = type(table).reindexed
+    for _ in range(axes):
+        rebuild = jax.vmap(rebuild)
+    return rebuild(table)
+
+
+def reindexed(table: Table) -> Table:
+    """A table with its indexes rebuilt, whatever its leading axes."""
+    if not (indexes := fields_marked(table, "derived")):
+        return table
+    return _reindexed(table.replace(**dict.fromkeys(indexes)), np.ndim(table.count))
+
+
+def read_table(features: Features, problem: Problem, snapshot: Snapshot) -> Table:
+    """The table of a snapshot, without its indexes."""
+    scalars = jax.tree.map(lambda _: np.float32(0), (features, 0))
+    shape = problem.sizes, len(problem.action_names)
+    like = jax.eval_shape(lambda features, value: features.init(*shape, value), *scalars)
+    like = like.replace(**dict.fromkeys(fields_marked(like, "derived")))
+    return unflatten(like, snapshot, "model.table")
+
+
+def _pad(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    missing = [(0, wanted - has) for wanted, has in zip(shape, array.shape, strict=True)]
+    return array if array.shape == tuple(shape) else np.pad(array, missing)
+
+
+def join(parts: Sequence[Snapshot]) -> Snapshot:
+    """All seeds of all parts, and of all processes, on the host. Short arrays get zeros."""
+    joined: Snapshot = {}
+    for name in parts[0]:
+        pieces = [np.asarray(part[name]) for part in parts]
+        shape = np.max([piece.shape for piece in pieces], axis=0)
+        joined[name] = np.concatenate([_pad(piece, shape) for piece in pieces])
+    if jax.process_count() == 1:
+        return joined
+    shapes = everywhere({name: np.array(array.shape, np.int32) for name, array in joined.items()})
+    padded = {
+        name: _pad(np.asarray(array), shapes[name].max(axis=0)) for name, array in joined.items()
+    }
+    return {name: np.concatenate(pieces) for name, pieces in everywhere(padded).items()}
+
+
+def everywhere(tree: T) -> T:
+    """Each process's copy of `tree`, stacked along a new first axis."""
+    if jax.process_count() == 1:
+        return jax.tree.map(lambda x: np.asarray(x)[None], tree)
+    from jax.experimental import multihost_utils
+
+    return multihost_utils.process_allgather(tree)

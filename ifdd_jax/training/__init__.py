@@ -1,0 +1,1 @@
+"""`train`: the paper's iFDD and its baselines, on many seeds."""

@@ -1,0 +1,170 @@
+"""The training loop of one seed, as pure functions that are vmapped over seeds and compiled.
+
+A *round* is one transition in each of the `num_envs` episodes, and a *chunk* is the rounds between
+two publications of features. Transitions are numbered from 0, round by round, and each draws its
+random numbers from the key and its own number. Where a call starts or stops changes nothing.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+
+from .._backend.keys import ACTION, NOISE, RESET, START, stream
+from .._backend.ops import arange, largest, put
+from .._backend.pytrees import select
+from ..envs.base import EnvState
+from ..episodes.outcome import Outcome, Relay, View, count_clipped, faults
+from ..episodes.simulator import Simulator
+from ..features.base import Records
+from ..learning.agent import Agent
+from ..learning.model import HeadStart, Model, grow, new_model, stopped_by, visit
+from ..learning.rules import Decision
+from ..learning.step import decide, explore, learn, remember
+from ..running.seed_group import Standing
+
+Count = TypeVar("Count", int, jax.Array)
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """What is static in a run: code is compiled once for each."""
+
+    world: Simulator | Relay
+    sizes: tuple[int, ...]
+    num_actions: int
+    num_envs: int
+    history: int  # the steps that traces remember
+    every: int  # the transitions in a chunk, a multiple of `num_envs`
+    rounds: int  # the most rounds that one call of `collect` takes
+
+
+class Progress(NamedTuple):
+    model: Model
+    episodes: EnvState  # the world's state in each parallel episode
+    clipped: jax.Array  # [variable]: how often its value was clipped
+
+
+def _decide(agent: Agent, model: Model, view: View, bits: jax.Array, step: jax.Array) -> Decision:
+    obs, legal = map(jnp.asarray, view)
+    return decide(model, obs, legal, explore(agent, legal, bits, step))
+
+
+def init(
+    spec: Spec,
+    agent: Agent,
+    key: jax.Array,
+    given: Outcome | None = None,
+    start: HeadStart | None = None,
+) -> Progress:
+    """Start every episode and choose its first action. A Python environment has `given` it."""
+    model = new_model(agent, spec.sizes, spec.num_actions, spec.num_envs, spec.history, start)
+    keys = stream(key, START, arange(2 * spec.num_envs).reshape(-1, 2))
+    episodes, outcome = jax.vmap(spec.world.start)(keys[:, 0], given)
+    bits, every = jax.random.key_data(keys[:, 1]), jnp.ones(spec.num_envs, bool)
+    model = stopped_by(model, faults(spec.sizes, outcome.view, every))
+    model = visit(model, outcome.view.obs, bits, every)
+    first = _decide(agent, model, outcome.view, bits, jnp.int32(0))
+    model = remember(agent, model, first, first.best > first.chosen, every)
+    clipped = jnp.zeros(len(spec.sizes), jnp.int32) + count_clipped(outcome, every)
+    return Progress(model, episodes, clipped)
+
+
+def _round(
+    spec: Spec, agent: Agent, state: Progress, draws: tuple, step: jax.Array, live: jax.Array
+) -> tuple[Progress, Records]:
+    """Step, decide, learn and remember, in each `live` episode."""
+    model, (bits, chance) = state.model, draws
+    episodes, outcome = jax.vmap(spec.world.step)(state.episodes, model.traces.action[:, 0], chance)
+    view, truncated = outcome.view, outcome.truncated & live
+    model = stopped_by(model, faults(spec.sizes, view, live, outcome.reward))
+
+    model = visit(model, view.obs, bits, live)
+    coming = _decide(agent, model, view, bits, step)
+
+    def bootstrap_from_last() -> tuple:
+        last = _decide(agent, model, outcome.last, bits[:, ::-1], step)
+        after = jax.vmap(select)(truncated, last, coming)
+        return after, faults(spec.sizes, outcome.last, truncated)
+
+    after, fault = jax.lax.cond(
+        largest(truncated), bootstrap_from_last, lambda: (coming, jnp.zeros_like(model.status))
+    )
+    ended = outcome.terminated | truncated
+    model, records = learn(
+        agent,
+        stopped_by(model, fault),
+        after,
+        outcome.reward,
+        terminated=outcome.terminated,
+        ended=ended,
+        step=step,
+        live=live,
+    )
+    traces = remember(agent, model, coming, coming.best > coming.chosen, ended).traces
+    if spec.num_envs > 1:
+        old = model.traces, state.episodes
+        traces, episodes = jax.vmap(select)(live, (traces, episodes), old)
+    clipped = state.clipped + count_clipped(outcome, live)
+    return Progress(model._replace(traces=traces), episodes, clipped), records
+
+
+def collect(
+    spec: Spec, agent: Agent, key: jax.Array, state: Progress, begin: jax.Array, end: jax.Array
+) -> tuple[Progress, Records]:
+    """Learn from transitions `begin` to `end`, which span at most `spec.rounds` rounds.
+
+    The records start with the round of `begin`.
+    """
+    width = spec.num_envs
+    first = begin // width
+    numbers = first * width + arange(spec.rounds * width).reshape(spec.rounds, width)
+    bits = jax.random.key_data(stream(key, ACTION, numbers))
+    draw = jax.vmap(jax.vmap(spec.world.draw))
+    draws = bits, draw(stream(key, NOISE, numbers), stream(key, RESET, numbers))
+
+    def body(i: jax.Array, carry: tuple[Progress, Records]) -> tuple[Progress, Records]:
+        step = (first + i) * width
+        live = (step + arange(width) >= begin) & (step + arange(width) < end) | (width == 1)
+        mine = jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, i, keepdims=False), draws)
+        state, record = _round(spec, agent, carry[0], mine, step, live)
+        return state, jax.tree.map(lambda rows, row: put(rows, i, row), carry[1], record)
+
+    slots = state.model.traces.active.index.shape[-1]
+    unused = jnp.full((*numbers.shape, slots), -1, jnp.int32)
+    records = Records(unused, jnp.zeros(numbers.shape, jnp.float32))
+    return jax.lax.fori_loop(0, (end + width - 1) // width - first, body, (state, records))
+
+
+def chunk_end(spec: Spec, begin: Count, end: Count, minimum: Callable = min) -> Count:
+    """Where a call of `collect` that starts at `begin` must stop."""
+    most = (begin // spec.num_envs + spec.rounds) * spec.num_envs
+    return minimum(minimum((begin // spec.every + 1) * spec.every, most), end)
+
+
+def advance(
+    spec: Spec, agent: Agent, key: jax.Array, state: Progress, begin: jax.Array, end: jax.Array
+) -> Progress:
+    """Learn from any range of transitions, with a table that needs no help from the host."""
+
+    def chunk(carry: tuple[Progress, jax.Array]) -> tuple[Progress, jax.Array]:
+        state, begin = carry
+        stop = chunk_end(spec, begin, end, jnp.minimum)
+        state, records = collect(spec, agent, key, state, begin, stop)
+        start = begin - begin % spec.num_envs
+        model = grow(state.model, records, start, stop % spec.every == 0)
+        return state._replace(model=model), stop
+
+    return jax.lax.while_loop(lambda carry: carry[1] < end, chunk, (state, begin))[0]
+
+
+def standing(state: Progress) -> Standing:
+    model = state.model
+    return Standing(model.table, model.weights.values, model.status, model.error)
+
+
+def parts(state: Progress) -> dict[str, object]:
+    """The state by the names under which it is saved."""
+    return {"model": state.model, "episodes": state.episodes, "clipped": state.clipped}

@@ -1,0 +1,130 @@
+"""What only real processes can show: kills, interrupts, several devices and several hosts."""
+
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+from helpers import ROOT, assert_same
+
+import ifdd_jax as ifdd
+
+TRAIN = "train blocksworld --option num_blocks=5 --seeds 5 --eval-episodes 2 --resume"
+KILLS = int(os.environ.get("IFDD_TEST_KILLS", 3))
+
+
+@pytest.fixture
+def start():
+    started = []
+
+    def launch(out, words="", devices=1):
+        command = [sys.executable, "-m", "ifdd_jax", *f"{TRAIN} {words}".split(), "--out", out]
+        environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
+        pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
+        started.append(
+            subprocess.Popen(command, env=environment | {"TQDM_MININTERVAL": "999"}, **pipes)
+        )
+        return started[-1]
+
+    yield launch
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def finish(process, status=0):
+    errors = process.communicate(timeout=240)[1]
+    assert process.returncode == status, errors
+    return errors
+
+
+def await_save(process, out):
+    """Wait until the process has replaced the saved run."""
+
+    def stamp():
+        return (out / "run.npz").exists() and (out / "run.npz").stat().st_mtime_ns
+
+    before, deadline = stamp(), time.time() + 240
+    while stamp() == before:
+        assert process.poll() is None and time.time() < deadline, process.stderr.read()
+        time.sleep(0.005)
+
+
+@pytest.mark.slow
+def test_a_killed_or_interrupted_run_resumes_to_the_same_bits(start, tmp_path):
+    words, chance = (
+        f"--steps {100_000 * (KILLS + 3)} --checkpoints {10 * (KILLS + 3)}",
+        random.Random(0),
+    )
+    finish(start(tmp_path / "whole", words))
+    out, reached = tmp_path / "broken", []
+    for kill in range(KILLS):
+        process = start(out, words)
+        if kill % 5 == 0:  # Some die while they start up.
+            time.sleep(chance.uniform(0, 2))
+        else:
+            await_save(process, out)
+            time.sleep(chance.uniform(0, 0.2))
+            reached.append(ifdd.load(out).steps)
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    process = start(out, words)
+    await_save(process, out)
+    process.send_signal(signal.SIGINT)
+    assert "--resume" in finish(process, 130).splitlines()[-1]
+    assert 0 < reached[0] < ifdd.load(out).steps < 100_000 * (KILLS + 3)
+    finish(start(out, words))
+    assert_same(ifdd.load(out), ifdd.load(tmp_path / "whole"), skip=())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("words", ["", "--on-device"])
+def test_four_devices_give_the_results_of_one(words, start, tmp_path):
+    for devices in (1, 4):
+        finish(start(tmp_path / str(devices), f"--steps 5000 --threshold 0.3 {words}", devices))
+    assert ifdd.load(tmp_path / "1").feature_counts[:, -1].min() > 25  # the initial features
+    assert_same(ifdd.load(tmp_path / "4"), ifdd.load(tmp_path / "1"), skip=())
+
+
+@pytest.mark.slow
+def test_two_processes_survive_a_death_and_give_the_results_of_one(start, tmp_path):
+    if not socket.gethostbyname(socket.gethostname()).startswith("127."):
+        pytest.skip("JAX's CPU collectives would use this host's name, which is not on loopback")
+    words = "--steps 400000 --checkpoints 40"
+
+    def pair():
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            joined = f"{words} --coordinator 127.0.0.1:{probe.getsockname()[1]} --processes 2"
+        return [start(tmp_path / "two", f"{joined} --process-id {i}") for i in range(2)]
+
+    first, second = pair()
+    await_save(first, tmp_path / "two")
+    second.kill()
+    first.communicate(timeout=120)
+    assert first.returncode != 0 and ifdd.load(tmp_path / "two").steps < 400_000
+    for process in [*pair(), start(tmp_path / "one", words)]:
+        finish(process)
+    assert_same(ifdd.load(tmp_path / "two"), ifdd.load(tmp_path / "one"), skip=())
+
+
+def test_importing_changes_no_setting_and_touches_no_device():
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import ifdd_jax, ifdd_jax.experiments.cli
+assert before == jax.config.values
+assert not {"numba", "matplotlib", "gymnasium", "gymnax", "pandas", "tqdm"} & set(sys.modules)
+jax.config.update("jax_num_cpu_devices", 3)  # This is refused once a backend exists.
+try:
+    import envs
+except ImportError as error:
+    print(error)
+"""
+    result = subprocess.run(
+        [sys.executable, "-c", script], cwd=ROOT, capture_output=True, text=True
+    )
+    assert "ifdd_jax.envs" in result.stdout, result.stderr

@@ -1,0 +1,50 @@
+import ast
+import graphlib
+
+from helpers import ROOT
+
+PACKAGE = ROOT / "ifdd_jax"
+# Each may import only those before it.
+LAYERS = """envs _backend status settings problem reference features learning episodes saving
+results running training online plot adapters tuning loading extend experiments""".split()  # noqa: SIM905
+
+
+def modules():
+    for folder in (PACKAGE, PACKAGE / "envs", PACKAGE / "experiments"):
+        for path in folder.rglob("*.py"):
+            yield path.relative_to(PACKAGE).with_suffix("").parts, path
+
+
+def imports(name, path):
+    """The package's modules that one module imports, also inside functions."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = (*name[: len(name) - node.level], *filter(None, (node.module or "").split(".")))
+            for alias in node.names:
+                inner = PACKAGE.joinpath(*base, alias.name)
+                is_module = inner.is_dir() or inner.with_suffix(".py").exists()
+                yield (*base, alias.name) if is_module else base
+
+
+def test_imports_run_one_way():
+    graph = {name: set(imports(name, path)) - {()} for name, path in modules()}
+    graphlib.TopologicalSorter(graph).prepare()  # Raises at a cycle.
+    upward = [
+        (name, other)
+        for name, others in graph.items()
+        for other in others
+        if not name[0].startswith("__") and LAYERS.index(other[0]) > LAYERS.index(name[0])
+    ]
+    assert upward == [] and len(graph) > 80
+
+
+def test_few_modules_lie_loose():
+    assert len(list(PACKAGE.glob("*.py"))) <= 10
+
+
+def test_only_the_backend_talks_to_the_compiler():
+    marks = "xla_metadata", "custom_vmap", "shard_map", "optimization_barrier"
+    users = {
+        name[0] for name, path in modules() if any(m in path.read_text("utf-8") for m in marks)
+    }
+    assert users == {"_backend"}
