@@ -21,23 +21,25 @@ Stepped = tuple[EnvState, jax.Array, jax.Array]
 """The next state, the reward, and whether the episode terminated."""
 
 
+def _scalar(value: object) -> object:
+    """The number in a NumPy or JAX array that holds one."""
+    return value.item() if getattr(value, "size", 0) == 1 and hasattr(value, "item") else value
+
+
 def whole(name: str, value: object, low: int = 1, high: int = MAX_STEPS) -> int:
-    """Return `value` as an int, or refuse it by name."""
-    if (
-        not isinstance(value, numbers.Integral)
-        or value is True
-        or value is False
-        or not low <= int(value) <= high
-    ):
+    """Return `value` as an int, also from 1e6 or an array of one, or refuse it by name."""
+    x = _scalar(value)
+    if not isinstance(x, int | float) or isinstance(x, bool) or not low <= x <= high or x % 1:
         raise ValueError(f"{name} must be an integer from {low} to {high:,}, not {value!r}")
-    return int(value)
+    return int(x)
 
 
 def real(name: str, value: object, low: float = 0.0, high: float = math.inf) -> float:
     """Return `value` as a finite float, or refuse it by name."""
-    if not isinstance(value, numbers.Real) or not low <= float(value) <= high or math.isinf(value):
+    x = _scalar(value)
+    if not isinstance(x, numbers.Real) or not low <= float(x) <= high or math.isinf(x):
         raise ValueError(f"{name} must be a finite number from {low:g} to {high:g}, not {value!r}")
-    return float(value)
+    return float(x)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +69,11 @@ class Variable:
                     f"variable {self.name!r} has {size} values but {len(self.labels)} labels"
                 )
 
+    @property
+    def is_binned(self) -> bool:
+        """Whether its values stand for intervals of a continuous quantity."""
+        return self.edges is not None and self.labels == _interval_labels(self.edges)
+
     def label(self, value: int) -> str:
         """The name of one value."""
         return str(value) if self.labels is None else self.labels[value]
@@ -81,13 +88,17 @@ class Variable:
         return known.index(label)
 
 
-def _interval_labels(edges: Sequence[float]) -> tuple[str, ...]:
-    """Name the bins between `edges`, with as few digits as keep the edges apart."""
+def edge_names(edges: Sequence[float]) -> list[str]:
+    """The edges with as few digits as keep them apart."""
     for digits in range(3, 10):
         names = [f"{edge:.{digits}g}" for edge in edges]
         if len(set(names)) == len(names):
             break
-    last = len(names) - 2
+    return names
+
+
+def _interval_labels(edges: Sequence[float]) -> tuple[str, ...]:
+    names, last = edge_names(edges), len(edges) - 2
     return tuple(f"[{names[i]}, {names[i + 1]}{']' if i == last else ')'}" for i in range(last + 1))
 
 
@@ -145,10 +156,14 @@ class Environment:
 
     def legal_actions(self, state: EnvState) -> jax.Array:
         """bool[num_actions]. By default, all of them."""
-        return jnp.ones(self.num_actions, bool)
+        return jnp.ones(int(self.num_actions), bool)
 
     def clipped(self, state: EnvState) -> jax.Array | None:
         """bool[variable]: which values `observe` had to clip, or None if it never does."""
+        return None
+
+    def truncated(self, state: EnvState) -> jax.Array | None:
+        """Whether the episode is cut off here, as at the time limit; None if only that cuts it."""
         return None
 
 

@@ -9,11 +9,20 @@ import numpy as np
 
 from .base import MAX_ACTIONS, Environment, Variable, as_variables, real, whole
 
+# What legal actions are usually called. Those with "mask" in them are never lists of actions.
+MASK_NAMES = (
+    *("legal_actions", "action_mask", "action_masks", "valid_action_mask", "legal_action_mask"),
+    *("get_action_mask", "valid_actions", "legal_moves", "available_actions", "avail_actions"),
+    *("get_legal_actions", "get_valid_actions", "get_avail_actions"),
+)
+
 
 def check_attributes(env: Any) -> tuple[Variable, ...]:
     """Check what an environment declares, and return its variables."""
     if isinstance(env, type | str):
         raise ValueError(f"env must be an instance, such as envs.make('pendulum'), not {env!r}")
+    if hasattr(env, "action_space") and not hasattr(env, "variables"):
+        raise ValueError("wrap this environment in ifdd.from_gymnasium or ifdd.from_gymnax first")
     for name in ("variables", "num_actions", "horizon", "discount"):
         if not hasattr(env, name):
             raise ValueError(f"the environment {type(env).__name__} has no `{name}`")
@@ -55,7 +64,13 @@ def check_shapes(env: Any) -> tuple[Variable, ...]:
                 f"the environment {type(env).__name__} has no method `{name}`; "
                 "subclass ifdd_jax.envs.Environment"
             )
-    key = jax.eval_shape(lambda: jax.random.key(0))
+    if getattr(env.legal_actions, "__func__", None) is Environment.legal_actions:
+        for name in filter(lambda name: hasattr(env, name), MASK_NAMES[1:]):
+            raise ValueError(
+                f"the environment has `{name}`, which would be ignored; give its legal actions as "
+                "legal_actions(state)"
+            )
+    key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
     state = _trace("reset", env.reset, key)
     result = _trace("step", env.step, key, state, jax.ShapeDtypeStruct((), jnp.int32))
     if not isinstance(result, tuple) or len(result) != 3:
@@ -73,18 +88,14 @@ def check_shapes(env: Any) -> tuple[Variable, ...]:
     _expect("terminated", result[2], (), "b", "a bool")
     obs, legal = (_trace(name, getattr(env, name), state) for name in ("observe", "legal_actions"))
     _expect("observe(state)", obs, (len(variables),), "iub", "one integer a variable,")
-    _expect("legal_actions(state)", legal, (env.num_actions,), "b", "a bool mask")
+    _expect("legal_actions(state)", legal, (int(env.num_actions),), "b", "a bool mask")
     return variables
 
 
-def check_env(env: Environment, *, episodes: int = 32, steps: int = 256) -> None:
-    """Raise a `ValueError` that names the first fault found in shapes or in random episodes.
-
-    >>> from ifdd_jax.envs import Pendulum
-    >>> check_env(Pendulum())
-    """
+def check_episodes(env: Environment, episodes: int, steps: int) -> None:
+    """Check the shapes, and then the values of random episodes."""
     variables = check_shapes(env)
-    steps = min(whole("steps", steps, 1, 100_000), env.horizon)
+    steps = min(steps, int(env.horizon))
 
     def step(carry: tuple, key: jax.Array) -> tuple:
         state, live = carry
@@ -98,7 +109,7 @@ def check_env(env: Environment, *, episodes: int = 32, steps: int = 256) -> None
         keys = jax.random.split(key, steps + 1)
         return jax.lax.scan(step, (env.reset(keys[0]), jnp.bool_(True)), keys[1:])[1]
 
-    keys = jax.random.split(jax.random.key(0), whole("episodes", episodes, 1, 10_000))
+    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), episodes)
     live, *seen = jax.device_get(jax.jit(jax.vmap(episode))(keys))
     obs, legal, reward = (x[live] for x in seen)
     for variable, values in zip(variables, obs.astype(np.int64).T, strict=True):

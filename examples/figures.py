@@ -19,12 +19,16 @@ STATES = {
     "blocksworld": [0, 0, 1, 3, 5, 5],
     "surveillance": [3, 2, 1, 6, 7, 10, 1, 1, 0, 1, 0, 1],
     "rescue": [4, 8, 2, 7, 1, 0, 1, 0, 1, 0, 0, 0, 0, 0],
+    "inventory": [2, 7, 0, 5, 1, 0, 0, 0, 1],
+    "sysadmin": [int(i not in (3, 10, 11, 16)) for i in range(20)],
 }
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    a, b, c, d = (frame(ifdd.envs.make(k), np.array(v), k) for k, v in STATES.items())
-    Image.fromarray(np.vstack([np.hstack([a, b]), np.hstack([c, d])])).save(folder / "domains.png")
+    frames = [frame(ifdd.envs.make(k), np.array(v), k) for k, v in STATES.items()]
+    Image.fromarray(np.vstack([np.hstack(frames[i : i + 2]) for i in (0, 2, 4)])).save(
+        folder / "domains.png"
+    )
     policies = {
         name: ifdd.train(
             ifdd.envs.make(name),

@@ -4,13 +4,12 @@ import argparse
 import dataclasses
 from pathlib import Path
 
-from ..envs import DOMAINS
 from ..envs.base import whole
 from ..results.listing import Listing
 from ..results.statistics import interval
 from ..settings import Plain
 from . import flags
-from .presets import Preset, preset
+from .presets import BEST, Preset, preset
 from .study import Trial, run_all
 
 REMOVALS: dict[str, Plain] = {
@@ -24,7 +23,7 @@ REMOVALS: dict[str, Plain] = {
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("domain", choices=DOMAINS)
+    add("domain", choices=BEST)
     add("--steps", type=flags.integer, help="for each seed (default: the preset's)")
     add("--seeds", type=flags.integer, default=10)
     add("--seed", type=flags.integer, default=0, help="the key that their keys are split from")

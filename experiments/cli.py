@@ -1,6 +1,8 @@
 """The `ifdd` command."""
 
 import argparse
+import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -9,12 +11,24 @@ from typing import NoReturn
 
 from .. import __version__
 from ..running.interrupts import Terminated
-from . import ablation, bench, explain_command, optimum_command, paper, train_command, tune_command
+from . import (
+    ablation,
+    bench,
+    explain_command,
+    fit_command,
+    optimum_command,
+    paper,
+    solve_command,
+    train_command,
+    tune_command,
+)
 from .process import configure_jax
 
 COMMANDS: dict[str, tuple[ModuleType, str]] = {
-    "train": (train_command, "train many seeds, and save the results"),
-    "explain": (explain_command, "read a saved policy"),
+    "solve": (solve_command, "find a good policy with nothing to tune, and save the results"),
+    "fit": (fit_command, "learn a policy from a log, and save the results"),
+    "train": (train_command, "train the paper's iFDD or a baseline, and save the results"),
+    "explain": (explain_command, "read a saved policy, check it, and hand it over"),
     "tune": (tune_command, "search for hyperparameters"),
     "optimum": (optimum_command, "solve a domain exactly"),
     "paper": (paper, "repeat every experiment of the paper"),
@@ -45,12 +59,18 @@ def _say(text: object) -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Windows gives a pipe a code page without ∧.
+            stream.reconfigure(encoding="utf-8")
     try:
         args = parser().parse_args(argv)
         configure_jax()
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             COMMANDS[args.command][0].run(args)
+        sys.stdout.flush()
+    except BrokenPipeError:  # The reader has seen enough, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError, ImportError) as error:
         _say(f"error: {error}")
         return 2

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._backend import memory
-from ..envs import BlocksWorld, Rescue, Surveillance, rescue, surveillance
+from ..envs import BlocksWorld, Inventory, Rescue, Surveillance, inventory, rescue, surveillance
 from ..envs.base import Environment
 
 TOLERANCE = 1e-6  # Value iteration ends when no value moves by this share of the largest.
@@ -30,10 +30,10 @@ class Optimum(NamedTuple):
 
 @functools.singledispatch
 def solve(env: Environment) -> Optimum:
-    """The optimum of blocksworld, surveillance or rescue, at any size that fits in memory."""
+    """The optimum of blocksworld, surveillance, rescue or inventory, if it fits in memory."""
     raise ValueError(
         f"{type(env).__name__} has no exact optimum here, as that needs few discrete states; "
-        "choose blocksworld, surveillance or rescue"
+        "choose blocksworld, surveillance, rescue or inventory"
     )
 
 
@@ -213,3 +213,41 @@ def _rescue(env: Rescue) -> Optimum:
         )
 
     return Optimum(float(values[0, 0, -1, 0, 0]), arrivals.size, q_values)
+
+
+@solve.register
+def _inventory(env: Inventory) -> Optimum:
+    """Given the season, each item moves by itself. An item's state is `2·stock + in transit`."""
+    n, own = len(env.rates), 2 * (inventory.MOST + 1)
+    memory.require({"the number of rates": 100.0 * n * own**n})
+    stock, coming = np.divmod(np.arange(own), 2)
+    chance, pay = np.zeros((2, n, own, inventory.MOST + 1)), np.zeros((2, n, own))
+    for season, item, demand in np.ndindex(2, n, inventory.CUSTOMERS + 1):
+        rate, others = env.rates[item] * inventory.SEASONS[season], inventory.CUSTOMERS - demand
+        p = math.comb(inventory.CUSTOMERS, demand) * rate**demand * (1 - rate) ** others
+        sold = np.minimum(stock, demand)
+        left = np.minimum(stock - sold + inventory.DELIVERY * coming, inventory.MOST)
+        chance[season, item, np.arange(own), left] += p
+        lost = inventory.MISS_COST * (demand - sold) + inventory.HOLDING_COST * stock
+        pay[season, item] += p * ((inventory.LOWEST_PRICE + item) * sold - lost)
+    earned = np.array([functools.reduce(np.add.outer, each) for each in pay])
+
+    def q(values: np.ndarray, action: int) -> np.ndarray:
+        ordered = (slice(int(item == action), None, 2) for item in range(n))
+        then = values[(slice(None), *ordered)]
+        worth = list((1 - inventory.FLIP) * then + inventory.FLIP * then[::-1])
+        for season, item in itertools.product(range(2), reversed(range(n))):
+            worth[season] = np.tensordot(chance[season, item], worth[season], (1, n - 1))
+        return earned - inventory.ORDER_COST * (action < n) + env.discount * np.array(worth)
+
+    def backup(values: np.ndarray) -> np.ndarray:
+        return functools.reduce(np.maximum, (q(values, action) for action in range(n + 1)))
+
+    values = _iterate(backup, np.zeros_like(earned), 100_000 if env.discount < 1 else env.horizon)
+    table = np.stack([q(values, action) for action in range(n + 1)], axis=-1)
+
+    def q_values(states: np.ndarray) -> np.ndarray:
+        return table[(states[:, -1], *(2 * states[:, :n] + states[:, n:-1]).T)]
+
+    starts = values[0][(slice(4, 16, 2),) * n]
+    return Optimum(float(starts.mean()), values.size, q_values)

@@ -22,7 +22,7 @@ from .targets import environment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("domain", help="blocksworld, surveillance or rescue")
+    parser.add_argument("domain", help="blocksworld, surveillance, rescue or inventory")
     parser.add_argument(
         "--episodes",
         type=flags.integer,

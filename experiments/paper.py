@@ -13,10 +13,12 @@ from .. import envs
 from ..envs.base import whole
 from ..results.listing import Listing
 from ..results.statistics import difference, interval
+from ..running.fingerprints import code_digest
 from ..saving import archive
 from . import flags
+from .folder import locked
 from .optimum import solve
-from .presets import METHODS, preset, score_of
+from .presets import METHODS, PAPER, preset, score_of
 from .study import CURVES, Curves, Trial, run_all
 
 # Table 1 of Geramifard et al. (2011): random conjunctions, then iFDD.
@@ -40,7 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--out", type=Path, default=Path("report"), help="the folder (default: report)")
     add("--seeds", type=flags.integer, help="default: 30, and 8 times that on surveillance")
     add("--seed", type=flags.integer, default=1, help="the key that their keys are split from")
-    add("--domains", nargs="+", choices=envs.DOMAINS, default=list(envs.DOMAINS))
+    add("--domains", nargs="+", choices=PAPER, default=list(PAPER))
     add("--methods", nargs="+", choices=METHODS, default=list(METHODS), help="ifdd always runs")
     add("--no-sdm", action="store_true", help="leave out the slowest method")
     add("--quick", action="store_true", help="a trial run: 2 seeds and 1,000 steps")
@@ -160,7 +162,7 @@ def _optimum(domain: str, folder: Path) -> float:
     """In the units of the discounted return, or for the pendulum of the episode length."""
     if domain == "pendulum":
         return envs.make(domain).horizon
-    if not (path := folder / f"{domain}-optimum.json").exists():
+    if not (path := folder / f"{domain}-optimum-{code_digest()}.json").exists():
         with archive.atomic(path) as file:
             file.write(json.dumps(solve(envs.make(domain)).value).encode())
     return json.loads(path.read_bytes())
@@ -178,11 +180,17 @@ def _claim_folder(args: argparse.Namespace) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    trials = _trials(args)
+    flags.keys_of(args.seed, 1)
+    with locked(args.out):
+        _claim_folder(args)
+        _report(args, trials)
+
+
+def _report(args: argparse.Namespace, trials: dict[tuple[str, str], Trial]) -> None:
     from . import paper_figures
 
-    trials, results = _trials(args), Results()
-    flags.keys_of(args.seed, 1)
-    _claim_folder(args)
+    results = Results()
     for (experiment, method), result in zip(
         trials, run_all([*trials.values()], args.out / "runs"), strict=True
     ):

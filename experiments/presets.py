@@ -2,7 +2,6 @@
 
 import dataclasses
 
-from ..envs import DOMAINS
 from ..features.base import Features
 from ..features.baselines.atc import ATC
 from ..features.baselines.random import Random
@@ -118,20 +117,20 @@ def score_of(domain: str) -> str:
 def preset(
     domain: str, name: str | None = None, *, method: str = "ifdd", steps: int | None = None
 ) -> Preset:
-    """`paper`, `tuned` or `best` for one of the four domains, or `general` for any problem.
+    """`paper`, `tuned` or `best` for one of the paper's domains, or `general` for any problem.
 
     Given `steps`, the schedules are stretched to fit them.
 
     >>> preset("rescue").agent.features.threshold
     1000.0
     """
-    name = name or ("paper" if domain in DOMAINS else "general")
+    name = name or ("paper" if domain in PAPER else "general")
     if method not in METHODS:
         raise ValueError(f"unknown method {method!r}; choose from {', '.join(METHODS)}")
     if name not in PRESETS:
         raise ValueError(f"unknown preset {name!r}; choose from {', '.join(PRESETS)}")
-    if name != "general" and domain not in DOMAINS:
-        raise ValueError(f"the preset {name!r} is for {', '.join(DOMAINS)}; use 'general'")
+    if name != "general" and domain not in PAPER:
+        raise ValueError(f"the preset {name!r} is for {', '.join(PAPER)}; use 'general'")
     settings = dict(GENERAL if name == "general" else (BEST if name == "best" else PAPER)[domain])
     protocol = {
         key: settings.pop(key) for key in ("steps", "seeds", "eval_episodes") if key in settings

@@ -1,7 +1,9 @@
 """Settings for a whole process, which the command line may choose and the library must not."""
 
+import contextlib
 import gc
 import os
+import tempfile
 from pathlib import Path
 
 import jax
@@ -10,8 +12,11 @@ import jax
 def configure_jax() -> None:
     """Call this before JAX first uses a device."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        home = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        jax.config.update("jax_compilation_cache_dir", str(Path(home, "ifdd_jax")))
+        with contextlib.suppress(OSError, RuntimeError):  # With no home, nothing is kept.
+            folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ifdd_jax")
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     # Asynchronous calls on a CPU wait for each other, even when they come from different threads.
     jax.config.update("jax_cpu_enable_async_dispatch", False)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import envs
+from ..running.fingerprints import code_digest
 from ..saving import archive
 from ..settings import Plain
 from ..training.train import train
@@ -40,7 +41,7 @@ def _batches(trial: Trial) -> list[range]:
 
 
 def _batch(trial: Trial, seeds: range, folder: Path) -> Curves:
-    """Train some seeds, unless a file has their curves. Its name is a digest of all settings."""
+    """Train some seeds, unless a file has their curves. A digest of settings and code names it."""
     chosen = trial.preset
     protocol: Plain = {
         "steps": chosen.steps,
@@ -49,6 +50,7 @@ def _batch(trial: Trial, seeds: range, folder: Path) -> Curves:
     }
     settings = protocol | {
         "agent": chosen.agent.to_dict(),
+        "code": code_digest(),
         "keys": [trial.seed, seeds[0], seeds[-1]],
     }
     digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:12]

@@ -3,16 +3,25 @@
 import os
 from typing import Any
 
+from .fitting.result import FittedRun
 from .online.learner import Learner
+from .results.policy import Policy, Tree
 from .results.run import Run
 from .saving import archive
 
 RUN_FILE = "run.npz"
+KINDS: dict[str, type[Run | Learner | Policy]] = {
+    "run": Run,
+    "fit": FittedRun,
+    "learner": Learner,
+    "policy": Policy,
+    "tree": Tree,
+}
 
 
 def load(path: archive.PathLike) -> Any:
-    """Open a saved `Run` or `Learner`: its file, or the folder that `ifdd train` wrote."""
+    """Open a saved `Run`, `Learner` or `Policy`: its file, or the folder that a command wrote."""
     if os.path.isdir(path):
         path = os.path.join(path, RUN_FILE)
-    header, arrays = archive.read(path)
-    return (Learner if header["kind"] == "learner" else Run).from_saved(header, arrays)
+    with archive.opened(path) as (header, arrays):
+        return KINDS[header["kind"]].from_saved(header, arrays)

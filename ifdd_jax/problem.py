@@ -1,6 +1,7 @@
 """What a run or a learner remembers of its environment, so that it can be read without it."""
 
 import dataclasses
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ class Problem:
     variables: tuple[Variable, ...]
     action_names: tuple[str, ...]
     environment: Plain  # its type and its attributes
+    interface: Plain | None = None  # an adapter's own forms of observations and actions
 
     @classmethod
     def of(cls, env: Any) -> "Problem":
@@ -39,14 +41,17 @@ class Problem:
         facts = {"horizon": int(env.horizon), "discount": float(env.discount)}
         return cls(
             as_variables(env.variables),
-            tuple(map(str, range(env.num_actions) if names is None else names)),
+            tuple(map(str, range(int(env.num_actions)) if names is None else names)),
             {"type": type(env).__name__} | attributes | facts,
+            _plain(getattr(env, "interface", None)),
         )
 
     @classmethod
     def from_dict(cls, plain: Plain) -> "Problem":
         variables = tuple(Variable(**variable) for variable in plain["variables"])
-        return cls(variables, tuple(plain["action_names"]), plain["environment"])
+        return cls(
+            variables, tuple(plain["action_names"]), plain["environment"], plain.get("interface")
+        )
 
     def to_dict(self) -> Plain:
         return _plain(dataclasses.asdict(self))
@@ -55,9 +60,24 @@ class Problem:
     def sizes(self) -> tuple[int, ...]:
         return tuple(variable.size for variable in self.variables)
 
+    def _from_labels(self, obs: Any, name: str) -> np.ndarray:
+        if hasattr(obs, "keys"):
+            if missing := [v.name for v in self.variables if v.name not in obs.keys()]:  # noqa: SIM118
+                raise ValueError(f"{name} lacks {missing[0]!r}")
+            obs = [obs[variable.name] for variable in self.variables]
+        obs = list(obs) if isinstance(obs, Iterable) and not isinstance(obs, str) else [obs]
+        if len(obs) != len(self.variables):
+            return np.asarray(obs)
+        pairs = zip(self.variables, obs, strict=True)
+        return np.asarray([v.value(x) if isinstance(x, str) else x for v, x in pairs])
+
     def observation(self, obs: object, name: str = "obs") -> np.ndarray:
-        """Check one value a variable."""
+        """Check one value a variable: numbers or labels, in order or in a dict by name."""
         array = np.asarray(obs)
+        if array.dtype.kind in "OU" and obs is not None:
+            array = self._from_labels(obs, name)
+        if array.shape == () and len(self.variables) == 1:
+            array = array[None]
         if array.shape != (len(self.variables),) or array.dtype.kind not in "iufb":
             raise ValueError(
                 f"{name} must have shape ({len(self.variables)},), one integer a variable, "
@@ -87,8 +107,11 @@ class Problem:
         return array.astype(bool)
 
     def action(self, action: object, legal: np.ndarray | None = None, name: str = "action") -> int:
-        """Check an action's number, and that `legal` allows it."""
-        action = whole(name, np.asarray(action).tolist(), 0, len(self.action_names) - 1)
+        """Check an action's number or name, and that `legal` allows it."""
+        if isinstance(action, str) and self.action_names.count(action) == 1:
+            action = self.action_names.index(action)
+        action = int(action) if isinstance(action, bool | np.bool_) else action
+        action = whole(name, action, 0, len(self.action_names) - 1)
         if legal is not None and not legal[action]:
             raise ValueError(f"{name} {action} ({self.action_names[action]}) is not legal here")
         return action

@@ -72,11 +72,17 @@ def size(default: int | None, doc: str, *, low: int = 1, high: int = MAX_STEPS) 
     return _field(int, default, doc, lambda name, value: whole(name, value, low, high))
 
 
+def spelled(value: object) -> object:
+    """`Q-learning` for `q_learning`."""
+    return value.lower().replace("-", "_").replace(" ", "_") if isinstance(value, str) else value
+
+
 def choice(options: tuple, doc: str) -> Any:
     """A static choice, shared by all seeds. The first option is the default."""
 
     def check(name: str, value: object) -> object:
-        if not isinstance(value, (str, bool, np.bool_)) or value not in options:
+        value = value if isinstance(value, str) and value in options else spelled(value)
+        if not isinstance(value, (str, int, np.bool_, np.integer)) or value not in options:
             raise ValueError(f"{name} must be {' or '.join(map(repr, options))}, not {value!r}")
         return options[options.index(value)]
 
@@ -87,6 +93,7 @@ def part(base: type["Settings"], named: Mapping[str, Callable[[], "Settings"]], 
     """A choice among `named` parts, the first by default, or any object of the class `base`."""
 
     def check(name: str, value: object) -> object:
+        value = spelled(value)
         if not isinstance(value, base) and not (isinstance(value, str) and value in named):
             raise ValueError(
                 f"{name} must be {', '.join(map(repr, named))} or an instance of "

@@ -16,6 +16,11 @@ VARIABLE_SHIFT = 8  # With BAD_OBSERVATION, the higher bits hold the variable.
 
 FULL = FEATURES_FULL | CANDIDATES_FULL
 ENVIRONMENT_FAULT = BAD_REWARD | NO_LEGAL_ACTION | BAD_OBSERVATION
+FAULTS = {
+    BAD_OBSERVATION: "a value that is NaN or out of range",
+    BAD_REWARD: "a reward that is NaN or infinite",
+    NO_LEGAL_ACTION: "no legal action, although the episode goes on",
+}
 
 
 class TrainingWarning(UserWarning):
@@ -28,8 +33,6 @@ def raise_faults(flags: np.ndarray, variables: Sequence[Variable]) -> None:
         if flags[seed] & BAD_OBSERVATION:
             variable = variables[flags[seed] >> VARIABLE_SHIFT]
             fault = f"a value of {variable.name!r} that is NaN or outside 0 to {variable.size - 1}"
-        elif flags[seed] & BAD_REWARD:
-            fault = "a reward that is NaN or infinite"
         else:
-            fault = "no legal action, although the episode goes on"
+            fault = next(text for bit, text in FAULTS.items() if flags[seed] & bit)
         raise ValueError(f"in seed {seed} the environment gave {fault}; ifdd.check_env may find it")

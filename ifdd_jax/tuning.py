@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ._backend.keys import one_key
+from ._backend.keys import one_key, raw_keys, typed
 from ._backend.pytrees import Array
 from .envs.base import real, whole
 from .episodes.python_envs import AnyEnvironment
@@ -110,12 +110,12 @@ def tune(
         for rung, count in enumerate(plan):
             each, alive = seeds * KEPT**rung, alive[:count]
             # The settings of a round share their keys, which takes some luck out of the ranking.
-            keys = np.asarray(jax.random.split(jax.random.fold_in(key, rung), each))
+            keys = np.asarray(
+                raw_keys(jax.random.split(jax.random.fold_in(typed(key), rung), each))
+            )
             runs = np.arange(count * each)
             for batch in np.split(runs, range(BATCH, len(runs), BATCH)):
-                padded = np.resize(
-                    batch, min(BATCH, trials * seeds)
-                )  # One shape, so one compilation.
+                padded = np.resize(batch, min(BATCH, trials * seeds))  # One shape compiles once.
                 which = alive[padded // each]
                 run = train(
                     env,

@@ -4,6 +4,7 @@ import tempfile
 import hypothesis
 import jax
 import pytest
+from helpers import solve_shelf
 
 from ifdd_jax.experiments.process import configure_jax
 
@@ -12,6 +13,7 @@ os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("IFDD_TEST_CACHE", tempfile
 configure_jax()  # A command that a test runs would otherwise do this for the tests after it.
 QUICK = "jax_disable_most_optimizations"
 jax.config.update(QUICK, True)
+os.environ[QUICK.upper()] = "1"  # for subprocesses
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=40, database=None
 )
@@ -41,3 +43,9 @@ def ifdd_command(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def solved():
+    """Two seeds of `solve` on the shelf."""
+    return solve_shelf()

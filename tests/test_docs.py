@@ -13,7 +13,8 @@ import pytest
 from helpers import ROOT, keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experiments import cli
+from ifdd_jax.experiments import cli, fit_command, flags, solve_command
+from ifdd_jax.experiments.presets import BEST, PAPER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -45,9 +46,22 @@ def test_commands_parse_and_links_lead_somewhere(page):
 
 
 def test_every_public_name_and_setting_is_documented():
-    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    settings = importlib.import_module("ifdd_jax.experiments.flags").SETTINGS
+    text = "".join((ROOT / "docs" / f"{x}.md").read_text("utf-8") for x in ("api", "solve", "fit"))
+    settings = [*flags.SETTINGS, *solve_command.SETTINGS, *fit_command.SETTINGS]
     assert [name for name in [*ifdd.__all__, *settings] if f"`{name}" not in text] == []
+
+
+@pytest.mark.parametrize(("page", "presets"), [("results", PAPER), ("solve", BEST)])
+def test_the_tables_of_presets_are_the_presets(page, presets):
+    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+    table = re.search(r"^\| `(paper|best)` preset.*?\n\n", text, re.S | re.M)[0]
+    (_, *domains), _, *rows = (
+        [x.strip(" `") for x in line.split("|")[1:-1]] for line in table.strip().splitlines()
+    )
+    assert len(rows) > 2 and domains == list(presets)
+    for name, *cells in rows:
+        values = [presets[domain].get(name, "") for domain in domains]
+        assert cells == [x if isinstance(x, str) else f"{x:g}" for x in values], name
 
 
 def test_docstring_examples():
@@ -57,7 +71,7 @@ def test_docstring_examples():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["tour", "own_problem"])
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.ipynb")))
 def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path):
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)

@@ -46,6 +46,7 @@ def test_the_guides_parts_train_resume_and_work_in_a_learner(guide, kind, tmp_pa
     assert ifdd.load(path).policy().q_values([0, 1, 1])[1] == pytest.approx(0.3)
 
 
+@pytest.mark.slow
 def test_a_relevance_finds_the_same_on_the_host_and_on_the_device(guide):
     agent = agent_of(guide, "rule").replace(fade=[0.9, 0.99, 0.9, 1.0])
     host, device = (

@@ -6,7 +6,8 @@ from helpers import ROOT
 PACKAGE = ROOT / "ifdd_jax"
 # Each may import only those before it.
 LAYERS = """envs _backend status settings problem reference features learning episodes saving
-results running training online plot adapters tuning loading extend experiments""".split()  # noqa: SIM905
+results running training solving logs fitting online plot adapters tuning loading extend
+experiments""".split()  # noqa: SIM905
 
 
 def modules():

@@ -13,6 +13,7 @@ class Rich(Bits):
         return state, 1000 * reward, terminated
 
 
+@pytest.mark.slow
 def test_tuning_finds_the_scale_of_the_threshold_and_drops_poor_settings():
     result = ifdd.tune(Rich(), ifdd.Agent(epsilon=0.5), steps=3000, trials=9, fixed=["n0"])
     low, high = result.ranges["threshold"]

@@ -7,17 +7,19 @@ from collections.abc import Callable, Sequence
 
 import jax
 import numpy as np
+import psutil
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .fusion import COMPILER_OPTIONS, Device, fused, fuses_on
-from .pytrees import T
+from .pytrees import T, lane
 
 CPU_GROUP = 32  # Seeds in a group on a CPU: more would push each other out of the cache.
 
 
 def cores() -> int:
     """The CPU cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    process = psutil.Process()  # macOS has no affinity.
+    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Placement:
 
     devices: tuple[Device, ...]
     fuse: bool
+    alone: bool = False  # Each device has one seed of a group, and needs no vmap.
 
     @classmethod
     def on(cls, devices: Sequence[Device] | None = None, simple: bool = True) -> "Placement":
@@ -40,7 +43,7 @@ class Placement:
 
     def unfused(self) -> "Placement":
         """For code that sorts or scatters, and runs too seldom for its speed to matter."""
-        return Placement(self.devices, False)
+        return dataclasses.replace(self, fuse=False)
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
@@ -54,17 +57,34 @@ class Placement:
     def deal(self, seeds: int, processes: int, groups: int | None) -> np.ndarray:
         """[process, group, lane]: the seed in each lane. Spare lanes repeat the last seed."""
         each = -(-seeds // (processes * len(self.devices)))
-        if groups is None:  # One thread a core, each with a whole number of groups.
+        if self.alone:
+            groups = each
+        elif groups is None:  # One thread a core, each with a whole number of groups.
             threads = max(1, min(cores() // len(self.devices), each // 2))
             groups = threads * -(-each // (threads * CPU_GROUP))
         groups = min(groups, each)
         # XLA compiles a batch of one differently, which could change a seed's last bits.
-        lanes = len(self.devices) * max(2, -(-each // groups))
+        lanes = len(self.devices) * max(1 if self.alone else 2, -(-each // groups))
         dealt = np.minimum(np.arange(processes * groups * lanes), seeds - 1)
         return dealt.reshape(processes, groups, lanes)
 
 
-@functools.lru_cache(maxsize=128)
+def copied(tree: T) -> T:
+    """Arrays that a program may use up."""
+    return jax.device_put(tree, may_alias=False)
+
+
+def _single(function: Callable, axes: tuple) -> Callable:
+    """`vmap` for a batch of one."""
+
+    def batch(*arguments: object) -> object:
+        own = (x if axis is None else lane(x, 0) for x, axis in zip(arguments, axes, strict=True))
+        return lane(function(*own), None)
+
+    return batch
+
+
+@functools.lru_cache(maxsize=32)  # Each holds a few megabytes of machine code.
 def program(
     placement: Placement,
     function: Callable,
@@ -79,7 +99,8 @@ def program(
 
     def over_seeds(*arguments: object) -> object:
         axes = (0,) * (len(arguments) - shared) + (None,) * shared
-        batch: Callable = jax.vmap(functools.partial(function, *static), axes)
+        vmap: Callable = _single if placement.alone else jax.vmap
+        batch = vmap(functools.partial(function, *static), axes)
         batch = fused(batch) if placement.fuse else batch
         if len(placement.devices) > 1:  # Each device loops by itself, with no collective.
             mesh, spec = placement.sharding.mesh, placement.sharding.spec
@@ -92,5 +113,5 @@ def program(
         over_seeds,
         donate_argnums=donate,
         out_shardings=placement.sharding,
-        compiler_options=COMPILER_OPTIONS if placement.fuse else None,
+        compiler_options=COMPILER_OPTIONS if placement.fuse or placement.alone else None,
     )

@@ -59,6 +59,11 @@ def _inside_kernel() -> Iterator[None]:
         _fusing.reset(token)
 
 
+def in_kernel() -> bool:
+    """Whether the code being traced will be part of a fused call."""
+    return _fusing.get()
+
+
 def is_simple(function: Callable, *arguments: object, loops: bool = False) -> bool:
     """Whether a function that is not ours can be part of a fused call."""
     with _inside_kernel():
@@ -69,7 +74,17 @@ def is_simple(function: Callable, *arguments: object, loops: bool = False) -> bo
 
 def fuses_on(device: Device) -> bool:
     """Whether to fuse at all. `IFDD_JAX_FUSE=0` in the environment takes XLA's usual path."""
-    return device.platform == "cpu" and os.environ.get("IFDD_JAX_FUSE") != "0"
+    usual = os.environ.get("IFDD_JAX_FUSE") == "0" or os.environ.get("IFDD_JAX_LOOPS") == "fixed"
+    return device.platform == "cpu" and not usual
+
+
+def fixed_loops() -> bool:
+    """Whether no loop or branch should depend on data, since an accelerator would wait there.
+
+    `IFDD_JAX_LOOPS=fixed` in the environment selects that form on a CPU.
+    """
+    asked = os.environ.get("IFDD_JAX_LOOPS") == "fixed"
+    return not in_kernel() and (asked or jax.default_backend() != "cpu")
 
 
 @jax.jit
@@ -93,6 +108,9 @@ def fused(function: Callable[..., T]) -> Callable[..., T]:
     """Mark each call of `function` to be compiled as one kernel. Needs `COMPILER_OPTIONS`."""
 
     def marked(*arguments: object) -> T:
+        if in_kernel():
+            return function(*arguments)
+
         def kernel(*arguments: object) -> tuple:
             result = function(*arguments)
             # XLA aborts on a kernel with an argument that it finds unused, so read each of them.

@@ -59,6 +59,13 @@ def fold(combine: Callable, term: Callable[[T], jax.Array], items: T) -> jax.Arr
     )
 
 
+def compensated(total: jax.Array, lost: jax.Array, term: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Kahan's `total + term`, with what rounding has `lost`. A plain sum drifts, then stalls."""
+    term = term + lost
+    new = total + term
+    return new, term - (new - total)
+
+
 def product(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """`a * b`, rounded before anything is added to it.
 

@@ -1,144 +1,248 @@
 """Gymnasium's environments, stepped on the host."""
 
 import copy
+import itertools
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..envs.base import whole
+from ..episodes.encoder import Observation
+from ..episodes.masks import KEYS, MaskOption, MaskReader
 from ..episodes.outcome import View
 from ..episodes.python_envs import PythonEnvironment, Step
-from ..problem import Problem
-from .encoding import encoder, list_actions
-from .spaces import kind_of
+from ..settings import Plain
+from . import probing
+from .adapter import Adapter, list_actions
+from .spaces import ByVariable, kind_of
+
+if TYPE_CHECKING:
+    from gymnasium import Env
+    from gymnasium.envs.registration import EnvSpec
 
 DEFAULT_HORIZON = 1000
-MASK = "action_mask"
+_NUMBER = int, float
+_OLD_API = "as in Gymnasium, and not in the old Gym"
 
 
 class _Instance:
     """One Gymnasium environment, whose every answer is checked."""
 
-    def __init__(self, adapter: "GymEnvironment") -> None:
-        self.adapter, self.env = adapter, adapter.make()
-        self.problem = Problem((), tuple(adapter.action_names or ()), {})
-        has_method = self.env.has_wrapper_attr("action_masks")
-        self.ask_mask = self.env.get_wrapper_attr("action_masks") if has_method else lambda: None
+    def __init__(self, adapter: "GymEnvironment", env: "Env") -> None:
+        self.adapter, self.env, option = adapter, env, adapter._mask
+        self.keys = () if option is False else (option,) if isinstance(option, str) else KEYS
+        names = (name for name in self.keys if name != "mask" or option == name)
+        self.attributes = [name for name in names if env.has_wrapper_attr(name)]
 
-    def mask(self, observation: Any, info: dict) -> np.ndarray:
-        inside = observation.get(MASK) if isinstance(observation, dict) else None
-        mask = info.get(MASK, inside)
-        return self.problem.mask(self.ask_mask() if mask is None else mask, "the action mask")
+    def legal(self, observation: Observation, info: Mapping) -> np.ndarray:
+        reader, option = self.adapter._masks, self.adapter._mask
+        if callable(option):
+            return reader.read("from mask=", option(self.env))
+        for name in self.keys if info else ():
+            if info.get(name) is not None:
+                return reader.read(name, info[name])
+        for name in self.adapter._mask_keys:  # Its shape is fixed, so it lists no actions.
+            return reader.read(f"mask {name}", observation[name])
+        for name in self.attributes:
+            found = self.env.get_wrapper_attr(name)
+            try:
+                found = found() if callable(found) else found
+            except TypeError as error:
+                raise ValueError(
+                    f"{name}() cannot be called ({error}); give mask=, a function from the "
+                    "environment to its legal actions, or mask=False"
+                ) from error
+            if found is not None:
+                return reader.read(name, found)
+        if option is None:
+            reader.refuse_suspects(info, "info")
+        elif option:
+            raise ValueError(f"mask={option!r} is not in info, the observation or the environment")
+        return reader.everything
 
-    def _see(self, observation: Any, info: dict) -> Step:
+    def begin(self, seed: int) -> tuple[Observation, Mapping]:
+        try:
+            result = self.env.reset(seed=seed)
+        except TypeError as error:
+            if "seed" not in str(error) and "options" not in str(error):
+                raise
+            raise ValueError(f"reset must take seed= and options=, {_OLD_API}") from error
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+            raise ValueError(f"reset must return (observation, info), {_OLD_API}")
+        return result
+
+    def move(self, action: int) -> tuple[Observation, float, bool, bool, Mapping]:
+        own = self.adapter.actions[action]
+        result = self.env.step(own if type(own) is int else own.copy())
+        if len(result) != 5:
+            raise ValueError(
+                f"step must return (observation, reward, terminated, truncated, info), {_OLD_API}"
+            )
+        observation, given, terminated, truncated, info = result
+        reward = given if isinstance(given, _NUMBER) else np.asarray(given).squeeze().tolist()
+        if not isinstance(reward, _NUMBER) or not math.isfinite(reward):
+            raise ValueError(
+                f"the environment gave the reward {given!r}; it must be a finite number"
+            )
+        return observation, float(reward), bool(terminated), bool(truncated), info
+
+    def _see(self, observation: Observation, info: Mapping) -> Step:
         values, clipped = self.adapter.encoder.checked(observation)
-        self.seen = Step(View(values, self.mask(observation, info)), clipped)
+        self.observation = observation
+        self.seen = Step(View(values, self.legal(observation, info)), clipped)
         return self.seen
 
     def reset(self, seed: int) -> Step:
-        return self._see(*self.env.reset(seed=seed))
+        return self._see(*self.begin(seed))
 
     def step(self, action: int) -> Step:
-        observation, reward, terminated, truncated, info = self.env.step(
-            self.adapter.actions[action]
-        )
-        if np.size(reward) != 1 or not math.isfinite(reward := float(np.asarray(reward).item())):
-            raise ValueError(
-                f"the environment gave the reward {reward!r}; it must be a finite number"
-            )
+        observation, reward, terminated, truncated, info = self.move(action)
         view, clipped = (self.seen if terminated else self._see(observation, info))[:2]
-        return Step(view, clipped, reward, bool(terminated), bool(truncated))
+        return Step(view, clipped, reward, terminated, truncated)
+
+    def walk(self, seed: int, repeat: float = 0.0) -> Iterator[tuple[Observation, float]]:
+        """The observations of a random policy, each with the reward before it."""
+        generator, steps = np.random.default_rng(seed), seed << 20
+        for episode in itertools.count():
+            (observation, info), reward, action = self.begin(steps), 0.0, -1
+            for _ in range(int(self.adapter.horizon)):
+                yield observation, reward
+                legal, steps = np.flatnonzero(self.legal(observation, info)), steps + 1
+                if not len(legal):
+                    raise ValueError(
+                        "the action mask allows no action, although the episode goes on"
+                    )
+                if not (repeat and episode % 2 and action in legal and generator.random() < repeat):
+                    action = generator.choice(legal)
+                observation, reward, terminated, truncated, info = self.move(action)
+                if terminated or truncated:
+                    break
 
     def close(self) -> None:
         self.env.close()
 
 
-class GymEnvironment(PythonEnvironment):
+def _time_limits(env: "Env") -> list:
+    from gymnasium.wrappers import TimeLimit
+
+    return [layer for layer in probing.layers(env) if isinstance(layer, TimeLimit)]
+
+
+def _own_horizon(env: "Env") -> int:
+    limits = [layer._max_episode_steps for layer in _time_limits(env)]
+    if limit := min(limits, default=env.spec and env.spec.max_episode_steps):
+        return int(limit)
+    # It may count its steps by itself, and must not be cut off before.
+    counts = (getattr(env.unwrapped, n, 0) for n in ("max_steps", "max_episode_steps", "horizon"))
+    return max(DEFAULT_HORIZON, *(int(n) for n in counts if isinstance(n, int | np.integer)), 0)
+
+
+class GymEnvironment(Adapter, PythonEnvironment):
     """What `from_gymnasium` returns. `actions[a]` is Gymnasium's form of the learner's action a."""
 
     def __init__(
-        self, make: Callable[[], Any], horizon: int | None, discount: float, binning: dict[str, Any]
+        self,
+        source: "Env | Callable[[], Env]",
+        horizon: int | None,
+        discount: float,
+        mask: MaskOption,
+        binning: Plain,
     ) -> None:
         from gymnasium.spaces import Dict
 
-        self.make, env = make, make()
+        original = None if callable(source) else source
+        self.make = source if callable(source) else probing.copier(source)
+        probing.check_kind(env := self.make())
         self.id = env.spec.id if env.spec else type(env.unwrapped).__name__
         self.options = env.spec.kwargs if env.spec else {}
-        limit = env.spec and env.spec.max_episode_steps
-        self.horizon = (limit or DEFAULT_HORIZON) if horizon is None else horizon
+        self.horizon = _own_horizon(env) if horizon is None else whole("horizon", horizon)
         self.discount = discount
         self.actions = list_actions(env.action_space)
         self.num_actions = len(self.actions)
         names = getattr(env.unwrapped, "action_names", None)
-        self.action_names = tuple(map(str, names or self.actions))
-        space = env.observation_space
-        if kind_of(space) == "Dict":  # A mask says what is allowed, and is no variable.
-            space = Dict([(key, part) for key, part in space.spaces.items() if key != MASK])
+        self.action_names = tuple(map(str, self.actions if names is None else names))
+        self._mask, self._masks = mask, MaskReader(kind_of(env.action_space), self.actions)
+        space, self._mask_keys = env.observation_space, list[str]()
+        if isinstance(space, Dict) and mask is not False:  # A mask is no variable.
+            self._mask_keys = self._masks.keys_in(space.spaces, mask)
+            space = Dict(
+                [(k, part) for k, part in space.spaces.items() if k not in self._mask_keys]
+            )
         env.close()
-        self.encoder = encoder(space, self._sample, **binning)
-        self.variables = self.encoder.variables
 
-    def _sample(self, count: int) -> list[Any]:
-        instance, generator, seen = _Instance(self), np.random.default_rng(0), list[Any]()
-        while len(seen) < count:
-            observation, info = instance.env.reset(seed=len(seen))
-            for _ in range(self.horizon):
-                seen.append(copy.deepcopy(observation))
-                action = generator.choice(np.flatnonzero(instance.mask(observation, info)))
-                observation, _, terminated, truncated, info = instance.env.step(
-                    self.actions[action]
-                )
-                if terminated or truncated:
-                    break
+        def walk(env: "Env", seed: int) -> Iterator[object]:
+            return _Instance(self, env).walk(seed)
+
+        self._fingerprint = probing.probe(self._new, walk, original)
+        self._read(space, **binning)
+
+    @property
+    def fingerprint(self) -> Plain:
+        return self._fingerprint
+
+    def _new(self) -> "Env":
+        env = self.make()
+        for layer in _time_limits(env):
+            layer._max_episode_steps = int(self.horizon)
+        return env
+
+    def _sample(self, count: int, repeat: float = 0.0) -> list[Observation]:
+        instance = self.open()
+        seen = [copy.deepcopy(x) for x, _ in itertools.islice(instance.walk(0, repeat), count)]
         instance.close()
-        return seen[:count]
-
-    def encode(self, observation: Any) -> np.ndarray:
-        """Gymnasium's observation as one integer a variable, for `Policy` and `Learner`."""
-        return self.encoder.checked(observation)[0]
+        return seen
 
     def open(self) -> _Instance:
-        return _Instance(self)
+        return _Instance(self, self._new())
 
 
 def from_gymnasium(
-    env: Any,
+    env: "str | EnvSpec | Env | Callable[[], Env]",
     *,
-    options: dict[str, Any] | None = None,
+    options: Plain | None = None,
     horizon: int | None = None,
     discount: float = 0.99,
-    **binning: Any,
+    mask: MaskOption = None,
+    **binning: ByVariable,
 ) -> GymEnvironment:
-    """A Gymnasium environment for `train`: an ID, a function that makes one, or one to copy.
+    """A Gymnasium environment for us: an ID, a function that makes one, or one to copy.
 
     Args:
         options: for `gymnasium.make`, with an ID.
         horizon: the time limit; by default the environment's own, or else 1,000 steps.
+        mask: where the legal actions are, if not in a usual place: a key or an attribute by name,
+            or a function of the environment. False allows every action.
         binning: `bins`, `bounds`, `samples` and `names` as for `Discretizer`, where `samples` may
             also be a number of random steps. Or `encode`, your own function from an observation
             to one integer for each of `variables`.
     """
     import gymnasium
 
-    if options and not isinstance(env, str):
-        raise ValueError("options go to gymnasium.make, so they need an ID, not an environment")
+    register_gymnasium()
+    if not isinstance(env, str | gymnasium.envs.registration.EnvSpec):
+        if options:
+            raise ValueError("options go to gymnasium.make, so they need an ID, not an environment")
+        return GymEnvironment(env, horizon, discount, mask, binning)
+    if horizon is not None and (options or {}).get("max_episode_steps", horizon) != horizon:
+        raise ValueError("horizon and the option max_episode_steps differ; give one of them")
 
-    def make() -> Any:
-        if not isinstance(env, str):
-            return copy.deepcopy(env) if isinstance(env, gymnasium.Env) else env()
-        limit: dict[str, Any] = {} if horizon is None else {"max_episode_steps": horizon}
+    if str(env).startswith("ifdd_jax/") and horizon is None:
+        horizon = (options or {}).get("horizon")
+
+    def make() -> "Env":
+        limit: Plain = {} if horizon is None else {"max_episode_steps": whole("horizon", horizon)}
         try:  # Every answer is checked here already, with messages that name the variable.
             return gymnasium.make(env, **{"disable_env_checker": True} | limit | (options or {}))
         except (gymnasium.error.Error, TypeError) as error:
             raise ValueError(f"Gymnasium cannot make {env!r}: {error}") from None
 
-    register_gymnasium()
-    return GymEnvironment(make, horizon, discount, binning)
+    return GymEnvironment(make, horizon, discount, mask, binning)
 
 
 def register_gymnasium() -> None:
-    """Register the four domains, as `ifdd_jax/Pendulum-v0` and so on."""
+    """Register our domains, as `ifdd_jax/Pendulum-v0` and so on."""
     import gymnasium
 
     from ..envs import DOMAINS

@@ -1,4 +1,4 @@
-"""The four domains as Gymnasium environments."""
+"""Our domains as Gymnasium environments."""
 
 import functools
 from typing import Any

@@ -1,107 +1,220 @@
 """gymnax's environments, on the compiled path."""
 
+import dataclasses
+import inspect
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..envs.base import MAX_STEPS, Environment, Stepped
-from .encoding import encoder, list_actions
+from .._backend.keys import typed
+from .._backend.pytrees import select
+from ..envs.base import MAX_STEPS, Environment, EnvState, Stepped, whole
+from ..envs.check import MASK_NAMES
+from ..episodes.encoder import Observation
+from ..episodes.masks import KEYS, MaskReader
+from ..settings import Plain
+from .adapter import Adapter, list_actions
+from .spaces import ByVariable, kind_of
+
+Theirs = Any
+"""An environment of gymnax, a wrapper around one, or its parameters."""
 
 
-class GymnaxEnvironment(Environment):
+def _like(new: EnvState, old: EnvState) -> EnvState:
+    return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), new, old)
+
+
+def _is_gymnax(method: object) -> bool:
+    return getattr(method, "__module__", "").startswith("gymnax.environments")
+
+
+class GymnaxEnvironment(Adapter, Environment):
     """What `from_gymnax` returns. The state is `(observation, gymnax's state)`.
 
     gymnax's `step` resets by itself, so this calls `step_env` and `reset_env` beneath it.
     """
 
     def __init__(
-        self, env: Any, params: Any, horizon: int | None, discount: float, binning: dict[str, Any]
+        self, env: Theirs, params: Theirs, horizon: int | None, discount: float, binning: Plain
     ) -> None:
         if horizon is not None:
-            params = params.replace(max_steps_in_episode=horizon)
-        self._env, self._params, self.id, self.options = env, params, env.name, vars(params)
+            params = params.replace(max_steps_in_episode=whole("horizon", horizon))
+        self._env, self._given, self.id, self.options = env, params, env.name, vars(params)
         self.horizon, self.discount = int(params.max_steps_in_episode), discount
-        self.num_actions = len(list_actions(env.action_space(params)))
-        self._encoder = encoder(env.observation_space(params), self._sample, **binning)
-        self.variables = self._encoder.variables
+        self._actions = list_actions(env.action_space(params))
+        self.num_actions, space = len(self._actions), env.observation_space(params)
+        masks = self._masks = MaskReader(kind_of(env.action_space(params)), self._actions)
+        self._mask_keys = masks.keys_in(space.spaces, None) if kind_of(space) == "Dict" else []
+        self._mask_methods = [name for name in MASK_NAMES if callable(getattr(env, name, None))]
+        self._check_info(masks)
+        self._read(space, **binning)
 
-    def _sample(self, count: int) -> list[Any]:
+    @property
+    def _params(self) -> Theirs:
+        changed = self.horizon != self._given.max_steps_in_episode
+        return self._given.replace(max_steps_in_episode=self.horizon) if changed else self._given
+
+    def original(self, state: EnvState) -> Observation:
+        """gymnax's own observation."""
+        return state[0]
+
+    def _their_action(self, action: jax.Array) -> jax.Array:
+        counted = np.array_equal(self._actions, np.arange(self.num_actions))
+        return action if counted else jnp.asarray(np.array(self._actions))[action]
+
+    def _check_info(self, masks: MaskReader) -> None:
+        def info(key: jax.Array) -> Plain:
+            state = self._env.reset(key, self._params)[1]
+            return self._env.step(key, state, self._their_action(jnp.int32(0)), self._params)[-1]
+
+        if not self._mask_keys and not self._mask_methods:
+            for name in jax.eval_shape(info, typed(np.zeros(2, np.uint32))).keys() & set(KEYS):
+                raise ValueError(
+                    f"info[{name!r}] cannot be obeyed, as a reset has no info; put the legal "
+                    "actions in a Dict observation as action_mask, or in action_mask(state, params)"
+                )
+
+    def _sample(self, count: int, repeat: float = 0.0) -> list[Observation]:
         def step(carry: tuple, key: jax.Array) -> tuple:
-            (state, age), keys = carry, jax.random.split(key, 3)
-            action = jax.random.randint(keys[0], (), 0, self.num_actions)
+            (state, age, last, odd), keys = carry, jax.random.split(key, 3)
+            action = jax.random.randint(keys[0], (), 0, self.num_actions, jnp.int32)
+            action = jnp.where(odd & (jax.random.uniform(key) < repeat), last, action)
+            legal = self.legal_actions(state)
+            other = jax.random.categorical(key, jnp.where(legal, 0.0, -jnp.inf)).astype(jnp.int32)
+            action = jnp.where(legal[action], action, other)
             after, _, terminated = self.step(keys[1], state, action)
-            ended = terminated | (age + 1 >= self.horizon)
+            cut = self.truncated(after)
+            ended = terminated | (age + 1 >= self.horizon) | (False if cut is None else cut)
             after = jax.lax.cond(ended, lambda: self.reset(keys[2]), lambda: after)
-            return (after, jnp.where(ended, 0, age + 1)), state[0]
+            return (after, jnp.where(ended, 0, age + 1), action, odd ^ ended), state[0]
 
-        keys = jax.random.split(jax.random.key(0), count + 1)
-        seen = jax.device_get(jax.lax.scan(step, (self.reset(keys[0]), 0), keys[1:])[1])
-        leaves, tree = jax.tree.flatten(seen)
+        keys = jax.random.split(typed(np.zeros(2, np.uint32)), count + 1)
+        start = jax.jit(self.reset)(keys[0]), 0, jnp.int32(0), False
+        leaves, tree = jax.tree.flatten(jax.device_get(jax.lax.scan(step, start, keys[1:])[1]))
         return [jax.tree.unflatten(tree, one) for one in zip(*leaves, strict=True)]
 
-    def encode(self, observation: Any) -> np.ndarray:
-        """gymnax's observation as one integer a variable, for `Policy` and `Learner`."""
-        return self._encoder.checked(jax.device_get(observation))[0]
-
-    def reset(self, key: jax.Array) -> Any:
-        start = self._env.reset_env(key, self._params)
+    def reset(self, key: jax.Array) -> EnvState:
+        start, first = self._env.reset_env(key, self._params), self._their_action(jnp.int32(0))
         # Some environments start from integers that their steps turn into floats.
-        later = jax.eval_shape(
-            lambda: self._env.step_env(key, start[1], jnp.int32(0), self._params)[:2]
-        )
-        return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), tuple(start), later)
+        later = jax.eval_shape(lambda: self._env.step_env(key, start[1], first, self._params)[:2])
+        return _like(tuple(start), later)
 
-    def step(self, key: jax.Array, state: Any, action: jax.Array) -> Stepped:
-        from gymnax.environments.environment import Environment as Base
-
+    def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> Stepped:
         observation, inner, reward, done, _ = self._env.step_env(
-            key, state[1], action, self._params
+            key, state[1], self._their_action(action), self._params
         )
-        if type(self._env).is_terminal is not Base.is_terminal:
+        if not _is_gymnax(self._env.is_terminal):
             # An environment written this way counts the time limit as an ending; ask without it.
             unlimited = self._params.replace(max_steps_in_episode=MAX_STEPS)
             done &= (inner.time < self.horizon) | self._env.is_terminal(inner, unlimited)
-        after = jax.tree.map(
-            lambda x, like: jnp.asarray(x, like.dtype), (observation, inner), state
-        )
+        after = _like((observation, inner), state)
         return after, jnp.reshape(reward, ()), jnp.asarray(done, bool).reshape(())
 
-    def observe(self, state: Any) -> jax.Array:
-        return self._encoder.encode(state[0], jnp)[0]
+    def truncated(self, state: EnvState) -> jax.Array | None:
+        if _is_gymnax(self._env.is_truncated):
+            return None
+        return jnp.asarray(self._env.is_truncated(state[1], self._params), bool).reshape(())
 
-    def clipped(self, state: Any) -> jax.Array | None:
-        return self._encoder.encode(state[0], jnp)[1]
+    def observe(self, state: EnvState) -> jax.Array:
+        return jnp.asarray(self.encoder.encode(state[0], jnp)[0])
 
-    def legal_actions(self, state: Any) -> jax.Array:
-        if isinstance(state[0], dict) and "action_mask" in state[0]:
-            return jnp.asarray(state[0]["action_mask"], bool)
+    def clipped(self, state: EnvState) -> jax.Array | None:
+        clipped = self.encoder.encode(state[0], jnp)[1]
+        return None if clipped is None else jnp.asarray(clipped)
+
+    def legal_actions(self, state: EnvState) -> jax.Array:
+        for name in self._mask_keys:
+            return jnp.asarray(state[0][name], bool).reshape(-1)
+        for method in (getattr(self._env, name) for name in self._mask_methods):
+            inner = state[1]
+            while hasattr(inner, "env_state"):  # that of a wrapper
+                inner = inner.env_state
+            arguments = (inner, self._params)[: len(inspect.signature(method).parameters)]
+            return jnp.asarray(method(*arguments), bool).reshape(-1)
         return super().legal_actions(state)
 
 
+class WrappedGymnax(GymnaxEnvironment):
+    """One with a `step` or `reset` of its own. The state also has the age, and if it is cut."""
+
+    def reset(self, key: jax.Array) -> EnvState:
+        start = *self._env.reset(key, self._params), jnp.int32(0), jnp.bool_(False)
+        return _like(start, jax.eval_shape(lambda: self._moved(key, start, jnp.int32(0))[0]))
+
+    def _moved(self, key: jax.Array, state: EnvState, action: jax.Array) -> Stepped:
+        age, arguments = state[2] + 1, (key, state[1], self._their_action(action))
+        observation, inner, reward, ended, *rest = self._env.step(*arguments, self._params)
+        info, late = rest[-1], age >= self.horizon
+        terminated = ended if len(rest) == 2 else info.get("terminated", ended & ~late)
+        cut = (rest[0] if len(rest) == 2 else ended) & ~terminated
+        # At the time limit that step has reset, and a wrapper may have left the final observation
+        # as it was. The same step with more time shows the last state as the wrapper sees it.
+        later = self._env.step(*arguments, self._params.replace(max_steps_in_episode=MAX_STEPS))
+        if len(rest) == 1 and "terminated" not in info:
+            terminated, cut = later[3], ended & ~later[3]
+        final = info.get("final_observation")
+        if jax.tree.map(jnp.shape, final) == jax.tree.map(jnp.shape, observation):
+            observation = select(cut, final, observation)
+        observation = select(
+            cut & ~later[3] & ~(later[4] if len(rest) == 2 else jnp.bool_(False)),
+            later[0],
+            observation,
+        )
+        after = observation, inner, age, jnp.asarray(cut, bool).reshape(())
+        return after, jnp.reshape(reward, ()), jnp.asarray(terminated, bool).reshape(())
+
+    def step(self, key: jax.Array, state: EnvState, action: jax.Array) -> Stepped:
+        after, reward, terminated = self._moved(key, state, action)
+        return _like(after, state), reward, terminated
+
+    def truncated(self, state: EnvState) -> jax.Array:
+        return state[3]
+
+
 def from_gymnax(
-    env: Any,
-    params: Any = None,
+    env: Theirs,
+    params: Theirs = None,
     *,
-    options: dict[str, Any] | None = None,
+    options: Plain | None = None,
     horizon: int | None = None,
     discount: float = 0.99,
-    **binning: Any,
+    **binning: ByVariable,
 ) -> GymnaxEnvironment:
-    """A gymnax environment for `train`: an ID, or an environment with its `params`.
+    """A gymnax environment for us: an ID, or an environment with its `params`.
 
     The other arguments are those of `from_gymnasium`; an `encode` function must be traceable.
+    `options` go to `gymnax.make`, or to the parameters if they have that name.
     """
     import gymnax
 
+    env, params = env if isinstance(env, tuple) and params is None else (env, params)
+    changes: Plain = {}
     if isinstance(env, str):
         if env not in gymnax.registered_envs:
             raise ValueError(
                 f"gymnax has no {env!r}; choose from {', '.join(gymnax.registered_envs)}"
             )
-        env, _ = gymnax.make(env, **(options or {}))
+        try:
+            env, changes = _made(env, dict(options or {}))
+        except (TypeError, OSError) as error:
+            raise ValueError(f"gymnax cannot make {env!r}: {error}") from None
     elif options:
         raise ValueError("options go to gymnax.make, so they need an ID, not an environment")
-    params = env.default_params if params is None else params
-    return GymnaxEnvironment(env, params, horizon, discount, binning)
+    if not hasattr(env, "default_params"):
+        raise ValueError(f"{type(env).__name__} is not a gymnax environment or a wrapper of one")
+    params = (env.default_params if params is None else params).replace(**changes)
+    bare = _is_gymnax(env.step) and _is_gymnax(env.reset)
+    return (GymnaxEnvironment if bare else WrappedGymnax)(env, params, horizon, discount, binning)
+
+
+def _made(name: str, options: Plain) -> tuple[Theirs, Plain]:
+    """The environment, and the options that are for its parameters."""
+    import gymnax
+
+    env, params = gymnax.make(name)
+    fields = {field.name for field in dataclasses.fields(params)}
+    fields -= inspect.signature(type(env)).parameters.keys()
+    changes = {key: options.pop(key) for key in fields & options.keys()}
+    return gymnax.make(name, **options)[0] if options else env, changes

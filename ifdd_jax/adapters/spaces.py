@@ -5,55 +5,60 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs.base import MAX_VARIABLES, Variable, as_variables, whole
+from ..envs.base import MAX_VARIABLES, Variable, whole
+from ..episodes.encoder import Encoder, Observation, Part, flat_values
+from ..features import binning
+from ..features.conditions.table import MAX_VALUES
 
 DEFAULT_BINS, MAX_BINS = 8, 4096
-MOST_INTEGERS = 256  # An integer Box with up to this many values gets one bin for each.
 UNBOUNDED = 1e38
-INVALID = -2  # On the device, in place of a value that the host would refuse.
+
+Space = Any
+"""A space of Gymnasium or gymnax, which share no base class."""
+
+ByVariable = Any
+"""One entry for all variables, a list with one entry each, or a dict by name or position."""
 
 
-class _Part(NamedTuple):
-    """One array of an observation, with its bounds flattened."""
+class Unbounded(ValueError):
+    """A variable has no bounds to spread equal bins between."""
 
-    path: tuple
-    shape: tuple[int, ...]
-    low: np.ndarray
-    high: np.ndarray
+
+class _Entry(NamedTuple):
+    """One number of an observation, and what the user has said of it."""
+
+    name: str
     kind: str  # "discrete", "integer" for a Box of integers, or "real"
-
-    @property
-    def names(self) -> list[str]:
-        base = "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in self.path)
-        base = base[1:] if base.startswith(".") else f"obs{base}"
-        return [base + (str(list(i)) if i else "") for i in np.ndindex(self.shape)]
+    low: float
+    high: float
+    bins: int | Sequence[float] | None
+    bounds: tuple[float, float] | None
 
 
-def kind_of(space: Any) -> str:
+def kind_of(space: Space) -> str:
     """The name of the space class that `space` derives from, in either library."""
     known = ("Discrete", "MultiDiscrete", "MultiBinary", "Box", "Tuple", "Dict")
     names = [cls.__name__ for cls in type(space).__mro__]
     return next((name for name in names if name in known), names[0])
 
 
-def discrete_range(space: Any) -> tuple[Any, Any]:
+def discrete_range(space: Space) -> tuple[np.ndarray, np.ndarray]:
     """The lowest and highest values of a Discrete, MultiDiscrete or MultiBinary space."""
     count = {"Discrete": "n", "MultiDiscrete": "nvec"}.get(kind_of(space))
     low = np.asarray(getattr(space, "start", 0), np.int64)
     return low, low + (np.asarray(getattr(space, count), np.int64) if count else 2) - 1
 
 
-def _parts(space: Any, path: tuple = ()) -> Iterator[_Part]:
+def _parts(space: Space, path: tuple = ()) -> Iterator[tuple[Part, str, np.ndarray, np.ndarray]]:
+    """Each array of a space, with its kind and its flat bounds."""
     kind = kind_of(space)
     if kind in ("Tuple", "Dict"):
         for key, inner in space.spaces.items() if kind == "Dict" else enumerate(space.spaces):
             yield from _parts(inner, (*path, key))
         return
     if kind == "Box":
-        bounds, kind = (
-            (space.low, space.high),
-            "real" if np.dtype(space.dtype).kind == "f" else "integer",
-        )
+        bounds = space.low, space.high
+        kind = "real" if np.dtype(space.dtype).kind == "f" else "integer"
     elif kind in ("Discrete", "MultiDiscrete", "MultiBinary"):
         bounds, kind = discrete_range(space), "discrete"
     else:
@@ -61,10 +66,10 @@ def _parts(space: Any, path: tuple = ()) -> Iterator[_Part]:
     shape = (space.shape,) if isinstance(space.shape, int) else tuple(map(int, space.shape))
     whole("the number of values in an observation", int(np.prod(shape)), 1, MAX_VARIABLES)
     low, high = (np.broadcast_to(np.asarray(x, np.float64), shape).ravel() for x in bounds)
-    yield _Part(path, shape, low, high, kind)
+    yield Part(path, shape, tuple(map(int, low)) if kind == "discrete" else None), kind, low, high
 
 
-def _by_variable(option: str, given: Any, names: list[str]) -> list[Any]:
+def _by_variable(option: str, given: ByVariable, names: list[str]) -> list:
     """One entry a variable, from one for all, a list, or a dict by name or position."""
     if isinstance(given, Mapping):
         if unknown := [key for key in given if key not in [*names, *range(len(names))]]:
@@ -77,8 +82,9 @@ def _by_variable(option: str, given: Any, names: list[str]) -> list[Any]:
     return list(given)
 
 
-def _edges(name: str, bins: Any, bounds: Any, space_bounds: tuple, seen: Any) -> np.ndarray:
+def _edges(entry: _Entry, seen: np.ndarray | None) -> np.ndarray:
     """All edges of one continuous variable, the two bounds included."""
+    name, bins, bounds = entry.name, entry.bins, entry.bounds
     if bounds is not None and np.shape(bounds) != (2,):
         raise ValueError(f"the bounds of {name!r} must be (low, high), not {bounds!r}")
     if hasattr(bins, "__len__"):
@@ -87,15 +93,13 @@ def _edges(name: str, bins: Any, bounds: Any, space_bounds: tuple, seen: Any) ->
         edges = np.asarray(bins, np.float64)
     else:
         count = whole(f"bins for {name!r}", DEFAULT_BINS if bins is None else bins, 1, MAX_BINS)
-        fitted = seen is not None and bounds is None
-        low, high = (
-            (seen.min(), seen.max()) if fitted else space_bounds if bounds is None else bounds
-        )
+        low, high = (entry.low, entry.high) if seen is None else (seen.min(), seen.max())
+        low, high = (low, high) if bounds is None else bounds
         if not max(abs(low), abs(high)) < UNBOUNDED:
-            raise ValueError(
+            raise Unbounded(
                 f"{name!r} is unbounded ({low:g} to {high:g}), so it cannot be binned; give "
                 f"bounds={{{name!r}: (low, high)}}, edges in bins=, or samples= to fit them "
-                "(--bounds or --samples on the command line)"
+                "(--bounds or --samples on the command line); solve needs none of them"
             )
         if low == high and bounds is None:  # A constant.
             return np.array([low, high], np.float32)
@@ -109,7 +113,66 @@ def _edges(name: str, bins: Any, bounds: Any, space_bounds: tuple, seen: Any) ->
     return edges.astype(np.float32)
 
 
-class Discretizer:
+def _variable(entry: _Entry, seen: np.ndarray | None) -> Variable:
+    name, kind, low, high, bins, bounds = entry
+    if kind == "discrete":
+        labels = [str(x) for x in range(int(low), int(high) + 1)] if low else None
+        return Variable(name, int(high - low + 1), labels)
+    if kind == "integer" and bins is None and bounds is None and high - low < binning.MOST_INTEGERS:
+        return binning.integers(name, low, high)
+    edges = _edges(entry, seen)
+    return Variable(name, len(edges) - 1, edges=edges.tolist())
+
+
+class Entries:
+    """The numbers of a space, with the user's options. `Discretizer` has what they mean."""
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        bins: ByVariable = None,
+        bounds: ByVariable = None,
+        samples: Sequence[Observation] | None = None,
+        names: Sequence[str] | None = None,
+    ) -> None:
+        self.parts, kinds, lows, highs = zip(*_parts(space), strict=True)
+        own = [name for part in self.parts for name in part.names]
+        names = own if names is None else list(names)
+        if len(names) != len(own):
+            raise ValueError(f"names has {len(names)} entries for the variables {', '.join(own)}")
+        if set(kinds) == {"discrete"} and any(x is not None for x in (bins, bounds, samples)):
+            raise ValueError("this space is discrete, so it takes no bins, bounds or samples")
+        columns = np.repeat(kinds, list(map(len, lows))).tolist(), np.hstack(lows), np.hstack(highs)
+        options = _by_variable("bins", bins, names), _by_variable("bounds", bounds, names)
+        self.entries = list(map(_Entry._make, zip(names, *columns, *options, strict=True)))
+        self.seen = [None] * len(own) if samples is None else list(self._columns(samples))
+        self.open = [
+            samples is None and entry.kind != "discrete" and entry.bins is None
+            for entry in self.entries
+        ]
+
+    def _columns(self, samples: Sequence[Observation]) -> np.ndarray:
+        seen = np.array([flat_values(self.parts, sample) for sample in samples]).T
+        if not seen.size or not np.isfinite(seen).all():
+            raise ValueError("samples must be one or more observations, all finite")
+        return seen
+
+    def variables(self) -> list[Variable]:
+        return list(map(_variable, self.entries, self.seen))
+
+    def fitted(self, samples: Sequence[Observation]) -> list[Variable]:
+        """`variables`, where those that are `open` follow the samples."""
+        bins = min(binning.BINS, MAX_VALUES // 2 // len(self.entries))
+        return [
+            binning.fitted(e.name, x, *((e.low, e.high) if e.bounds is None else e.bounds), bins)
+            if is_open
+            else _variable(e, None)
+            for e, x, is_open in zip(self.entries, self._columns(samples), self.open, strict=True)
+        ]
+
+
+class Discretizer(Encoder):
     """Turn the observations of a space into one integer a variable, alike on host and device.
 
     Values are compared with the edges in float32. A bin holds its lower edge, and the last also
@@ -128,96 +191,12 @@ class Discretizer:
 
     def __init__(
         self,
-        space: Any,
+        space: Space,
         *,
-        bins: Any = None,
-        bounds: Any = None,
-        samples: Sequence[Any] | None = None,
+        bins: ByVariable = None,
+        bounds: ByVariable = None,
+        samples: Sequence[Observation] | None = None,
         names: Sequence[str] | None = None,
     ) -> None:
-        self._parts = list(_parts(space))
-        own = [name for part in self._parts for name in part.names]
-        names = own if names is None else list(names)
-        if len(names) != len(own):
-            raise ValueError(f"names has {len(names)} entries for the variables {', '.join(own)}")
-        kinds = [part.kind for part in self._parts for _ in part.low]
-        low, high = np.concatenate([(part.low, part.high) for part in self._parts], axis=1)
-        self._discrete = np.array([kind == "discrete" for kind in kinds])
-        self._all_discrete = bool(self._discrete.all())
-        if self._all_discrete and any(x is not None for x in (bins, bounds, samples)):
-            raise ValueError("this space is discrete, so it takes no bins, bounds or samples")
-        seen: Any = [None] * len(own)
-        if samples is not None:
-            seen = np.array([self._values(sample, np) for sample in samples]).T
-            if not seen.size or not np.isfinite(seen).all():
-                raise ValueError("samples must be one or more observations, all finite")
-        options = _by_variable("bins", bins, names), _by_variable("bounds", bounds, names)
-        variables = []
-        for name, kind, lo, hi, n, b, x in zip(
-            names, kinds, low, high, *options, seen, strict=True
-        ):
-            countable = kind == "integer" and n is None and b is None and hi - lo < MOST_INTEGERS
-            if kind == "discrete" or countable:
-                labels = [str(x) for x in range(int(lo), int(hi) + 1)] if lo or countable else None
-                edges = (np.arange(lo, hi + 2) - 0.5).tolist() if countable else None
-                variables.append(Variable(name, int(hi - lo + 1), labels, edges=edges))
-            else:
-                cuts = _edges(name, n, b, (lo, hi), x)
-                variables.append(Variable(name, len(cuts) - 1, edges=cuts.tolist()))
-        self.variables = as_variables(variables)
-        self._sizes = np.array([variable.size for variable in variables], np.float32)
-        rows = [variable.edges or (-np.inf, np.inf) for variable in variables]
-        self._low, self._high = np.array([(row[0], row[-1]) for row in rows], np.float32).T
-        self._inner = np.full((len(rows), max(1, max(map(len, rows)) - 2)), np.nan, np.float32)
-        for inner, row in zip(self._inner, rows, strict=True):
-            inner[: len(row) - 2] = row[1:-1]
-
-    def _values(self, observation: Any, xp: Any) -> Any:
-        """float32[variable], with discrete values counted from 0."""
-        pieces = []
-        for part in self._parts:
-            value = observation
-            try:
-                for key in part.path:
-                    value = value[key]
-            except (KeyError, IndexError, TypeError):
-                raise ValueError(f"the observation lacks {part.names[0]!r}") from None
-            value = xp.asarray(value)
-            if value.shape != part.shape or value.dtype.kind not in "iufb":
-                raise ValueError(
-                    f"{part.names[0]!r} belongs to numbers of shape {part.shape}, but the "
-                    f"observation has {value.dtype} with shape {value.shape}"
-                )
-            start = part.low.astype(np.int32) if part.kind == "discrete" else 0
-            pieces.append((value.reshape(-1) - start).astype(np.float32))
-        return xp.concatenate(pieces)
-
-    def encode(self, observation: Any, xp: Any) -> tuple[Any, Any]:
-        """The values, -2 where invalid, and which were clipped. `xp` is NumPy or `jax.numpy`."""
-        x = self._values(observation, xp)
-        x = xp.where(abs(x) < np.finfo(np.float32).tiny, 0, x)  # XLA reads subnormals as 0.
-        bins = (x[:, None] >= self._inner).sum(axis=1, dtype=np.int32)
-        valid = xp.where(self._discrete, (x >= 0) & (x < self._sizes) & (x == xp.floor(x)), x == x)
-        values = xp.where(valid, xp.where(self._discrete, x, bins.astype(np.float32)), INVALID)
-        return values.astype(np.int32), (x < self._low) | (x > self._high)
-
-    def checked(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
-        """`encode` on the host, where an invalid value is refused by name."""
-        if self._all_discrete:  # This runs at every step, and such spaces need no binning.
-            x = self._values(observation, np).tolist()
-            if all(
-                0 <= v < each.size and not v % 1 for v, each in zip(x, self.variables, strict=True)
-            ):
-                return np.array(x, np.int32), np.zeros(len(x), bool)
-        values, clipped = self.encode(observation, np)
-        if values.min() == INVALID:
-            at = int(values.argmin())
-            variable = self.variables[at]
-            allowed = f"one of {variable.label(0)} to {variable.label(variable.size - 1)}"
-            wanted = allowed if self._discrete[at] else "a number, not NaN"
-            raise ValueError(f"{variable.name!r} must be {wanted}; observed {observation!r}")
-        return values, clipped
-
-    def __call__(self, observation: Any) -> np.ndarray:
-        """One integer a variable, for `Learner` and `Policy`."""
-        return self.checked(observation)[0]
+        entries = Entries(space, bins=bins, bounds=bounds, samples=samples, names=names)
+        super().__init__(entries.parts, entries.variables())

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from .._backend.keys import EVALUATION, stream
-from .._backend.ops import arange, fold, while_any
+from .._backend.ops import arange, compensated, product, while_any
 from .._backend.pytrees import Array, select
 from ..features.base import Table
 from ..learning.exploration import choose
@@ -47,26 +47,31 @@ def evaluate_each(
         return jax.vmap(jax.random.fold_in, (0, None))(keys, number)
 
     def move(carry: tuple) -> tuple:
-        states, playing, t, weight, scores, fault = carry
-        view = jax.vmap(world.view)(states)
+        states, playing, t, weight, sums, fault = carry
+        view = jax.vmap(world.view, axis_size=episodes)(states)
         action = greedy(table, weights, view, jax.random.key_data(at(2 * t + 1)))
         noise = jax.vmap(world.noise)(at(2 * t + 2))
         moved, reward, terminated = jax.vmap(world.transition)(states, action, noise)
         fault = jnp.maximum(fault, faults(table.sizes, view, playing, reward))
         reward = jnp.where(playing, reward, 0)
-        gained = Scores(reward, weight * reward, playing.astype(jnp.float32))
-        playing &= ~terminated
+        gained = jnp.stack([reward, product(weight, reward), playing.astype(jnp.float32)])
+        sums = select(playing[None], compensated(sums[0], sums[1], gained), sums)
+        playing &= ~terminated & ~jax.vmap(world.is_cut, (0, None), axis_size=episodes)(
+            moved, t + 1
+        )
         states = jax.vmap(select)(playing, moved, states)
-        scores = jax.tree.map(jnp.add, scores, gained)
-        return states, playing, t + 1, weight * world.env.discount, scores, fault
+        return states, playing, t + 1, weight * world.discount, sums, fault
 
-    zeros, zero = jnp.zeros(len(keys), jnp.float32), jnp.int32(0)
+    zeros, zero = jnp.zeros((3, len(keys)), jnp.float32), jnp.int32(0)
     states = jax.vmap(world.reset)(at(0))
-    start = states, zeros == 0, zero, jnp.float32(1), Scores(zeros, zeros, zeros), zero
-    return while_any(lambda carry: carry[1] & (carry[2] < horizon), move, start)[4:]
+    start = states, zeros[0] == 0, zero, jnp.float32(1), (zeros, zeros), zero
+    sums, fault = while_any(lambda carry: carry[1] & (carry[2] < horizon), move, start)[4:]
+    return Scores(*sums[0]), fault
 
 
 def evaluate(world: Simulator, episodes: int, *given: object) -> tuple[Scores, jax.Array]:
     """The means of `evaluate_each`."""
     scores, fault = evaluate_each(world, episodes, *given)  # type: ignore[arg-type]
-    return jax.tree.map(lambda each: fold(jnp.add, lambda x: x, each) / len(each), scores), fault
+    each, zeros = jnp.stack(scores, axis=1), jnp.zeros(3, jnp.float32)
+    total = jax.lax.scan(lambda sums, x: (compensated(*sums, x), None), (zeros, zeros), each)[0][0]
+    return Scores(*total / episodes), fault

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -31,6 +31,27 @@ class Outcome(NamedTuple):
     clipped: jax.Array | None  # bool[variable]
 
 
+def packed(outcome: Outcome) -> list[float]:
+    """One episode's outcome as a row, since a compiled call pays for each array that it takes."""
+    reward, terminated, truncated, last, view, clipped = cast(tuple, outcome)
+    seen = view.obs.tolist() + view.legal.tolist()
+    before = seen if last is view else last.obs.tolist() + last.legal.tolist()
+    return [reward, terminated, truncated, *before, *seen, *clipped.tolist()]
+
+
+def unpacked(rows: Array, variables: int) -> Outcome:
+    """The inverse of `packed`, along the last axis of a NumPy or JAX array."""
+    width = (rows.shape[-1] - 3 - variables) // 2
+    last, view = (
+        View(
+            rows[..., i : i + variables].astype(np.int32), rows[..., i + variables : i + width] > 0
+        )
+        for i in (3, 3 + width)
+    )
+    flags = rows[..., 1] > 0, rows[..., 2] > 0
+    return Outcome._make([rows[..., 0], *flags, last, view, rows[..., -variables:] > 0])
+
+
 @functools.partial(jax.jit, static_argnums=0)
 def faults(sizes: Sizes, view: View, read: jax.Array, reward: ArrayLike = 0.0) -> jax.Array:
     """Status bits for what is wrong with `view[episode]` or the reward, where they are `read`."""
@@ -40,6 +61,17 @@ def faults(sizes: Sizes, view: View, read: jax.Array, reward: ArrayLike = 0.0) -
     code |= jnp.where(view.legal.any(1), 0, jnp.int32(status.NO_LEGAL_ACTION))
     code |= jnp.where(jnp.isfinite(reward), 0, jnp.int32(status.BAD_REWARD))
     return jnp.where(read, code, 0).max()
+
+
+def last_step(sizes: Sizes, outcome: Outcome, live: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Which episodes are terminated, and the faults of those that bootstrap from `outcome.last`.
+
+    If the time limit leaves no legal action, nothing more could have been earned.
+    """
+    stuck = outcome.truncated & ~outcome.last.legal.any(1)
+    return outcome.terminated | stuck, faults(
+        sizes, outcome.last, live & outcome.truncated & ~stuck
+    )
 
 
 def count_clipped(outcome: Outcome, live: jax.Array) -> jax.Array | int:

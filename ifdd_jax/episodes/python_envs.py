@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-import jax
 import numpy as np
 
 from .._backend.devices import Placement, program
@@ -13,7 +12,7 @@ from .._backend.pytrees import Array, lane
 from ..envs.base import Environment, Variable
 from ..features.base import Snapshot, Table
 from .evaluation import Scores, greedy
-from .outcome import Outcome, View
+from .outcome import Outcome, View, packed, unpacked
 
 
 class Step(NamedTuple):
@@ -27,6 +26,8 @@ class Step(NamedTuple):
 
 
 class Instance(Protocol):
+    observation: object  # the latest, as the environment gave it
+
     def reset(self, seed: int) -> Step: ...
     def step(self, action: int) -> Step: ...
     def close(self) -> None: ...
@@ -51,8 +52,14 @@ Actor = Callable[[View, np.ndarray], Array]
 """Actions `[instance, 1]`, from views and from random bits to break ties."""
 
 
-def _seed(*numbers: int) -> int:
+def episode_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence([int(n) for n in numbers]).generate_state(1)[0])
+
+
+def going_on(view: View) -> View:
+    if not np.count_nonzero(view.legal):
+        raise ValueError("the action mask allows no action, although the episode goes on")
+    return view
 
 
 def _stack(views: Sequence[View], *shape: int) -> View:
@@ -60,15 +67,19 @@ def _stack(views: Sequence[View], *shape: int) -> View:
 
 
 def play(
-    env: PythonEnvironment, instances: list[Instance], act: Actor, keys: Iterable, episodes: int
+    env: PythonEnvironment,
+    instances: list[Instance],
+    act: Actor,
+    keys: Iterable,
+    episodes: int,
 ) -> Scores:
     """`episodes` greedy episodes in each instance, side by side: `Scores[instance, episode]`."""
-    scores = np.zeros((3, len(instances), episodes), np.float32)
+    scores = np.zeros((3, len(instances), episodes))
     for episode in range(episodes):
-        seeds = [_seed(*key, episode) for key in keys]
-        views = [one.reset(seed).view for one, seed in zip(instances, seeds, strict=True)]
+        seeds = [episode_seed(*key, episode) for key in keys]
+        views = [going_on(x.reset(seed).view) for x, seed in zip(instances, seeds, strict=True)]
         ties, playing = [np.random.default_rng(seed) for seed in seeds], set(range(len(seeds)))
-        for t in range(env.horizon):
+        for t in range(int(env.horizon)):
             if t % 64 == 0:
                 bits = np.array(
                     [each.integers(1 << 32, size=(64, 1, 2)) for each in ties], np.uint32
@@ -77,16 +88,16 @@ def play(
             for i in sorted(playing):
                 step = instances[i].step(int(actions[i, 0]))
                 scores[:, i, episode] += step.reward, env.discount**t * step.reward, 1
-                if step.terminated or step.truncated:
+                if step.terminated or step.truncated or t + 1 == env.horizon:
                     playing.remove(i)
                 else:
-                    views[i] = step.view
+                    views[i] = going_on(step.view)
             if not playing:
                 break
-    return Scores(*scores)
+    return Scores(*scores.astype(np.float32))
 
 
-def actor(placement: Placement, table: Table, weights: jax.Array) -> Actor:
+def actor(placement: Placement, table: Table, weights: Array) -> Actor:
     """Greedy actions for `play`, from the tables of a group of seeds."""
     return functools.partial(program(placement, greedy, ()), table, weights)
 
@@ -100,8 +111,10 @@ class _Episode:
 
     def begin(self, number: int) -> None:
         self.number, self.actions = number, list[int]()
-        first = self.instance.reset(_seed(*self.identity, number))
-        self.outcome = Outcome._make([0.0, False, False, first.view, first.view, first.clipped])
+        first = self.instance.reset(episode_seed(*self.identity, number))
+        self.outcome = Outcome._make(
+            [0.0, False, False, first.view, going_on(first.view), first.clipped]
+        )
 
     def step(self, action: int) -> None:
         step = self.instance.step(action)
@@ -111,6 +124,8 @@ class _Episode:
         if ended:
             self.begin(self.number + 1)
             view, clipped = self.outcome.view, np.asarray(self.outcome.clipped)
+        else:
+            going_on(view)
         truncated = ended and not step.terminated
         last = step.view if truncated else view
         self.outcome = Outcome._make([step.reward, step.terminated, truncated, last, view, clipped])
@@ -130,27 +145,22 @@ class PythonEpisodes:
         ]
         self.referees: list[Instance] = []
 
-    def outcome(self) -> Outcome:
-        """[lane, episode]: what each episode's latest step gave."""
-        outcomes = [episode.outcome for lane in self.lanes for episode in self.episodes[lane]]
-        reward, terminated, truncated, last, view, clipped = zip(*outcomes, strict=True)
-        return Outcome._make(
-            [
-                np.array(reward, np.float32).reshape(self.shape),
-                np.array(terminated, bool).reshape(self.shape),
-                np.array(truncated, bool).reshape(self.shape),
-                _stack(last, *self.shape),
-                _stack(view, *self.shape),
-                np.array(clipped).reshape(*self.shape, -1),
-            ]
-        )
+    def rows(self) -> np.ndarray:
+        """[lane, episode, word]: what each episode's latest step gave, `packed`."""
+        rows = [[packed(episode.outcome) for episode in episodes] for episodes in self.episodes]
+        return np.array(rows, np.float32).take(self.lanes, 0)
 
-    def step(self, actions: np.ndarray, begin: int, end: int) -> Outcome:
+    def outcome(self) -> Outcome:
+        return unpacked(self.rows(), len(self.env.variables))
+
+    def step(self, actions: np.ndarray, begin: int, end: int) -> np.ndarray:
         """Take `actions[lane, episode]` in the transitions `begin` to `end` of one round."""
-        for episodes, chosen in zip(self.episodes, actions[self.real].tolist(), strict=True):
+        for episodes, chosen in zip(
+            self.episodes, actions.take(self.real, 0).tolist(), strict=True
+        ):
             for number in range(begin, end):
                 episodes[number % len(episodes)].step(chosen[number % len(episodes)])
-        return self.outcome()
+        return self.rows()
 
     def evaluate(self, everyone: Actor, step: int, episodes: int) -> Scores:
         """[lane]: the mean scores of greedy episodes, in instances of their own."""
@@ -161,7 +171,7 @@ class PythonEpisodes:
         self.referees = self.referees or [self.env.open() for _ in self.real]
         keys = [(*key, EVALUATION, step) for key in self.keys]
         scores = play(self.env, self.referees, act, keys, episodes)
-        return Scores(*(x.mean(axis=1)[self.lanes] for x in scores))
+        return Scores(*(x.mean(1, np.float64).astype(np.float32)[self.lanes] for x in scores))
 
     def snapshot(self) -> Snapshot:
         """What replays the episodes in progress."""

@@ -66,6 +66,11 @@ class Table(InPlace):
         """How many starting weights add up to one Q-value."""
         return 1
 
+    @property
+    def is_simple(self) -> bool:
+        """Whether `look` is known to fit into a fused kernel, as that of our own tables does."""
+        return type(self).__module__.startswith("ifdd_jax.")
+
     def activate(self, obs: jax.Array) -> Active:
         """The features of one observation."""
         raise NotImplementedError
@@ -73,7 +78,15 @@ class Table(InPlace):
     def look(self, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
         """The features of one observation, and its Q-values."""
         active = self.activate(obs)
-        return active, q_values(weights, active)
+        return active, self.raised(q_values(weights, active), obs)
+
+    def raised(self, q: jax.Array, obs: jax.Array) -> jax.Array:
+        """Q, from the sum `q` of the active weights."""
+        return q
+
+    def valued(self, initial_value: jax.Array) -> Self:
+        """This fresh table, for a learner whose Q-values start at `initial_value`."""
+        return self
 
     def starting_weights(self, initial_value: jax.Array) -> jax.Array:
         """[feature]: the weights with which every Q-value is `initial_value`."""
@@ -104,6 +117,11 @@ class Table(InPlace):
     def values(self, feature: int) -> np.ndarray:
         """The value that a feature asks of each variable, or -1."""
         raise ValueError(f"the features of {type(self).__name__} are not sets of initial features")
+
+    def conditions(self, feature: int) -> dict[int, np.ndarray]:
+        """For each variable that a feature reads: whether it holds if absent, and at each value."""
+        asked = enumerate(self.values(feature).tolist())
+        return {d: np.arange(-1, self.sizes[d]) == value for d, value in asked if value >= 0}
 
     def origin(self, feature: int) -> tuple[tuple[int, ...], int | None]:
         """A feature's parents and the step of its discovery, where the table keeps them."""

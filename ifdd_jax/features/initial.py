@@ -2,11 +2,13 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._backend.ops import product
 from .._backend.pytrees import arrays
 from .active import Active
 from .base import Features, Table
@@ -32,6 +34,8 @@ def member_type(sizes: Sequence[int]) -> np.dtype:
 
 @arrays
 class InitialTable(Table):
+    absent: jax.Array  # what an absent variable adds to Q: its share of the initial value
+
     @property
     def capacity(self) -> int:
         return sum(self.sizes)
@@ -42,6 +46,12 @@ class InitialTable(Table):
 
     def activate(self, obs: jax.Array) -> Active:
         return Active(jnp.where(obs >= 0, obs + offsets(self.sizes), -1))
+
+    def raised(self, q: jax.Array, obs: jax.Array) -> jax.Array:
+        return q + product(self.absent, (obs < 0).sum(dtype=jnp.float32))
+
+    def valued(self, initial_value: jax.Array) -> Self:
+        return self.replace(absent=jnp.asarray(initial_value / self.cover, jnp.float32))
 
     def values(self, feature: int) -> np.ndarray:
         value = feature - offsets(self.sizes)
@@ -56,4 +66,4 @@ class Initial(Features, saved_as="Initial"):
     """The baseline without discovery."""
 
     def init(self, sizes: tuple[int, ...], num_actions: int, initial_value: jax.Array) -> Table:
-        return InitialTable(sizes, jnp.int32(sum(sizes)), jnp.int32(0))
+        return InitialTable(sizes, jnp.int32(sum(sizes)), jnp.int32(0), jnp.float32(0))

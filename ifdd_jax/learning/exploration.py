@@ -29,7 +29,9 @@ def choose(
     """`choose_action`, from two random uint32 values."""
     if temperature is not None:  # The largest of these follows Boltzmann (the Gumbel-max trick).
         noise = -jnp.log(-jnp.log(unit(stretch(bits[0], len(q)))))
-        q, epsilon = (q - best_value(q, legal)) / temperature + noise, 0.0
+        # No test for equality: the compiler may work the same noise out twice, in other bits.
+        q = jnp.where(legal, (q - best_value(q, legal)) / temperature + noise, -jnp.inf)
+        return jax.lax.argmax(q, 0, jnp.int32)
     eligible = legal & ((q == best_value(q, legal)) | (unit(bits[0]) < epsilon))
     # Each action gets a random ticket that ends in its number, and the highest ticket wins.
     tickets = stretch(bits[1], len(q)) & ~_ACTION_BITS | np.arange(len(q), dtype=np.uint32)

@@ -5,7 +5,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 
-from .._backend.pytrees import Array, laid_over
+from .._backend.pytrees import Array, laid_over, select
 from ..features.active import Active
 from ..features.base import Growing, Receiving, Records, Sizes, Table, Visiting
 from ..features.weights import Weights
@@ -52,7 +52,10 @@ def new_model(
 ) -> Model:
     """A learner that has seen nothing, with `episodes` in parallel."""
     table = agent.features.init(sizes, actions, agent.initial_value)
-    table = table if start is None else table.adopt(start.table)
+    fresh = table.valued(agent.initial_value)
+    table = fresh if start is None else fresh.adopt(start.table)
+    if start is not None:  # Conjunctions alone bring no values along.
+        table = select(jnp.isnan(start.weights).all(), table.valued(agent.initial_value), table)
     values = jnp.tile(table.starting_weights(agent.initial_value)[:, None], (1, actions))
     scale = abs(agent.initial_value)
     if start is not None:

@@ -79,6 +79,7 @@ def learn(
     rule, traces, weights = agent.td_rule, model.traces, model.weights
     obs, active, action = jax.tree.map(lambda x: x[:, 0], traces[:3])
     q = jax.vmap(q_value, (None, 0, 0))(weights.values, active, action)
+    q = jax.vmap(model.table.raised)(q, obs)
     discount = jnp.full_like(q, agent.discount)
     transition = Transition(active, action, q, reward, discount, terminated, after)
     error = jax.vmap(rule.error)(transition)

@@ -12,7 +12,7 @@ from .._backend.fusion import COMPILER_OPTIONS, fused, fuses_on
 from .._backend.packing import Layout, pack
 from .._backend.pytrees import T, lane, select
 from ..envs.chance import scramble
-from ..features.base import Table
+from ..features.base import Table, Visiting
 from ..features.weights import Weights
 from ..learning.exploration import choose
 from ..learning.model import Model, grow, receive, visit
@@ -62,7 +62,9 @@ def _first(work: Callable[[], T], always: jax.Array) -> T:
     return jax.lax.cond(always, work, never)
 
 
-def _update(constants: tuple, state: Session, message: jax.Array) -> tuple[Session, jax.Array]:
+def _attempt(
+    constants: tuple, state: Session, message: jax.Array, visiting: jax.Array
+) -> tuple[Session, jax.Array]:
     (agent, key), model = constants, state.model
     variables, actions = len(model.table.sizes), len(state.legal)
     head, obs, masks = jnp.split(message, [7, 7 + 2 * variables])
@@ -72,7 +74,7 @@ def _update(constants: tuple, state: Session, message: jax.Array) -> tuple[Sessi
     reward = jax.lax.bitcast_convert_type(reward, jnp.float32)
 
     bits = jnp.stack([_bits(key, jnp.int32(2 + i), step) for i in range(2)])
-    model = visit(model, obs, bits, jnp.stack([jnp.bool_(True), ~terminated]))
+    model = visit(model, obs, bits, jnp.stack([visiting, visiting & ~terminated]))
     legal = jnp.stack([jnp.where((has_legal > 0) | state.fresh, masks[0], state.legal), masks[1]])
     both = _first(lambda: decide(model, obs, legal, lambda _: head[1:3]), step >= 0)
     now, coming = lane(both, slice(1)), lane(both, slice(1, 2))
@@ -99,6 +101,15 @@ def _update(constants: tuple, state: Session, message: jax.Array) -> tuple[Sessi
     after = after._replace(traces=traces, scale=scale, status=model.status)
     after = grow(after, lane(records, None), step, sound)
     return Session(after, *told), jnp.append(report, after.table.full)
+
+
+def _update(constants: tuple, state: Session, message: jax.Array) -> tuple[Session, jax.Array]:
+    sound = jnp.bool_(True)
+    if isinstance(state.model.table, Visiting):  # A refused update must allocate no feature.
+        sound = _first(
+            lambda: _attempt(constants, state, message, ~sound)[1][1] == 0, message[0] >= 0
+        )
+    return _attempt(constants, state, message, sound)
 
 
 class Held(NamedTuple):

@@ -58,8 +58,9 @@ class Learner:
         *,
         start: Start | None = None,
     ) -> None:
-        if not isinstance(num_actions, list | tuple):
+        if not np.ndim(num_actions):
             num_actions = list(map(str, range(whole("num_actions", num_actions, 1, MAX_ACTIONS))))
+        assert not isinstance(num_actions, int)
         count = whole("num_actions", len(num_actions), 1, MAX_ACTIONS)
         self._problem = Problem(as_variables(sizes), tuple(map(str, num_actions)), {})
         counts, given = self._problem.sizes, head_start(start, self._problem)
@@ -85,6 +86,35 @@ class Learner:
     def agent(self) -> Agent:
         """The settings, with their defaults filled in."""
         return self._agent
+
+    @agent.setter
+    def agent(self, agent: Agent) -> None:
+        """Numbers such as `epsilon` and `step_size` may change between two calls."""
+        old, fixed = self._agent, ("features", "initial_value")
+        new = _checked(agent).replace(
+            features=agent.features.sized(self._problem.sizes, PLANNED_STEPS)
+        )
+        alike = len({jax.tree.structure(new), jax.tree.structure(old)}) == 1
+        alike = alike and new.history(MAX_STEPS) == old.history(MAX_STEPS)
+        if not alike or any(getattr(new, name) != getattr(old, name) for name in fixed):
+            raise ValueError(
+                "only the values of an agent's numbers can change in a Learner, and not its "
+                "features or initial_value; make a new one with start=learner.policy()"
+            )
+        self._constants = lane(per_seed(new, 1), 0), self._key
+        state = jax.tree.map(jnp.array, self._state())
+        self._agent, self._held = new, hold(self._constants, state)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if "_agent" in vars(self) and name not in ("features", "steps") and self._agent.has(name):
+            raise AttributeError(
+                f"{name} belongs to the agent: learner.agent = learner.agent.replace({name}=…)"
+            )
+        super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple:
+        header, arrays = self._contents()
+        return type(self).from_saved, (header, jax.tree.map(np.array, arrays))
 
     def act(
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, greedy: bool = False
@@ -160,7 +190,9 @@ class Learner:
 
     def policy(self) -> Policy:
         """A copy of the greedy policy as it stands."""
-        return Policy(self._problem, self._held.table, self._held.weights.values)
+        return Policy(
+            self._problem, self._held.table, self._held.weights.values, self._agent.features
+        )
 
     @property
     def features(self) -> list[tuple[int, ...]]:
@@ -169,8 +201,10 @@ class Learner:
 
     @property
     def weights(self) -> np.ndarray:
-        """[feature, action]"""
-        return np.asarray(self._held.weights.values)[: int(self._held.table.count)].copy()
+        """[feature, action]: a copy, which is read-only since an edit would not be learned."""
+        weights = np.asarray(self._held.weights.values)[: int(self._held.table.count)].copy()
+        weights.flags.writeable = False
+        return weights
 
     @property
     def full(self) -> bool:
@@ -230,7 +264,7 @@ def _checked(agent: Agent) -> Agent:
 
 
 def _flag(name: str, value: ArrayLike) -> bool:
-    if np.shape(value) != () or value not in (0, 1):
+    if np.size(value) != 1 or value not in (0, 1):
         raise ValueError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
@@ -238,10 +272,6 @@ def _flag(name: str, value: ArrayLike) -> bool:
 def _reward(reward: ArrayLike) -> int:
     """The bits of a float32, to travel with the integers in one message."""
     value = np.asarray(reward)
-    if (
-        value.shape != ()
-        or value.dtype.kind not in "iufb"
-        or not abs(value.item()) < LARGEST_REWARD
-    ):
+    if value.size != 1 or value.dtype.kind not in "iufb" or not abs(value.item()) < LARGEST_REWARD:
         raise ValueError(f"reward must be one finite number within ±1e30, not {reward!r}")
-    return int(value.astype(np.float32).view(np.int32))
+    return value.astype(np.float32).view(np.int32).item()

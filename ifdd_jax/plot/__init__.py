@@ -3,5 +3,6 @@
 from .curves import learning_curves
 from .domains import animate, draw
 from .features import feature_graph, value_map
+from .trees import decision_tree
 
-__all__ = ["animate", "draw", "feature_graph", "learning_curves", "value_map"]
+__all__ = ["animate", "decision_tree", "draw", "feature_graph", "learning_curves", "value_map"]

@@ -11,13 +11,14 @@ from matplotlib.ticker import EngFormatter
 
 from ..results.run import Run
 from ..results.statistics import interval
-from .canvas import canvas, plain
+from .canvas import canvas, plain, side_legend, wrapped
 
 LABELS = {
     "returns": "greedy return",
     "discounted_returns": "discounted greedy return",
     "lengths": "episode length",
     "feature_counts": "features",
+    "td_errors": "mean |δ|",
 }
 
 
@@ -33,14 +34,28 @@ def band(axes: Axes, steps: npt.ArrayLike, values: np.ndarray, **style: Any) -> 
 
 
 def learning_curves(runs: Run | Mapping[str, Run], *, score: str = "returns") -> Figure:
-    """The `score` and the feature count of a run, or of several by name, with 95% bands."""
+    """The `score` and the feature count of a run, or of several by name, with 95% bands.
+
+    Seeds with different settings have curves of their own.
+    """
     if score not in LABELS:
         raise ValueError(f"score must be one of {', '.join(LABELS)}, not {score!r}")
     named = {"": runs} if isinstance(runs, Run) else runs
+    shown = [
+        (
+            ", ".join(filter(None, [str(name), *(f"{k}={x:.4g}" for k, x in settings.items())])),
+            run,
+            seeds,
+        )
+        for name, run in named.items()
+        for settings, seeds in run.groups()
+    ]
     figure, panels = canvas(10, 3.8, 1, 2)
     for axes, curve in zip(panels, (score, "feature_counts"), strict=True):
-        lines = [band(axes, run.checkpoints, getattr(run, curve)) for run in named.values()]
+        lines = [band(axes, run.checkpoints, getattr(run, curve)[seeds]) for _, run, seeds in shown]
         axes.set_ylabel(LABELS[curve])
-    if not isinstance(runs, Run):
-        panels[1].legend(lines, list(map(plain, named)))
+        axes.set_xlabel("rounds" if shown[0][1].kind == "fit" else "steps")
+    if shown[0][0]:
+        labels = [plain(wrapped(label, 40)) for label, _, _ in shown]
+        side_legend(figure, lines, labels)
     return figure

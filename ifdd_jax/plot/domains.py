@@ -1,7 +1,8 @@
-"""Drawings of the four domains, and episodes as GIFs."""
+"""Drawings of the domains, and episodes as GIFs."""
 
 import functools
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import numpy as np
@@ -12,10 +13,11 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 from scipy.sparse.csgraph import shortest_path
 
-from .._backend.keys import one_key
-from ..envs import BlocksWorld, Pendulum, Rescue, Surveillance
+from .._backend.keys import one_key, typed
+from ..envs import BlocksWorld, Inventory, Pendulum, Rescue, Surveillance, SysAdmin, inventory
 from ..envs.base import Environment, EnvState, real, whole
 from ..envs.surveillance import LOCATIONS
+from ..results.matching import match
 from ..results.policy import Policy
 from ..saving.archive import PathLike
 from ..settings import Plain
@@ -92,6 +94,45 @@ def _(env: Rescue, state: EnvState, axes: Axes) -> None:
     axes.set(xlim=(x.min() - 0.6, x.max() + 0.6), ylim=(y.min() - 0.8, y.max() + 0.5))
 
 
+@_paint.register
+def _(env: Inventory, state: EnvState, axes: Axes) -> None:
+    items = len(env.rates)
+    for item in range(items):
+        stock, coming = state[item], state[items + item] * inventory.DELIVERY
+        for level in range(inventory.MOST):
+            fill = f"C{item % 10}" if level < stock else "#eef2f6"
+            hatch = "///" if stock <= level < stock + coming else None
+            box = Rectangle(
+                (item - 0.35, level), 0.7, 0.85, fc=fill, ec="#999999", lw=0, hatch=hatch
+            )
+            axes.add_patch(box)
+        axes.text(
+            item,
+            -0.8,
+            f"stock{item}: {stock}" + ("\nin transit" if coming else ""),
+            size=8,
+            **CENTRED,
+        )
+    season = env.variables[-1].label(state[-1])
+    axes.text((items - 1) / 2, inventory.MOST + 0.5, f"{season} season", size=9, **CENTRED)
+    axes.set(xlim=(-0.7, items - 0.3), ylim=(-1.6, inventory.MOST + 1))
+
+
+@_paint.register
+def _(env: SysAdmin, state: EnvState, axes: Axes) -> None:
+    angles = 2 * np.pi * np.arange(len(state)) / len(state)
+    x, y = np.sin(angles), np.cos(angles)
+    for a, b in np.argwhere(np.triu(env.linked)):
+        axes.plot(x[[a, b]], y[[a, b]], color="#cccccc", lw=0.7, zorder=0)
+    for machine, runs in enumerate(state):
+        axes.plot(x[machine], y[machine], "o", color="#b5e3b5" if runs else "C3", markersize=15)
+        axes.text(
+            x[machine], y[machine], str(machine), size=7, color="k" if runs else "w", **CENTRED
+        )
+    axes.text(1.25, -1.0, "red: broken", size=8, color="C3")
+    axes.set(xlim=(-1.9, 1.9), ylim=(-1.15, 1.15), aspect="equal")
+
+
 def draw(env: Environment, state: EnvState, *, title: str = "") -> Figure:
     """One state of a domain. Of any other JAX environment, the values of its variables."""
     figure, axes = canvas(4.8, 3.2)
@@ -124,20 +165,21 @@ def animate(
 
     `drawing(env, state, title=…)` returns each frame's figure.
     """
-    policy.check_fits(env)
+    found = match(policy.problem, env)
+    env = cast(Environment, found.env)
     if not hasattr(env, "observe"):
         raise ValueError(
             "animate draws JAX environments; Gymnasium has its own RecordVideo wrapper"
         )
     steps, fps = min(whole("steps", steps, 1, 1000), env.horizon), real("fps", fps, 0.1, 100)
-    keys = jax.random.split(
-        jax.random.wrap_key_data(jax.numpy.asarray(one_key(key))), 2 * steps + 1
-    )
+    keys = jax.random.split(typed(one_key(key)), 2 * steps + 1)
     state, total, move = env.reset(keys[-1]), 0.0, jax.jit(lambda *x: env.step(*x))
     frames = [frame(env, state, "start", drawing)]
     for t in range(steps):
-        action = policy.act(env.observe(state), env.legal_actions(state), key=keys[2 * t])
-        state, reward, terminated = move(keys[2 * t + 1], state, action)
+        obs = np.asarray(env.observe(state))[list(found.variables)]
+        legal = np.asarray(env.legal_actions(state))[np.argsort(found.actions)]
+        action = policy.act(obs, legal, key=keys[2 * t])
+        state, reward, terminated = move(keys[2 * t + 1], state, found.actions.index(action))
         total += float(reward)
         title = f"step {t + 1}: {policy.action_names[action]}, return {total:.4g}"
         frames.append(frame(env, state, title, drawing))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 import numpy.typing as npt
 from matplotlib import colormaps
@@ -11,10 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from ..envs.base import Variable, whole
-from ..features.active import q_values
-from ..features.ifdd.given import activate
 from ..results.policy import Policy
-from .canvas import canvas, plain
+from .canvas import canvas, plain, side_legend, wrapped
 
 MAX_CELLS, MAX_TICKS = 250_000, 11
 
@@ -32,7 +29,7 @@ def feature_graph(policy: Policy, *, top: int = 6) -> Figure:
         return depth[feature]
 
     levels = [[f for f in depth if depth[f] == d] for d in range(max(map(place, chosen)) + 1)]
-    lines = {feature: policy.name(feature).split(" ∧ ") for feature in depth}
+    lines = {f: wrapped(policy.name(f).replace(" ∧ ", "\n"), 36).split("\n") for f in depth}
     height = max(sum(len(lines[f]) + 1.5 for f in level) for level in levels)
     position: dict[int, tuple[int, float]] = {}
     for x, level in enumerate(levels):
@@ -42,8 +39,8 @@ def feature_graph(policy: Policy, *, top: int = 6) -> Figure:
         centres = (np.cumsum(room) - room / 2) * height / room.sum()
         position |= {feature: (x, y) for feature, y in zip(level, centres, strict=True)}
 
-    width = 1.0 + 0.075 * max(len(line) for name in lines.values() for line in name)
-    figure, axes = canvas(max(4, width * len(levels)), 0.6 + 0.16 * height)
+    width = 1.0 + 0.09 * max(len(line) for name in lines.values() for line in name)
+    figure, axes = canvas(max(5.5, width * len(levels)), 0.6 + 0.16 * height)
     boxes = {}
     for feature, (x, y) in position.items():
         colour = "#ffd9a0" if feature in chosen else "#dce9f7" if x else "#eeeeee"
@@ -72,8 +69,8 @@ def _label(axis: Axis, variable: Variable) -> None:
         axis.set_ticks(np.array(at) - 0.5, [f"{variable.edges[i]:.3g}" for i in at])
     else:
         at = range(0, variable.size, -(-variable.size // MAX_TICKS))
-        axis.set_ticks(at, [plain(variable.label(i)) for i in at])
-    axis.set_label_text(plain(variable.name))
+        axis.set_ticks(at, [plain(wrapped(variable.label(i), 12)) for i in at])
+    axis.set_label_text(plain(wrapped(variable.name, 36)))
 
 
 def value_map(
@@ -98,8 +95,7 @@ def value_map(
     cells = whole("the number of cells", across.size * up.size, 1, MAX_CELLS)
     obs = np.tile(policy.problem.observation([0, 0] if at is None else at, "at"), (cells, 1))
     obs[:, names.index(y)], obs[:, names.index(x)] = np.divmod(np.arange(cells), across.size)
-    weights = np.pad(policy.weights, ((0, 1), (0, 0)))  # A spare row, for a table's unseen states.
-    q = np.asarray(jax.jit(jax.vmap(lambda o: q_values(weights, activate(policy.table, o))))(obs))
+    q = policy.q_table(obs)
     if legal is not None:
         q = np.where([np.asarray(legal(one), bool) for one in obs], q, -np.inf)
     q = q.reshape(up.size, across.size, -1)
@@ -107,17 +103,17 @@ def value_map(
     undecided = (q == q.max(axis=2, keepdims=True)).sum(axis=2) > 1
     action = np.where(undecided | value.mask, -1, q.argmax(axis=2))
 
-    figure, (left, right) = canvas(11, 4.2, 1, 2)
+    figure, (left, right) = canvas(10, 4.2, 1, 2)
     figure.colorbar(left.imshow(value, origin="lower", aspect="auto"), ax=left)
     used = np.unique(action[action >= 0])
     palette = colormaps["tab10" if len(used) <= 10 else "tab20" if len(used) <= 20 else "turbo"]
     colours = palette(np.arange(len(used)) if len(used) <= 20 else np.linspace(0, 1, len(used)))
     colours = np.vstack([[0.92, 0.92, 0.92, 1], colours])
     right.imshow(colours[np.searchsorted(used, action, "right")], origin="lower", aspect="auto")
-    labels = ["tied", *(plain(policy.action_names[a]) for a in used)]
+    labels = ["tied", *(plain(wrapped(policy.action_names[a], 30)) for a in used)]
     skip = 0 if (action < 0).any() else 1
     patches = [Patch(color=colour) for colour in colours]
-    right.legend(patches[skip:], labels[skip:], loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
+    side_legend(figure, patches[skip:], labels[skip:])
     for axes, title in ((left, "value"), (right, "greedy action")):
         _label(axes.xaxis, across)
         _label(axes.yaxis, up)

@@ -2,6 +2,8 @@
 
 import csv
 import html
+import re
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +16,27 @@ if TYPE_CHECKING:
     import pandas
 
 SHOWN_ROWS = 60
+_ASCII = {"∧": "&", "≤": "<=", "≥": ">=", "≠": "!=", "∈": "in", "∉": "not in", "→": "->", "±": "+-"}
 
 
 def _text(value: object) -> str:
     if isinstance(value, float | np.floating):
         return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
     return "" if value is None else str(value)
+
+
+def _markdown(text: str) -> str:
+    marked = re.sub(r"[\\`*_\[\]|~$@]|:(?=//)|(?<=www)\.", r"\\\g<0>", html.escape(text, False))
+    return "<br>".join(marked.splitlines())
+
+
+def printable(text: str) -> str:
+    """With ASCII in place of whatever the standard output cannot encode, as on Windows."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    lacking = {
+        ord(sign): ascii_ for sign, ascii_ in _ASCII.items() if not sign.encode(encoding, "ignore")
+    }
+    return text.translate(lacking).encode(encoding, "backslashreplace").decode(encoding)
 
 
 class Listing:
@@ -35,6 +52,13 @@ class Listing:
     def from_rows(cls, rows: list[dict[str, Any]]) -> "Listing":
         names = dict.fromkeys(name for row in rows for name in row)
         return cls({name: [row.get(name) for row in rows] for name in names})
+
+    @classmethod
+    def from_saved(cls, columns: Mapping[str, list]) -> "Listing":
+        """From `columns` as JSON gives them back, with intervals as lists."""
+        return cls(
+            {k: [Interval(*x) if type(x) is list else x for x in v] for k, v in columns.items()}
+        )
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), []))
@@ -66,11 +90,11 @@ class Listing:
     def to_markdown(self) -> str:
         head, *body = self._cells(len(self))
         rows = [head, ["---"] * len(head), *body]
-        escaped = ([html.escape(x, False).replace("|", r"\|") for x in row] for row in rows)
+        escaped = (map(_markdown, row) for row in rows)
         return "\n".join(f"| {' | '.join(row)} |" for row in escaped)
 
     def __repr__(self) -> str:
-        return self.to_text(SHOWN_ROWS)
+        return printable(self.to_text(SHOWN_ROWS))
 
     def _repr_html_(self) -> str:
         def line(row: list[str], tag: str) -> str:
@@ -85,12 +109,17 @@ class Listing:
         """The columns, with each interval as two numbers."""
         columns = {}
         for name, column in self.columns.items():
-            if column and isinstance(column[0], Interval):
-                columns[name] = [each.mean for each in column]
-                columns[f"{name} ±"] = [each.margin for each in column]
+            if any(isinstance(each, Interval) for each in column):
+                columns[name] = [each and each.mean for each in column]
+                columns[f"{name} ±"] = [each and each.margin for each in column]
             else:
                 columns[name] = column
         return columns
+
+    def to_records(self) -> list[dict[str, object]]:
+        """A dict for each row, with each interval as two numbers."""
+        columns = self._numeric()
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """A pandas DataFrame. Needs pandas."""

@@ -1,31 +1,47 @@
 """A learned policy: it acts, gives its Q-values, and explains them."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+import functools
+import html
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Self, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from .. import status
 from .._backend.devices import Placement, program
-from .._backend.keys import one_key
-from .._backend.pytrees import Array
+from .._backend.keys import Keys, one_key
+from .._backend.pytrees import Array, is_traced, lane
 from ..envs.base import Variable, whole
-from ..envs.check import check_attributes, check_shapes
-from ..episodes import python_envs
-from ..episodes.evaluation import MAX_EPISODES, Scores, evaluate_each
-from ..episodes.python_envs import AnyEnvironment, PythonEnvironment
-from ..episodes.simulator import Simulator
+from ..episodes.encoder import INVALID, Observation
+from ..episodes.evaluation import Scores
+from ..episodes.python_envs import AnyEnvironment
+from ..episodes.rebinning import Encoded
+from ..episodes.rollouts import States
 from ..features.active import Active
-from ..features.base import Table
+from ..features.base import Features, Snapshot, Table
+from ..features.conditions.table import Conditions, ConditionTable
 from ..features.initial import offsets
 from ..learning.exploration import choose_action
 from ..problem import Problem
-from .listing import Listing
+from ..saving import archive, snapshots
+from ..saving.archive import PathLike
+from ..settings import Plain
+from . import checks, export, ranking, simplifying, trees
+from .arena import Arena, best_legal, greedy_by, sample
+from .checks import Checks
+from .interface import Action, Interface, misread
+from .listing import Listing, printable
+from .matching import match
+from .ranking import MOST_STATES
 
 if TYPE_CHECKING:
     import pandas
+
+BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
+Where = AnyEnvironment | Observation
+"""An environment, or a batch of observations. None stands for the log that a policy is from."""
 
 
 @jax.jit
@@ -33,13 +49,32 @@ def _look(table: Table, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax
     return table.look(weights, obs)
 
 
-class Policy:
-    """One seed's features and weights. Observations have one integer a variable."""
+def _q_values(table: Table, weights: jax.Array, obs: jax.Array) -> jax.Array:
+    return jax.vmap(table.look, (None, 0))(weights, obs)[1]
 
-    def __init__(self, problem: Problem, table: Table, weights: Array) -> None:
-        self.problem = problem
+
+class Policy:
+    """One seed's features and weights.
+
+    `predict` takes observations as the environment gives them. `act`, `q_values` and `explain`
+    take one integer a variable.
+    """
+
+    kind = "policy"  # in a file
+
+    def __init__(
+        self,
+        problem: Problem,
+        table: Table,
+        weights: Array,
+        settings: Features | None = None,
+        states: States | None = None,
+    ) -> None:
+        """`settings` are those that made the table, and `states` some of a log that it is from."""
+        self.problem, self._settings, self._states = problem, settings, states
         self._table, self._weights = jax.tree.map(np.array, (table, weights))
         self._on_device = jax.device_put((self._table, self._weights))
+        self._interface = Interface(problem)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -61,10 +96,15 @@ class Policy:
 
     @property
     def features(self) -> list[tuple[int, ...]]:
-        """Each feature as a tuple of initial features, which are numbered variable by variable."""
-        first = offsets(self.problem.sizes)
-        rows = (self._table.values(feature) for feature in range(self._table.count))
-        return [tuple((first + row)[row >= 0].tolist()) for row in rows]
+        """Each feature as a tuple of initial features, which are numbered variable by variable.
+
+        A condition that allows several values of a variable lists them all.
+        """
+        first = offsets(self.problem.sizes).tolist()
+        return [
+            tuple(first[d] + x for d, ok in each.items() for x in ok[1:].nonzero()[0].tolist())
+            for each in map(self._table.conditions, range(self._table.count))
+        ]
 
     def name(self, feature: int) -> str:
         """Such as `uav0.location=target ∧ uav1.location=relay`."""
@@ -72,15 +112,77 @@ class Policy:
         return self._table.describe(feature, self.variables)
 
     def parents(self, feature: int) -> tuple[int, ...]:
-        """The two features that were joined to make this one, if any."""
+        """The features that this one was made from, if any."""
         return self._table.origin(whole("feature", feature, 0, int(self._table.count) - 1))[0]
 
+    def _encoded(self, obs: npt.ArrayLike) -> np.ndarray:
+        if (
+            isinstance(obs, Encoded)
+            and obs.original
+            and obs.original[1].variables != self.variables
+        ):
+            observation, env = obs.original
+            found = match(self.problem, env)  # type: ignore[arg-type]
+            obs = found.observed(np.asarray(found.env.encode(observation)))  # type: ignore[union-attr]
+        values = self.problem.observation(obs)
+        given = [obs[v.name] for v in self.variables] if isinstance(obs, Mapping) else obs
+        if np.asarray(given).dtype.kind == "f" and misread(self.variables, values):
+            raise ValueError(
+                f"obs is {given!r}, which could be the numbers of bins or values in their units; "
+                "give bins as integers, or use policy.predict for the environment's observations"
+            )
+        return values
+
     def _look(self, obs: npt.ArrayLike) -> tuple[Active, np.ndarray]:
-        return jax.device_get(_look(*self._on_device, self.problem.observation(obs)))
+        return jax.device_get(_look(*self._on_device, self._encoded(obs)))
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike."""
         return self._look(obs)[1]
+
+    @functools.cached_property
+    def _batch(self) -> Callable[[np.ndarray], jax.Array]:
+        placement = Placement.on(jax.local_devices()[:1], self._table.is_simple)
+        model = placement.put(lane((self._table, self._weights), None))
+        return functools.partial(program(placement, _q_values, ()), *model)
+
+    def __getstate__(self) -> dict:
+        return {name: value for name, value in vars(self).items() if name != "_batch"}
+
+    def q_table(self, obs: Array) -> np.ndarray:
+        """[row, action], for checked observations `[row, variable]`."""
+        size = next((n for n in BATCHES if len(obs) <= 4 * n), BATCHES[-1])
+        padded = np.zeros((-(-len(obs) // size), 1, size, obs.shape[1]), np.int32)
+        padded.reshape(-1, obs.shape[1])[: len(obs)] = obs
+        parts = [np.asarray(self._batch(rows))[0] for rows in padded]
+        return np.concatenate([np.zeros((0, len(self.action_names)), "f4"), *parts])[: len(obs)]
+
+    @property
+    def own_actions(self) -> list:
+        """The actions in the environment's own form."""
+        return self._interface.actions.tolist()
+
+    def encode(self, observation: Observation) -> np.ndarray:
+        """What `predict` takes, as the integers that `act`, `q_values` and `explain` take."""
+        obs, _, shape = self._interface.read(observation)
+        return np.asarray(obs).reshape(*shape, obs.shape[1])
+
+    def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
+        """The best legal action in the environment's own form, or an array of them for a batch.
+
+        `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
+        the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
+        """
+        obs, mask, shape = self._interface.read(observation, legal)
+        if not is_traced((obs, mask)):
+            chunks = (np.s_[i : i + CHUNK] for i in range(0, len(obs) or 1, CHUNK))
+            actions = [best_legal(self.q_table(obs[c]), np.asarray(mask[c])) for c in chunks]
+            return self._interface.own(np.concatenate(actions), shape)
+        q = jnp.where(
+            mask, _q_values(self.table, self._on_device[1], jnp.maximum(obs, -1)), -jnp.inf
+        )
+        sound = (obs != INVALID).all(1) & mask.any(1)
+        return self._interface.own(jnp.where(sound, q.argmax(1), -1), shape)
 
     def active(self, obs: npt.ArrayLike) -> list[int]:
         """The features that are active in a state."""
@@ -96,7 +198,7 @@ class Policy:
         """The best legal action. Ties go to the lowest, or are broken at random given a `key`."""
         q, legal = self.q_values(obs), self.problem.mask(legal)
         if key is None:
-            return int(np.where(legal, q, -np.inf).argmax())
+            return int(best_legal(q, legal))
         return int(choose_action(key, jax.numpy.asarray(q), jax.numpy.asarray(legal)))
 
     def _weight_columns(self, weights: np.ndarray, actions: Iterable[int]) -> dict[str, np.ndarray]:
@@ -108,16 +210,175 @@ class Policy:
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, *, actions: int | None = None
     ) -> Listing:
         """Each active feature's share of the legal Q-values, best action first, and their total."""
-        (index, value), q = self._look(obs)
-        allowed = np.flatnonzero(self.problem.mask(legal))
+        features, names, shares = self._shares(self._encoded(obs))
+        q, allowed = shares[-1], np.flatnonzero(self.problem.mask(legal))
         best = allowed[np.argsort(-q[allowed], kind="stable")][:actions]
-        phi = 1 if value is None else value[:, None]
-        shares = (self._weights[index] * phi)[index >= 0]
-        order = np.argsort(-abs(shares[:, best[0]]), kind="stable")
-        features = index[index >= 0][order].tolist()
+        counted = sum(feature is not None for feature in features)
+        order = np.argsort(-abs(shares[:counted, best[0]]), kind="stable").tolist()
+        order += range(counted, len(shares))
+        columns = self._weight_columns(shares[order], best)
+        return Listing(
+            {"feature": [features[i] for i in order]}
+            | columns
+            | {"name": [names[i] for i in order]}
+        )
+
+    def _shares(self, obs: np.ndarray) -> tuple[list, list[str], np.ndarray]:
+        """The active features, their names and their shares of Q. The total comes last."""
+        (index, value), q = self._look(obs)
+        shares = (self._weights[index] * (1 if value is None else value[:, None]))[index >= 0]
+        features = index[index >= 0].tolist()
         names = [self.name(f) if f < self._table.count else "(unseen state)" for f in features]
-        columns = self._weight_columns(np.vstack([shares[order], q]), best)
-        return Listing({"feature": [*features, None]} | columns | {"name": [*names, "total"]})
+        if rest := float(self._table.raised(jnp.float32(0), jnp.asarray(obs))):
+            shares = np.vstack([shares, np.full(len(q), rest)])
+            features, names = [*features, None], [*names, "(absent variables)"]
+        return [*features, None], [*names, "total"], np.vstack([shares, q])
+
+    def why(
+        self, observation: Observation, legal: npt.ArrayLike | None = None, *, top: int = 8
+    ) -> Listing:
+        """What puts the best action ahead of the next, for one observation of `predict`'s."""
+        obs, mask, shape = self._interface.read(observation, legal)
+        if shape:
+            raise ValueError(f"why explains one observation, not a batch of the shape {shape}")
+        return self.margins(States(np.asarray(obs[0]), np.asarray(mask[0])), top)
+
+    def margins(self, state: States, top: int) -> Listing:
+        """`why`, for a checked state."""
+        _, names, shares = self._shares(np.asarray(state.obs))
+        allowed = np.flatnonzero(state.legal)
+        best = allowed[np.argsort(-shares[-1, allowed], kind="stable")][:2]
+        first, second = (self.action_names[a] for a in best[[0, -1]])
+        if len(best) == 1:
+            return Listing({"action": [first], "because": ["no other action is legal"]})
+        leads = shares[:, best[0]] - shares[:, best[1]]
+        order = np.argsort(-abs(leads[:-1]), kind="stable")
+        shown, rest = np.split(order, [whole("top", top)])
+        rows = [(leads[i], names[i]) for i in shown]
+        rows += [(leads[rest].sum(), f"{len(rest)} other features")] * bool(len(rest))
+        values, texts = zip(*rows, (leads[-1], "total"), strict=True)
+        return Listing({f"{first} over {second}": np.array(values), "because": texts})
+
+    def visited(
+        self, env: Where = None, key: Keys | None = None, most: int = MOST_STATES
+    ) -> States:
+        """Checked states, in a random order: of this policy's episodes, or else of those given."""
+        if is_environment(env):
+            states = Arena(self.problem, env, key).play(greedy_by(self.q_table), 100).visited
+        elif env is not None:
+            states = States._make(self._interface.read(env)[:2])
+        elif (states := self._states) is None:  # type: ignore[assignment]
+            raise ValueError("give env: the environment, or a batch of its observations")
+        if not len(states.obs):
+            raise ValueError("the batch of observations is empty")
+        return sample(states, most, np.random.default_rng(one_key(key)))
+
+    def rank_features(
+        self, env: Where = None, key: Keys | None = None, *, top: int | None = 15
+    ) -> Listing:
+        """The features by the share of decisions that would change without them.
+
+        `costs` is the Q that those changes lose, per state, and `active` the share of the states
+        in which a feature is active. It `favours` one action most, among those that are chosen.
+        """
+        states, own = self.visited(env, key), self.weights
+        effects = own - self._table.inherited(own)
+        found = ranking.of_features(self.table, effects, self.q_table, states)
+        rows = found.order()[: top and whole("top", top)]
+        used = np.unique(best_legal(self.q_table(states.obs), np.asarray(states.legal)))
+        return Listing(
+            {"feature": rows}
+            | {name: column[rows] for name, column in found._asdict().items()}
+            | {"favours": [self.action_names[a] for a in used[effects[rows][:, used].argmax(1)]]}
+            | {"name": [self.name(int(row)) for row in rows]}
+        )
+
+    def rank_variables(self, env: Where = None, key: Keys | None = None) -> Listing:
+        """The variables by the share of decisions that change if their values are shuffled."""
+        found = ranking.of_variables(self.q_table, self.visited(env, key))
+        rows = found.order()
+        names = [self.variables[row].name for row in rows]
+        return Listing(
+            {"variable": names, "changes": found.changes[rows], "costs": found.costs[rows]}
+        )
+
+    def check(
+        self,
+        env: AnyEnvironment,
+        key: Keys | None = None,
+        *,
+        baselines: Mapping[str, Callable] | Callable | None = None,
+        episodes: int = 100,
+    ) -> Checks:
+        """The return beside a random policy's and those of `baselines`, on the same episodes.
+
+        A baseline is a function of an observation, and of the legal actions if it takes two
+        arguments. It has the forms of `predict`.
+        """
+        if callable(baselines):
+            baselines = {getattr(baselines, "__name__", "baseline"): baselines}
+        arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
+        return checks.of_policy(self.q_table, arena, baselines or {}, episodes, self.kind != "tree")
+
+    def simplify(
+        self,
+        env: Where = None,
+        key: Keys | None = None,
+        leaves: int | None = None,
+        *,
+        episodes: int = 200,
+    ) -> "Tree":
+        """A decision tree with at most so many `leaves`; by default the smallest that loses little.
+
+        Each tree is tried on about so many `episodes`, or on more if they are short.
+        """
+        Conditions().fitted(self.variables, 0)  # Refuses too many values.
+        leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
+        if is_environment(env):
+            arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
+            found = simplifying.in_environment(self.problem, self.q_table, arena, leaves, episodes)
+        else:
+            states, sizes = self.visited(env, key, CHUNK), [leaves] if leaves else simplifying.SIZES
+            found = simplifying.on_states(self.problem, self.q_table, states, one_key(key), sizes)
+        tree = Tree(self.problem, found.table, found.weights, found.features, self._states)
+        tree.sizes = Listing.from_rows(found.sizes)
+        return tree
+
+    def _lines(self) -> Iterator[str]:
+        kind = type(self._settings or self._table).__name__
+        return export.rules(self._interface, self._table, self._weights, kind)
+
+    def export(self, path: PathLike) -> None:
+        """Write one Python file with a `predict` that needs only the standard library."""
+        text = export.source(self._interface, self._lines())
+        with archive.atomic(path) as file:
+            file.write(text.encode())
+
+    def _facts(self) -> Plain:
+        return {}
+
+    def save(self, path: PathLike) -> None:
+        """Write a small file, from which `ifdd.load` gives this policy."""
+        if (settings := self._settings) is None:
+            raise ValueError("this policy was put together by hand; give it `settings` to save it")
+        if settings.has("on_device"):  # The candidates stay behind.
+            settings = settings.replace(on_device=False)
+        model = snapshots.flatten(self._table, "model.table") | {"model.weights": self._weights}
+        table = snapshots.read_table(settings, self.problem, model)
+        arrays = snapshots.flatten({"model": {"table": table, "weights": self._weights}})
+        header = {"kind": self.kind, "agent": settings.to_dict(), "problem": self.problem.to_dict()}
+        archive.write(path, header | self._facts(), lane(arrays, None))
+
+    @classmethod
+    def from_saved(cls, header: Plain, saved: Snapshot) -> Self:
+        problem, settings = (
+            Problem.from_dict(header["problem"]),
+            Features.from_dict(header["agent"]),
+        )
+        table = snapshots.read_table(settings, problem, lane(saved, 0), 0)
+        if saved["model.weights"].shape != (1, table.capacity, len(problem.action_names)):
+            raise archive.Damaged("its header does not fit its weights")
+        return cls(problem, snapshots.reindexed(table), saved["model.weights"][0], settings)
 
     def describe(self, top: int | None = None, *, weights: bool = False) -> Listing:
         """The features by name, with their parents and the step of their discovery.
@@ -160,32 +421,59 @@ class Policy:
         return self.describe(10)._repr_html_()
 
     def check_fits(self, env: AnyEnvironment) -> None:
-        """Refuse an environment with other variables or actions than this policy learned on."""
-        theirs = tuple(variable.size for variable in check_attributes(env)), env.num_actions
-        mine = self.problem.sizes, len(self.action_names)
-        if theirs != mine:
+        """Refuse an environment whose `observe` and actions do not mean what this policy's do."""
+        found = match(self.problem, env, rebin=False)
+        if any(list(order) != sorted(order) for order in found[1:3]) or found.values:
             raise ValueError(
-                f"the policy has (sizes, actions) {mine}, but the environment {theirs}"
+                "the environment has the policy's variables or actions in another order"
             )
 
     def evaluate(
         self, env: AnyEnvironment, key: jax.Array | None = None, *, episodes: int = 100
     ) -> Scores:
-        """The `returns`, `discounted_returns` and `lengths` of greedy episodes, one value each."""
-        self.check_fits(env)
-        keys, episodes = one_key(key)[None], whole("episodes", episodes, 1, MAX_EPISODES)
-        model = jax.tree.map(lambda x: x[None], self._on_device)
-        device = jax.local_devices()[:1]
-        if isinstance(env, PythonEnvironment):
-            instance, act = env.open(), python_envs.actor(Placement.on(device), *model)
-            scores = python_envs.play(env, [instance], act, keys, episodes)
-            instance.close()
-        else:
-            check_shapes(env)
-            world = Simulator(env)
-            run = program(
-                Placement.on(device, world.is_simple()), evaluate_each, (world, episodes), 2
-            )
-            scores, faults = jax.device_get(run(keys, *model, np.int32(0), np.int32(env.horizon)))
-            status.raise_faults(faults, self.variables)
-        return Scores(*(x[0] for x in scores))
+        """The `returns`, `discounted_returns` and `lengths` of greedy episodes, one value each.
+
+        Variables and actions are matched by name, and an adapter takes on the policy's bins.
+        """
+        return Arena(self.problem, env, key).scores(self.table, self._weights, episodes)
+
+
+def is_environment(env: Where) -> bool:
+    return not hasattr(env, "keys") and (hasattr(env, "variables") or hasattr(env, "action_space"))
+
+
+class Tree(Policy):
+    """A policy that is a decision tree. A leaf ranks actions, and the first legal one is taken."""
+
+    kind = "tree"
+    sizes = Listing({})  # what `simplify` measured, for each size that it tried
+
+    @property
+    def root(self) -> trees.Node:
+        return trees.nodes(cast(ConditionTable, self._table), self._weights, self.variables)
+
+    @property
+    def leaves(self) -> int:
+        return (int(self._table.count) + 1) // 2
+
+    def to_text(self) -> str:
+        """The tree alone."""
+        return "\n".join(trees.lines(self.root, self.action_names))
+
+    def __repr__(self) -> str:
+        return printable(f"{self.to_text()}\n\n{self.sizes.to_text()}")
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(self.to_text())}</pre>{self.sizes._repr_html_()}"
+
+    def _lines(self) -> Iterator[str]:
+        return export.branches(self._interface, self.root)
+
+    def _facts(self) -> Plain:
+        return {"sizes": self.sizes.columns}
+
+    @classmethod
+    def from_saved(cls, header: Plain, saved: Snapshot) -> Self:
+        tree = super().from_saved(header, saved)
+        tree.sizes = Listing.from_saved(header["sizes"])
+        return tree

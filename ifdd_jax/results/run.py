@@ -1,16 +1,20 @@
 """The result of learning, for every seed."""
 
 import dataclasses
+import operator
 import warnings
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Protocol, Self, cast
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self, cast
 
 import jax
 import numpy as np
 
 from .. import status
+from .._backend.keys import Keys
 from .._backend.pytrees import Array, arrays, lane, static
 from ..envs.base import Variable, whole
+from ..episodes.python_envs import AnyEnvironment
+from ..episodes.rollouts import States
 from ..features.base import Features, Snapshot, Table
 from ..problem import Problem
 from ..saving import archive
@@ -18,6 +22,8 @@ from ..saving.snapshots import read_table, reindexed
 from ..saving.versions import upgraded
 from ..settings import Plain, Settings
 from ..status import CANDIDATES_FULL, FEATURES_FULL
+from . import checks
+from .checks import Checks
 from .listing import Listing
 from .policy import Policy
 from .statistics import interval
@@ -60,6 +66,8 @@ def _array(name: str, doc: str) -> property:
 def advice(flags: int, features: Features) -> list[tuple[int, str]]:
     """For each status bit that is set: what happened, and the setting to change."""
     messages = [(status.DIVERGED, "diverged and stopped; lower step_size")]
+    for bit, fault in status.FAULTS.items():
+        messages.append((bit, f"stopped: the environment gave {fault}; ifdd.check_env may find it"))
     for bit, name in (FEATURES_FULL, "max_features"), (CANDIDATES_FULL, "max_candidates"):
         room = f"{name}={features.capacities[name]}" if name in features.capacities else "its table"
         messages.append((bit, f"filled {room} and kept learning; {features.remedy(name)}"))
@@ -78,6 +86,7 @@ class Run:
     checkpoints: tuple[int, ...] = static()  # the steps of the curves' columns
     seconds: Timing = static()
 
+    kind: ClassVar[str] = "run"  # in a file
     returns = _array("curves.returns", "[seed, checkpoint]: the mean greedy return")
     discounted_returns = _array("curves.discounted_returns", "[seed, checkpoint]")
     lengths = _array("curves.lengths", "[seed, checkpoint]: the mean greedy episode length")
@@ -117,26 +126,101 @@ class Run:
             raise ValueError("this run was vmapped; pick one: jax.tree.map(lambda x: x[0], run)")
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
-        return Policy(self.problem, table, mine["model.weights"])
+        states = (
+            States._make(mine[f"log.{x}"] for x in States._fields) if "log.obs" in mine else None
+        )
+        return Policy(self.problem, table, mine["model.weights"], self.agent.features, states)
+
+    @property
+    def best_seed(self) -> int:
+        """The seed with the best return on further episodes, so that its reported one is unbiased.
+
+        A run that has none, as one that was stopped early, goes by its last checkpoint but one.
+        """
+        if len(self.returns) == 1:
+            return 0
+        earlier = np.stack([self.returns[:, -2:-1], self.discounted_returns[:, -2:-1]], 1)
+        scores = np.array(self.arrays.get("curves.selection", earlier)).reshape(len(earlier), -1)
+        scores[np.asarray(self.diverged)] = np.nan
+        if np.isnan(scores).all():
+            raise ValueError("no seed was evaluated apart from its result; set eval_episodes")
+        return int(np.lexsort(-np.nan_to_num(scores, nan=-np.inf).T[::-1])[0])
+
+    @property
+    def swept(self) -> dict[str, np.ndarray]:
+        """The settings that differ between seeds, each with its value for every seed."""
+        found: dict[str, np.ndarray] = {}
+        for path, values in jax.tree.leaves_with_path(self.agent):
+            if np.ndim(values) == 1 and len(np.unique(values)) > 1:
+                whole_name = jax.tree_util.keystr(path, simple=True, separator=".")
+                found[whole_name if path[-1].name in found else path[-1].name] = np.asarray(values)
+        return found
+
+    def groups(self) -> list[tuple[dict[str, float], np.ndarray]]:
+        """The `swept` settings and the seeds of each set of replicates."""
+        swept, seeds = self.swept, dict[tuple, list[int]]()
+        for seed in range(len(self.returns)):
+            seeds.setdefault(tuple(x[seed].item() for x in swept.values()), []).append(seed)
+        return [(dict(zip(swept, k, strict=True)), np.array(v)) for k, v in seeds.items()]
+
+    def check(
+        self,
+        env: AnyEnvironment,
+        key: Keys | None = None,
+        *,
+        seed: int | None = None,
+        baselines: Mapping[str, Callable] | Callable | None = None,
+        episodes: int = 100,
+    ) -> Checks:
+        """`Policy.check` for one seed, by default the best, and what the curves add to that."""
+        seed = self.best_seed if seed is None else seed
+        found = self.policy(seed).check(env, key, baselines=baselines, episodes=episodes)
+        ours, chance = found.returns["discounted"][:2]
+        noise = ours.margin * (episodes / max(1, self.request["eval_episodes"])) ** 0.5
+        alike = next(seeds for _, seeds in self.groups() if seed in seeds)
+        curves, steps = np.asarray(self.discounted_returns)[alike], np.array(self.checkpoints)
+        more = checks.of_curves(curves, steps, chance.mean, noise)
+        return dataclasses.replace(found, warnings=[*found.warnings, *more, *self.doubts()])
+
+    def doubts(self) -> list[str]:
+        """The warnings of `check` that need no environment."""
+        doubts = self._troubles()
+        if self.steps < (planned := int(np.max(self.arrays.get("curves.planned", 0)))):
+            doubts.append(
+                f"The run was cut short at step {self.steps:,} of {planned:,}. Resume it."
+            )
+        return doubts + [
+            f"{name} was beyond its bins in {share:.0%} of the steps. Widen its bounds."
+            for name, _, share in self._clipping()
+            if share > checks.CLIPPED
+        ]
 
     def warn(self) -> None:
         """Issue a `TrainingWarning` for each kind of trouble that a seed had."""
-        flags = np.asarray(self._flags)
+        for text in self._troubles():
+            warnings.warn(text, status.TrainingWarning, stacklevel=3)
+
+    def _troubles(self) -> list[str]:
+        flags, texts = np.asarray(self._flags), []
         for bit, message in advice(np.bitwise_or.reduce(flags, axis=None), self.agent.features):
             seeds = np.flatnonzero(flags & bit).tolist()
             listed = ", ".join(map(str, seeds[:8])) + (", …" if len(seeds) > 8 else "")
-            text = f"{len(seeds)} of {flags.size} seeds ({listed}) {message}"
-            warnings.warn(text, status.TrainingWarning, stacklevel=3)
+            texts.append(f"{len(seeds)} of {flags.size} seeds ({listed}) {message}")
+        return texts
+
+    def _clipping(self) -> list[tuple[str, int, float]]:
+        clipped = np.asarray(self.clipped).sum(axis=0, dtype=np.int64)
+        observations = len(self.clipped) * (self.steps + self.request["num_envs"])
+        pairs = zip(self.variables, clipped, strict=True)
+        return [(variable.name, n, n / observations) for variable, n in pairs if n]
 
     def notes(self) -> list[str]:
         """What is worth knowing but no fault: clipped values, and why nothing was discovered."""
-        clipped = np.asarray(self.clipped).sum(axis=0, dtype=np.int64)
-        observations = len(self.clipped) * (self.steps + self.request["num_envs"])
         notes = [
-            f"{variable.name} was clipped {count:,} times ({count / observations:.2%} of steps)"
-            for variable, count in zip(self.variables, clipped, strict=True)
-            if count
+            f"{name} was clipped {count:,} times ({share:.2%} of steps)"
+            for name, count, share in self._clipping()
         ]
+        notes += filter(None, [self.request.get("fingerprint", {}).get("caveat")])
         return notes + self.agent.features.notes(self.problem.sizes, self.arrays)
 
     def curves(self) -> Listing:
@@ -146,20 +230,26 @@ class Run:
         data = self.returns, self.discounted_returns, self.lengths, self.feature_counts
         return Listing(
             {"seed": seeds, "step": np.array(self.checkpoints, int)[columns]}
+            | {name: values[seeds] for name, values in self.swept.items()}
             | {name: np.ravel(x) for name, x in zip(names, (*data, self.td_errors), strict=True)}
             | {"full": self.full[seeds], "diverged": self.diverged[seeds]}
         )
 
     def summary(self) -> Listing:
-        """A row for each checkpoint: means over the seeds still running, with 95% intervals."""
-        columns: dict[str, Sequence] = {"step": self.checkpoints}
+        """A row for each checkpoint: means over the seeds still running, with 95% intervals.
+
+        Seeds with different settings have rows of their own.
+        """
+        names = "return", "discounted", "length", "features"
         curves = self.returns, self.discounted_returns, self.lengths, self.feature_counts
-        for name, curve in zip(("return", "discounted", "length", "features"), curves, strict=True):
-            columns[name] = [interval(column) for column in np.asarray(curve).T]
-        columns["median return"] = [each.median for each in columns["return"]]
-        if self.diverged.any():
-            columns["seeds"] = [each.count for each in columns["return"]]
-        return Listing(columns)
+        rows, counted = [], self.diverged.any() or self.swept
+        for settings, seeds in self.groups():
+            mine = {name: np.asarray(x)[seeds] for name, x in zip(names, curves, strict=True)}
+            for column, step in enumerate(self.checkpoints):
+                means = {name: interval(x[:, column]) for name, x in mine.items()}
+                row = settings | {"step": step} | means | {"median return": means["return"].median}
+                rows.append(row | ({"seeds": means["return"].count} if counted else {}))
+        return Listing.from_rows(rows) if rows else Listing(dict.fromkeys(["step", *names], ()))
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """`curves()` as a pandas DataFrame."""
@@ -178,7 +268,7 @@ class Run:
     def save(self, path: archive.PathLike) -> None:
         """Write one file that `ifdd.load` opens and `train(…, resume=True)` goes on from."""
         header = {
-            "kind": "run",
+            "kind": self.kind,
             "agent": self.agent.to_dict(),
             "problem": self.problem.to_dict(),
             "request": dict(self.request),
@@ -189,14 +279,23 @@ class Run:
         archive.write(path, header, self.arrays)
 
     @classmethod
-    def from_saved(cls, header: Plain, snapshot: Snapshot) -> "Run":
+    def from_saved(cls, header: Plain, snapshot: Snapshot) -> Self:
         header, snapshot = upgraded(header, snapshot)
-        return cls(
+        run = cls(
             snapshot,
             cast(Method, Settings.from_dict(header["agent"])),
             Problem.from_dict(header["problem"]),
             Request(header["request"]),
-            header["steps"],
-            tuple(header["checkpoints"]),
+            operator.index(header["steps"]),
+            tuple(map(operator.index, header["checkpoints"])),
             Timing(**header["seconds"]),
         )
+        seeds = snapshot["keys"].shape[:-1]
+        table = read_table(run.agent.features, run.problem, snapshot, len(seeds))
+        expected = (
+            (*seeds, len(run.checkpoints)),
+            (*seeds, table.capacity, len(run.problem.action_names)),
+        )
+        if (run.returns.shape, run.weights.shape) != expected or "num_envs" not in run.request:
+            raise archive.Damaged("its header does not fit its curves or its weights")
+        return run

@@ -16,7 +16,9 @@ class Interval(NamedTuple):
     def __str__(self) -> str:
         if math.isnan(self.margin):
             return f"{self.mean:.4g}"
-        scale = self.margin or abs(self.mean) / 100 or 1
+        scale = (
+            max(self.margin, abs(self.mean) / 10_000) if self.margin else abs(self.mean) / 100 or 1
+        )
         digits = min(max(0, 1 - math.floor(math.log10(scale))), 5)
         return f"{self.mean:,.{digits}f} ± {self.margin:,.{digits}f}"
 

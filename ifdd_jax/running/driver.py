@@ -2,12 +2,14 @@
 
 import contextlib
 import logging
+import operator
 import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -23,7 +25,7 @@ from ..saving import snapshots
 from ..saving.archive import PathLike
 from .interrupts import Terminated, deferred_signals
 from .plan import Plan
-from .seed_group import SeedGroup
+from .seed_group import SELECTING, SeedGroup, selection
 
 STRETCH_SECONDS = 0.5  # How often all groups meet, to show progress and to heed Ctrl-C.
 SAVE_SECONDS = 30.0
@@ -32,6 +34,8 @@ CURVES = (*Scores._fields, "feature_counts", "td_errors")
 
 Callback = Callable[[Run], object]
 """Sees the run so far at each checkpoint. A true result stops it."""
+
+AnyRun = TypeVar("AnyRun", bound=Run)
 
 log = logging.getLogger("ifdd_jax")
 
@@ -55,7 +59,9 @@ class Driver:
             name: list(saved.arrays[f"curves.{name}"].T) if saved else [] for name in CURVES
         }
         self.seconds = dict(vars(saved.seconds if saved else Timing()))
-        self.evaluated = False
+        self.selection = Snapshot()
+        if saved and saved.steps == self.budget.steps:
+            self.selection = {k: v for k, v in saved.arrays.items() if k == "curves.selection"}
 
     @contextlib.contextmanager
     def _timed(self, name: str) -> Iterator[None]:
@@ -69,7 +75,12 @@ class Driver:
         self.groups.append(group)
         if self.saved:
             group.restore(lane(self.saved.arrays, seeds), self.step)
-        group.compile()
+
+    def _compile(self) -> None:
+        """All groups have the same programs. XLA compiles without Python's lock."""
+        group = self.groups[0]
+        calls = [*group.rehearsals(), lambda: group.measure(self.step, 0)]
+        list((map if group.python else self.pool.map)(operator.call, calls))
         group.host_seconds = 0.0
 
     def _each(self, work: Callable[[SeedGroup], T]) -> list[T]:
@@ -84,20 +95,23 @@ class Driver:
         self.step = stop
 
     def _measure(self) -> None:
-        if not self.evaluated:
-            with self._timed("compile"):
-                self.groups[0].measure(self.step, 0)
-            self.evaluated = True
+        horizon = int(self.budget.env.horizon)
         with self._timed("evaluate"):
-            found = self._join(self._each(lambda g: g.measure(self.step, self.budget.env.horizon)))
+            found = self._join(self._each(lambda g: g.measure(self.step, horizon)))
         status.raise_faults(np.asarray(found["faults"]), self.budget.problem.variables)
         self.checkpoints.append(self.step)
         for name, columns in self.curves.items():
             columns.append(found[name])
+        if self.step == self.budget.steps:  # Other episodes choose the best seed.
+            if len(self.budget.keys) > 1:
+                with self._timed("evaluate"):
+                    found = self._join(self._each(lambda g: g.measure(SELECTING, horizon)))
+            self.selection = selection(found)
 
     def result(self) -> Run:
         """All seeds of all processes, as they stand."""
-        arrays = self._join([group.snapshot() for group in self.groups])
+        arrays = self._join([group.snapshot() for group in self.groups]) | self.selection
+        arrays["curves.planned"] = np.full(len(self.budget.keys), self.budget.steps, np.int32)
         for name, columns in self.curves.items():
             arrays[f"curves.{name}"] = np.array(columns).reshape(-1, len(self.budget.keys)).T
         host = sum(group.host_seconds for group in self.groups)
@@ -131,6 +145,7 @@ class Driver:
             with self._timed("compile"):
                 for seeds in self.lanes:
                     self._add_group(seeds, stack)
+                self._compile()
             signals = stack.enter_context(deferred_signals(save is not None))
             bar = tqdm(total=total, initial=self.step, unit="step", unit_scale=True, disable=quiet)
             self._loop(save, signals, stack.enter_context(bar).update, callback)
@@ -198,7 +213,7 @@ class Driver:
         raise failure
 
 
-def report(run: Run) -> Run:
+def report(run: AnyRun) -> AnyRun:
     """Tell the user of what went wrong in a finished run, and of what is worth knowing."""
     run.warn()
     for note in run.notes():

@@ -20,6 +20,7 @@ from ..episodes.python_envs import AnyEnvironment, PythonEnvironment
 from ..episodes.simulator import Simulator
 from ..problem import Problem
 from ..results.run import Method, Request
+from .fingerprints import fingerprint
 
 MAX_ENVS = 1 << 16
 MAX_CHECKPOINTS = 100_000
@@ -67,6 +68,7 @@ class Budget:
         world = Relay() if isinstance(env, PythonEnvironment) else Simulator(env)
         asked = None if checkpoints is None else len(stops)
         request = Request(num_envs=num_envs, checkpoints=asked, eval_episodes=eval_episodes)
+        request["fingerprint"] = fingerprint(env, world)
         return cls(
             env, Problem.of(env), world, keys, steps, num_envs, stops, eval_episodes, request
         )

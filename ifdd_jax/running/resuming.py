@@ -29,10 +29,10 @@ def saved_run(path: PathLike | None, resume: bool) -> Run | None:
         return None
     if not resume:
         raise FileExistsError(f"{path} exists; pass resume=True to go on from it, or remove it")
-    header, arrays = archive.read(path)
-    if header["kind"] != "run":
-        raise ValueError(f"{path} holds a {header['kind']}, not a run; open it with ifdd.load")
-    return Run.from_saved(header, arrays)
+    with archive.opened(path) as (header, arrays):
+        if header["kind"] != "run":
+            raise ValueError(f"{path} holds a {header['kind']}, not a run; open it with ifdd.load")
+        return Run.from_saved(header, arrays)
 
 
 def differences(old: object, new: object, name: str = "") -> list[str]:
@@ -52,8 +52,14 @@ def continuing(plan: P, saved: Run, path: PathLike | None) -> P:
     then: Plain = saved.request | saved.problem.to_dict() | {"seeds": len(keys)}
     if then["agent"] is not None:  # Settings that are newer than the file take their defaults.
         then["agent"] = Settings.from_dict(then["agent"]).to_dict()
-    now = plan.request | budget.problem.to_dict() | {"seeds": len(budget.keys)}
-    changed = differences(then, now)
+    now: Plain = plan.request | budget.problem.to_dict() | {"seeds": len(budget.keys)}
+    old, new = then.pop("fingerprint", {}), now.pop("fingerprint", {})
+    del then["interface"], now["interface"]
+    changed = differences(then, now) or [
+        f"the environment, in {name.partition(' (')[0]}"
+        for name in sorted(old.keys() & new.keys())
+        if old[name] != new[name]
+    ]
     if then["seeds"] == now["seeds"] and not np.array_equal(keys, budget.keys):
         changed.append("keys (the random seed)")
     if budget.steps < saved.steps:
@@ -64,5 +70,5 @@ def continuing(plan: P, saved: Run, path: PathLike | None) -> P:
             "repeat the saved settings, or start anew elsewhere"
         )
     # The saved agent has the derived threshold. More steps may have raised the default capacities.
-    old, new = saved.agent.features.capacities, plan.agent.features.capacities
-    return plan.replace(agent=saved.agent.replace(**{k: max(old[k], new[k]) for k in old}))
+    had, has = saved.agent.features.capacities, plan.agent.features.capacities
+    return plan.replace(agent=saved.agent.replace(**{k: max(had[k], has[k]) for k in had}))

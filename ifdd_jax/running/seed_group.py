@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from ..episodes.evaluation import Scores, evaluate
 from ..episodes.python_envs import PythonEnvironment, PythonEpisodes, actor
 from ..features.base import Snapshot, Table
 from .plan import Budget
+
+SELECTING = 2**31 - 1  # in place of the step, for the episodes that choose the best seed
 
 
 class Standing(NamedTuple):
@@ -36,6 +38,12 @@ def readings(standing: Standing, scores: Scores) -> Snapshot:
     return values | {"feature_counts": counts, "td_errors": errors}
 
 
+def selection(found: Snapshot) -> Snapshot:
+    """What `Run.best_seed` goes by, from `readings`."""
+    xp: ModuleType = jnp if is_traced(found) else np
+    return {"curves.selection": xp.stack([found["returns"], found["discounted_returns"]], -1)}
+
+
 class SeedGroup:
     """Groups share nothing, so each can have its own thread. Each way to learn has its subclass."""
 
@@ -47,8 +55,8 @@ class SeedGroup:
             self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs)
         self.host_seconds = self.seconds = 0.0
 
-    def compile(self) -> None:
-        """Run each program on nothing, so that no later call has to compile."""
+    def rehearsals(self) -> list[Callable[[], object]]:
+        """Calls that compile the programs, and may run side by side. They change no state."""
         raise NotImplementedError
 
     def learn(self, begin: int, end: int) -> None:

@@ -17,6 +17,7 @@ from ..features.base import Table
 from ..features.baselines.atc import Tiles
 from ..features.baselines.sdm import Locations
 from ..features.baselines.tabular import StateTable
+from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.ifdd.dictionary import Dictionary
 from ..features.ifdd.on_device import Discovering
@@ -30,20 +31,21 @@ def _names(same: str, **others: str) -> dict[str, str]:
 
 
 _TABLE = "count full"
-_CONJUNCTIONS = f"{_TABLE} members parents born"
+_CONJUNCTIONS = f"{_TABLE} absent members parents born"
 
 NAMES: dict[type, dict[str, str]] = {  # attribute → its name in the file
     Model: _names("table weights traces episodes status scale error"),
     Weights: _names("extras", values=""),
     Traces: _names("obs active action strength"),
     Active: _names("index value"),
-    InitialTable: _names(_TABLE),
+    InitialTable: _names(f"{_TABLE} absent"),
     Conjunctions: _names(_CONJUNCTIONS),
     Discovering: _names(f"{_CONJUNCTIONS} relevance threshold until dictionary"),
     Dictionary: _names("parents born count pairs errors visits candidates full"),
     StateTable: _names(f"{_TABLE} states"),
     Tiles: _names(f"{_TABLE} patience stale nodes leaf box shadows gaps lowest"),
     Locations: _names(f"{_TABLE} radius initial_value places"),
+    ConditionTable: _names(f"{_TABLE} parent condition born"),
     Outcome: _names("reward terminated truncated last view clipped"),
     View: _names("obs legal"),
 }

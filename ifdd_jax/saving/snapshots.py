@@ -68,13 +68,20 @@ def reindexed(table: Table) -> Table:
     return _reindexed(table.replace(**dict.fromkeys(indexes)), np.ndim(table.count))
 
 
-def read_table(features: Features, problem: Problem, snapshot: Snapshot) -> Table:
-    """The table of a snapshot, without its indexes."""
+def read_table(
+    features: Features, problem: Problem, snapshot: Snapshot, axes: int | None = None
+) -> Table:
+    """The table of a snapshot, without its indexes. Given its leading `axes`, check its shapes."""
     scalars = jax.tree.map(lambda _: np.float32(0), (features, 0))
     shape = problem.sizes, len(problem.action_names)
     like = jax.eval_shape(lambda features, value: features.init(*shape, value), *scalars)
     like = like.replace(**dict.fromkeys(fields_marked(like, "derived")))
-    return unflatten(like, snapshot, "model.table")
+    table = unflatten(like, snapshot, "model.table")
+    if axes is not None:
+        for name, wanted in ((k, v.shape) for k, v in flatten(like, "model.table").items()):
+            if snapshot[name].shape[axes:] != wanted:
+                raise TypeError(f"its settings give {name} the shape {wanted}")
+    return table
 
 
 def _pad(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:

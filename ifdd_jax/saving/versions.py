@@ -1,5 +1,9 @@
 """From each earlier format to the next. A file is upgraded in memory, and stays as it is."""
 
+import re
+
+import numpy as np
+
 from ..features.base import Snapshot
 from ..settings import Plain
 
@@ -9,8 +13,32 @@ _INDEXES_OF_1 = {f"model.table.{name}" for name in ("roles", "line", "allowed", 
 
 
 def _from_1(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:
-    """Version 1 also held the search indexes. Every other array has kept its name and meaning."""
-    return header, {name: array for name, array in arrays.items() if name not in _INDEXES_OF_1}
+    """Version 1 also held the search indexes, and its absent variables added nothing to Q."""
+    arrays = {name: array for name, array in arrays.items() if name not in _INDEXES_OF_1}
+    if header["agent"]["features"]["type"] in ("Initial", "IFDD", "Random"):
+        arrays["model.table.absent"] = np.zeros(arrays["model.table.count"].shape, np.float32)
+    problem = header["problem"]
+    if problem["environment"].get("type") in ("GymEnvironment", "GymnaxEnvironment"):
+        header = header | {"problem": problem | {"interface": _interface(problem)}}
+    return header, arrays
+
+
+def _interface(problem: Plain) -> Plain:
+    """Version 1 kept an adapter's own values only as labels, and its actions as their names."""
+
+    def start(variable: Plain) -> list[int] | None:
+        first = (variable["labels"] or ["0"])[0]
+        return (
+            None if variable.get("edges") else [int(first) if re.fullmatch(r"-?\d+", first) else 0]
+        )
+
+    parts = [[[i], [], start(variable)] for i, variable in enumerate(problem["variables"])]
+    names = problem["action_names"]
+    if not all(re.fullmatch(r"-?\d+|\[[-\d ]+\]", name) for name in names):
+        return {"parts": parts}
+    several = names[0].startswith("[")
+    actions = [list(map(int, name.strip("[]").split())) if several else int(name) for name in names]
+    return {"parts": parts, "actions": actions, "action_space": "Multi" * several + "Discrete"}
 
 
 _UPGRADES = {1: _from_1}

@@ -1,9 +1,12 @@
 """A group of seeds in `train`: its state on the devices, and its dictionaries on the host."""
 
-import jax
+import dataclasses
+import time
+from collections.abc import Callable
+
 import numpy as np
 
-from .._backend.devices import Placement, program
+from .._backend.devices import Placement, copied, program
 from .._backend.pytrees import lane
 from ..features.base import Records, Snapshot, Table
 from ..learning.model import receive
@@ -12,7 +15,7 @@ from ..saving import snapshots
 from ..saving.snapshots import reindexed
 from . import loop
 from .loop import Progress
-from .plan import TrainingPlan
+from .plan import MAX_ROUNDS, TrainingPlan
 
 
 class TrainingGroup(SeedGroup):
@@ -30,42 +33,68 @@ class TrainingGroup(SeedGroup):
         self.state: Progress = begin(self.agent, self.keys, given, plan.start)
         if self.host and plan.start:
             self.host.restore(self.state.model.table)
-        self._loop = program(placement, loop.collect if self.host else loop.advance, (spec,), 2, 2)
+        step = loop.relay if self.python else loop.collect if self.host else loop.advance
+        self._loop = program(placement, step, (spec,), 1 if self.python else 2, 2)
         self._receive = program(placement, receive, (), 0, 0)
 
-    def compile(self) -> None:
-        self._call(0, 0)
-        if self.host:
-            self._send(self.host.no_news())
-        jax.block_until_ready(self.state)
+    def rehearsals(self) -> list[Callable[[], object]]:
+        def learn() -> None:
+            state, zero = copied(self.state), np.int32(0)
+            if self.python:
+                given = state._replace(episodes=None), self.python.rows(), np.zeros(2, np.int32)
+            self._loop(self.agent, self.keys, *(given if self.python else (state, zero, zero)))
 
-    def _send(self, news: tuple[np.ndarray, ...]) -> None:
-        self.state = self.state._replace(model=self._receive(self.state.model, *news))
+        def discover() -> None:
+            assert self.host
+            self._receive(copied(self.state.model), *self.host.no_news())
+            shape = len(self.seeds), 1, self.state.model.traces.active.index.shape[-1]
+            self.host.take_in(Records(np.full(shape, -1, "i4"), np.zeros(shape[:2], "f4")), 0, 0)
 
-    def _call(self, begin: int, end: int) -> None:
-        """One call on the device, with the host's parts before and after it."""
-        if self.python:
-            actions = np.array(self.state.model.traces.action)[:, :, 0]
-            with self.on_host():
-                self.state = self.state._replace(episodes=self.python.step(actions, begin, end))
-        result = self._loop(self.agent, self.keys, self.state, np.int32(begin), np.int32(end))
-        if not self.host:
-            self.state = result
-            return
-        self.state, (active, error) = result[0], map(np.asarray, result[1])
+        return [learn, discover] if self.host else [learn]
+
+    def _discover(self, active: np.ndarray, error: np.ndarray, begin: int, end: int) -> None:
+        """Let the host read the records of some rounds, and publish if a chunk is complete."""
+        assert self.host
         seeds = len(error)
         records = Records(active.reshape(seeds, error[0].size, -1), error.reshape(seeds, -1))
         with self.on_host():
             self.host.take_in(records, begin - begin % self.spec.num_envs, end)
-            news = list(self.host.news()) if end % self.spec.every == 0 and end else []
+            news = list(self.host.news()) if end % self.spec.every == 0 else []
         for batch in news:
-            self._send(batch)
+            self.state = self.state._replace(model=self._receive(self.state.model, *batch))
+
+    def _chunk(self, begin: int, end: int) -> int:
+        """Learn up to `end` or until the host has its turn, and return where that was."""
+        end = loop.chunk_end(self.spec, begin, end) if self.host else end
+        result = self._loop(self.agent, self.keys, self.state, np.int32(begin), np.int32(end))
+        self.state = result[0] if self.host else result
+        if self.host:
+            self._discover(np.asarray(result[1].active), np.asarray(result[1].error), begin, end)
+        return end
+
+    def _chunk_in_python(self, begin: int, end: int) -> int:
+        """`_chunk`, with one call on the device for each round."""
+        assert self.python
+        state, width, step, rows = self.state._replace(episodes=None), self.spec.num_envs, begin, []
+        end = loop.chunk_end(dataclasses.replace(self.spec, rounds=MAX_ROUNDS), begin, end)
+        actions = np.array(state.model.traces.action)[:, :, 0]
+        while step < end:
+            stop, began = loop.chunk_end(self.spec, step, end), time.perf_counter()
+            played = self.python.step(actions, step, stop)
+            self.host_seconds += time.perf_counter() - began
+            span = np.array([step, stop], np.int32)
+            state, row = self._loop(self.agent, self.keys, state, played, span)
+            rows.append(np.asarray(row))
+            actions, step = rows[-1][:, :width], stop
+        self.state = state._replace(episodes=self.python.outcome())
+        if self.host:
+            _, error, active = map(np.array, np.split(np.stack(rows, 1), [width, 2 * width], 2))
+            self._discover(active, error.view(np.float32), begin, end)
+        return end
 
     def learn(self, begin: int, end: int) -> None:
         while begin < end:
-            stop = loop.chunk_end(self.spec, begin, end) if self.host or self.python else end
-            self._call(begin, stop)
-            begin = stop
+            begin = (self._chunk_in_python if self.python else self._chunk)(begin, end)
 
     def standing(self) -> Standing:
         return loop.standing(self.state)

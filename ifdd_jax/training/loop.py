@@ -6,17 +6,21 @@ random numbers from the key and its own number. Where a call starts or stops cha
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from .._backend.fusion import fixed_loops
 from .._backend.keys import ACTION, NOISE, RESET, START, stream
 from .._backend.ops import arange, largest, put
-from .._backend.pytrees import select
+from .._backend.packing import pack
+from .._backend.pytrees import lane, select
 from ..envs.base import EnvState
-from ..episodes.outcome import Outcome, Relay, View, count_clipped, faults
+from ..episodes.outcome import Outcome, Relay, View, count_clipped, faults, last_step, unpacked
 from ..episodes.simulator import Simulator
 from ..features.base import Records
 from ..learning.agent import Agent
@@ -72,6 +76,36 @@ def init(
     return Progress(model, episodes, clipped)
 
 
+def _looked_ahead(
+    spec: Spec,
+    agent: Agent,
+    model: Model,
+    outcome: Outcome,
+    bits: jax.Array,
+    step: jax.Array,
+    live: jax.Array,
+) -> tuple:
+    """The next decision, the one to bootstrap from, and `last_step`. A time limit parts the two."""
+    truncated, choose = (
+        outcome.truncated & live,
+        functools.partial(_decide, agent, model, step=step),
+    )
+    inputs = (outcome.view, bits), (outcome.last, bits[:, ::-1])
+
+    def bootstrap_from(last: Decision) -> tuple:
+        return jax.vmap(select)(truncated, last, coming), *last_step(spec.sizes, outcome, live)
+
+    if fixed_loops():  # Both states go through the same kernels.
+        both = jax.vmap(choose)(*jax.tree.map(lambda *x: jnp.stack(x), *inputs))
+        coming = lane(both, 0)
+        return coming, *bootstrap_from(lane(both, 1))
+    coming = choose(*inputs[0])
+    usual = coming, outcome.terminated, jnp.zeros_like(model.status)
+    return coming, *jax.lax.cond(
+        largest(truncated), lambda: bootstrap_from(choose(*inputs[1])), lambda: usual
+    )
+
+
 def _round(
     spec: Spec, agent: Agent, state: Progress, draws: tuple, step: jax.Array, live: jax.Array
 ) -> tuple[Progress, Records]:
@@ -82,29 +116,20 @@ def _round(
     model = stopped_by(model, faults(spec.sizes, view, live, outcome.reward))
 
     model = visit(model, view.obs, bits, live)
-    coming = _decide(agent, model, view, bits, step)
-
-    def bootstrap_from_last() -> tuple:
-        last = _decide(agent, model, outcome.last, bits[:, ::-1], step)
-        after = jax.vmap(select)(truncated, last, coming)
-        return after, faults(spec.sizes, outcome.last, truncated)
-
-    after, fault = jax.lax.cond(
-        largest(truncated), bootstrap_from_last, lambda: (coming, jnp.zeros_like(model.status))
-    )
+    coming, after, terminated, fault = _looked_ahead(spec, agent, model, outcome, bits, step, live)
     ended = outcome.terminated | truncated
     model, records = learn(
         agent,
         stopped_by(model, fault),
         after,
         outcome.reward,
-        terminated=outcome.terminated,
+        terminated=terminated,
         ended=ended,
         step=step,
         live=live,
     )
     traces = remember(agent, model, coming, coming.best > coming.chosen, ended).traces
-    if spec.num_envs > 1:
+    if spec.num_envs > 1 or fixed_loops():
         old = model.traces, state.episodes
         traces, episodes = jax.vmap(select)(live, (traces, episodes), old)
     clipped = state.clipped + count_clipped(outcome, live)
@@ -127,7 +152,8 @@ def collect(
 
     def body(i: jax.Array, carry: tuple[Progress, Records]) -> tuple[Progress, Records]:
         step = (first + i) * width
-        live = (step + arange(width) >= begin) & (step + arange(width) < end) | (width == 1)
+        live = (step + arange(width) >= begin) & (step + arange(width) < end)
+        live |= width == 1 and not fixed_loops()
         mine = jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, i, keepdims=False), draws)
         state, record = _round(spec, agent, carry[0], mine, step, live)
         return state, jax.tree.map(lambda rows, row: put(rows, i, row), carry[1], record)
@@ -135,7 +161,8 @@ def collect(
     slots = state.model.traces.active.index.shape[-1]
     unused = jnp.full((*numbers.shape, slots), -1, jnp.int32)
     records = Records(unused, jnp.zeros(numbers.shape, jnp.float32))
-    return jax.lax.fori_loop(0, (end + width - 1) // width - first, body, (state, records))
+    rounds = spec.rounds if fixed_loops() else (end + width - 1) // width - first
+    return jax.lax.fori_loop(np.int32(0), rounds, body, (state, records))
 
 
 def chunk_end(spec: Spec, begin: Count, end: Count, minimum: Callable = min) -> Count:
@@ -158,6 +185,18 @@ def advance(
         return state._replace(model=model), stop
 
     return jax.lax.while_loop(lambda carry: carry[1] < end, chunk, (state, begin))[0]
+
+
+def relay(
+    spec: Spec, agent: Agent, key: jax.Array, state: Progress, rows: jax.Array, span: jax.Array
+) -> tuple[Progress, jax.Array]:
+    """One round that Python has played. Returns the next actions, δ and φ as one row."""
+    state = state._replace(episodes=unpacked(rows, len(spec.sizes)))
+    state, records = collect(spec, agent, key, state, span[0], span[1])
+    start, due = span[0] - span[0] % spec.num_envs, span[1] % spec.every == 0
+    model = grow(state.model, records, start, due)
+    row = pack((model.traces.action[:, 0], records.error, records.active))
+    return Progress(model, None, state.clipped), row
 
 
 def standing(state: Progress) -> Standing:

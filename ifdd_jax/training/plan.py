@@ -35,6 +35,8 @@ class TrainingPlan(Plan):
         """Check the agent against the problem, and fill in its defaults."""
         if not isinstance(agent, Agent):
             raise ValueError(f"agent must be an Agent, such as Agent(IFDD()), not {agent!r}")
+        if unbinned := getattr(budget.env, "unbinned", None):
+            raise ValueError(unbinned)
         per_seed(agent, len(budget.keys))
         env, sizes, num_envs = budget.env, budget.problem.sizes, budget.num_envs
         asked = {"agent": None if is_traced(agent) else agent.to_dict(), "start": digest(start)}

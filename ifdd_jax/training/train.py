@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend.fusion import Device
-from .._backend.keys import Keys, raw_keys
-from .._backend.pytrees import Array, is_traced
+from .._backend.keys import Keys, raw_keys, typed
+from .._backend.pytrees import Array, is_traced, lane
 from ..episodes.evaluation import Scores, evaluate
 from ..episodes.python_envs import AnyEnvironment
 from ..episodes.simulator import Simulator
@@ -24,7 +24,7 @@ from ..results.run import Run, Timing
 from ..running.driver import Callback, Driver, report
 from ..running.plan import Budget
 from ..running.resuming import continuing, saved_run
-from ..running.seed_group import readings
+from ..running.seed_group import SELECTING, readings, selection
 from ..saving import snapshots
 from ..saving.archive import PathLike
 from ..saving.snapshots import read_table
@@ -116,7 +116,7 @@ def _unwatched(budget: Budget, keys: Array, steps: int, checkpoints: int) -> Bud
 def typical_error(plan: TrainingPlan, devices: Sequence[Device] | None = None) -> float:
     """The mean |δ| of a short trial on the initial features, whatever the keys and steps."""
     agent = jax.tree.map(lambda x: float(np.median(x)), plan.agent.replace(features=Initial()))
-    keys = np.asarray(raw_keys(jax.random.split(jax.random.key(0), TRIAL_SEEDS)))
+    keys = np.asarray(raw_keys(jax.random.split(typed(np.zeros(2, np.uint32)), TRIAL_SEEDS)))
     short = TrainingPlan.of(_unwatched(plan.budget, keys, TRIAL_STEPS, 5), agent)
     trial = _driver(short, devices, None).run()
     if trial.diverged.all():
@@ -145,14 +145,20 @@ def _train_traced(plan: TrainingPlan) -> Run:
             state = loop.advance(spec, agent, key, state, steps[0], steps[1])
             now, scores = loop.standing(state), Scores(*[jnp.float32(np.nan)] * 3)
             if budget.eval_episodes:
-                when = steps[1], jnp.int32(budget.env.horizon)
+                when = steps[1], jnp.int32(world.horizon)
                 scores, fault = evaluate(world, budget.eval_episodes, key, *now[:2], *when)
                 state = state._replace(model=stopped_by(state.model, fault))
             return state, readings(loop.standing(state), scores)
 
         first = loop.init(spec, agent, key, None, plan.start)
         state, curves = jax.lax.scan(to_checkpoint, first, jnp.asarray(ranges))
-        return snapshots.flatten(loop.parts(state) | {"curves": curves, "keys": key})
+        last, curves["planned"] = lane(curves, -1), jnp.int32(budget.steps)
+        if budget.eval_episodes and len(budget.keys) > 1:
+            when = *loop.standing(state)[:2], jnp.int32(SELECTING), jnp.int32(world.horizon)
+            last = evaluate(world, budget.eval_episodes, key, *when)[0]._asdict()
+        return snapshots.flatten(loop.parts(state) | {"curves": curves, "keys": key}) | selection(
+            last
+        )
 
     arrays = jax.vmap(one_seed)(plan.per_seed, jnp.asarray(budget.keys))
     return Run(

@@ -2,11 +2,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import Bits, keys
+from helpers import SHELF_STATES, Bits, Shelf, assert_same, keys, solve_shelf
 
 import ifdd_jax as ifdd
 from ifdd_jax._backend import fusion
+from ifdd_jax._backend.devices import program
 from ifdd_jax.running.plan import Budget
+from ifdd_jax.solving.group import SolvingGroup
+from ifdd_jax.solving.solve import planned
+from ifdd_jax.training import loop
 from ifdd_jax.training.group import TrainingGroup
 from ifdd_jax.training.plan import TrainingPlan
 
@@ -30,6 +34,19 @@ def test_the_loop_is_one_kernel_unless_that_is_switched_off(monkeypatch):
     assert " while(" in compiled_entry()
 
 
+@pytest.fixture
+def fixed_loops(monkeypatch):
+    """Switches to the accelerators' form of the loops."""
+
+    def switch():
+        monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
+        program.cache_clear()
+
+    yield switch
+    program.cache_clear()
+
+
+@pytest.mark.slow
 def test_the_usual_path_learns_the_same(monkeypatch):
     fused = ifdd.train(Bits(), AGENT, keys(4), steps=1500, eval_episodes=0)
     monkeypatch.setenv("IFDD_JAX_FUSE", "0")
@@ -37,6 +54,48 @@ def test_the_usual_path_learns_the_same(monkeypatch):
     assert usual.policy(1).features == fused.policy(1).features
     assert fused.feature_counts[1, -1] > 20
     np.testing.assert_allclose(usual.weights, fused.weights, atol=1e-5)
+
+
+@pytest.mark.slow
+def test_the_accelerators_form_of_train_learns_the_same_and_never_waits(fixed_loops):
+    def train():
+        return ifdd.train(Shelf(), AGENT.replace(threshold=2), keys(2), steps=1500, eval_episodes=0)
+
+    usual = train()
+    fixed_loops()
+    assert_same(train(), usual)
+    assert usual.feature_counts[1, -1] > 100
+    plan = TrainingPlan.of(
+        Budget.checked(Shelf(), np.zeros((2, 2), np.uint32), 100, 1, 1, 0), AGENT
+    )
+
+    def chunk(agent, key):
+        return loop.collect(
+            plan.spec, agent, key, loop.init(plan.spec, agent, key), key[0].astype(int), 9
+        )
+
+    assert not waits(jax.vmap(chunk), plan.per_seed, plan.budget.keys)
+
+
+@pytest.mark.slow
+def test_the_accelerators_form_of_solve_learns_the_same_and_never_waits(solved, fixed_loops):
+    fixed_loops()
+    policy = solve_shelf(eval_episodes=0).policy()
+    assert policy.features[:18] == solved.policy().features[:18]
+    np.testing.assert_allclose(
+        *(p.q_table(SHELF_STATES) for p in (policy, solved.policy())), atol=0.1
+    )
+    plan = planned(Shelf(), keys(2), 16_000, None, None, 0)
+    placement, lanes = plan.deal(None)
+    group = SolvingGroup(plan, placement, lanes[0])
+    given, span = (group.solver, group.keys), group._span(0, 50)
+    assert not waits(group._play, *given, group.state, span)
+    assert not waits(group._learn, *given, *group.state[:2], span)
+
+
+def waits(function, *arguments):
+    """Its loops and branches that depend on data. A loop of fixed length is a `scan`."""
+    return {"while", "cond"} & set(fusion._primitives(jax.make_jaxpr(function)(*arguments)))
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,7 @@ def test_the_time_limit_bootstraps_from_the_last_observation_and_termination_doe
         (OneStep(reward=np.nan), "reward"),
         (OneStep(obs=7), "one of 5 to 6"),
         (OneStep(obs=[5, 5]), "shape"),
-        (OneStep(info={"action_mask": [0, 0]}), "allows no action"),
+        (OneStep(truncated=False, info={"action_mask": [0, 0]}), "allows no action"),
         ("Pendulum-v1", "continuous actions"),
         ("CartPole-v1", "unbounded"),
         ("Nothing-v0", "cannot make 'Nothing-v0'"),
@@ -57,6 +57,7 @@ def test_bad_environments_are_refused_by_name(env, named):
         train(env)
 
 
+@pytest.mark.slow
 def test_values_outside_the_bounds_are_clipped_and_counted(caplog):
     run = train("MountainCar-v0", 50, bounds={0: (0.0, 0.5)})
     assert (
@@ -64,6 +65,7 @@ def test_values_outside_the_bounds_are_clipped_and_counted(caplog):
     )
 
 
+@pytest.mark.slow
 def test_frozen_lake_is_learned_and_resumes_exactly(tmp_path):
     env = ifdd.from_gymnasium("FrozenLake-v1", options={"success_rate": 0.95}, discount=0.8)
     agent, options = (

@@ -54,4 +54,4 @@ def test_a_nan_observation_is_a_named_error():
 )
 def test_bad_environments_are_refused_by_name(name, named):
     with pytest.raises(ValueError, match=named):
-        ifdd.from_gymnax(name)
+        ifdd.train(ifdd.from_gymnax(name), AGENT, keys(1), steps=5)

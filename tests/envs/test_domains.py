@@ -127,3 +127,24 @@ def test_other_sizes_keep_the_contract(env):
 def test_impossible_domains_are_refused(name, options, named):
     with pytest.raises(ValueError, match=named):
         envs.make(name, **options)
+
+
+def test_inventory_follows_its_rules():
+    # Customers come in rows. Item 0 has three and one in stock; item 1 has one; the season flips.
+    noise = np.float32([0, 0, 1, 1, 0, 1, 1, 1, 0, 1, 1, 1, 0.01])
+    state = np.array([1, 7, 6, 0, 0, 1, 0, 0, 0])
+    after, reward, _ = ifdd.envs.Inventory().transition(state, 3, noise)
+    assert after.tolist() == [0, 9, 6, 0, 0, 0, 0, 1, 1]
+    assert reward == pytest.approx(3 + 4 - 2 * 2 - 0.2 * 14 - 4)
+
+
+def test_sysadmin_follows_its_rules():
+    env, state = ifdd.envs.SysAdmin(links=[[1], [2], [], []]), np.array([1, 1, 0, 0])
+    assert env.legal_actions(state).tolist() == [False, False, True, True, True]
+    for draws, after in (
+        ([0.94, 0.78, 0.03, 1], [1, 1, 1, 1]),
+        ([0.96, 0.79, 0.05, 1], [0, 0, 0, 1]),
+    ):
+        found, reward, _ = env.transition(state, 3, np.float32(draws))
+        assert (found.tolist(), reward) == (after, 2 - 0.75)
+    assert ifdd.envs.SysAdmin().linked.sum() == 2 * 54

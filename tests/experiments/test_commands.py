@@ -6,7 +6,7 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax.experiments import ablation, bench, paper, study
-from ifdd_jax.experiments.presets import METHODS, PRESETS, preset
+from ifdd_jax.experiments.presets import METHODS, PAPER, PRESETS, preset
 
 SMALL = "train blocksworld --option num_blocks=3 --seeds 2 --threshold 0.5 --steps"
 
@@ -38,6 +38,7 @@ def test_train_reports_protects_resumes_and_explains(ifdd_command, tmp_path):
     assert ifdd.load(tmp_path).steps == 1000
 
 
+@pytest.mark.slow
 def test_a_users_module_trains_with_no_settings_and_resumes_longer(ifdd_command, tmp_path):
     for steps in (3000, 6000):
         assert ifdd_command("train helpers:Bits --resume --out", tmp_path, "--steps", steps)[0] == 0
@@ -84,7 +85,7 @@ def test_bad_input_is_one_line_and_writes_nothing(
 
 
 def test_every_preset_exists_for_every_domain_and_method():
-    for domain in ifdd.envs.DOMAINS:
+    for domain in PAPER:
         for name in PRESETS:
             for method, features in METHODS.items():
                 assert type(preset(domain, name, method=method).agent.features) is features
@@ -98,6 +99,7 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert "Best: --step-size" in out and "--n0" not in out
     assert "0.998143" in ifdd_command("optimum blocksworld --option num_blocks=3")[1]
     assert ifdd_command("bench pendulum --seeds 2 --steps 2000 --csv", tmp_path / "b.csv")[0] == 0
+    assert "steps/s" in ifdd_command("bench wide:3 --fit --steps 2000")[1]
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0
 

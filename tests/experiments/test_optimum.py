@@ -12,12 +12,13 @@ from ifdd_jax.results.statistics import interval
     ("env", "value"),
     [
         (envs.BlocksWorld(), pytest.approx(0.993857, abs=2e-6)),
-        (envs.Rescue(), pytest.approx(19.9312, abs=1e-4)),
+        pytest.param(envs.Rescue(), pytest.approx(19.9312, abs=1e-4), marks=pytest.mark.slow),
+        pytest.param(envs.Inventory(), pytest.approx(92.11, abs=0.005), marks=pytest.mark.slow),
         pytest.param(envs.Surveillance(), pytest.approx(91.02, abs=0.005), marks=pytest.mark.slow),
         # Both blocks take 1 / 0.7 tries, and all but the last try cost 0.001.
         (envs.BlocksWorld(num_blocks=3), pytest.approx(1 - 0.001 * (2 / 0.7 - 1), abs=2e-6)),
     ],
-    ids=["blocksworld", "rescue", "surveillance", "three blocks"],
+    ids=["blocksworld", "rescue", "inventory", "surveillance", "three blocks"],
 )
 def test_the_optimum_is_known_and_its_policy_earns_it(env, value):
     optimum = solve(env)
@@ -39,6 +40,7 @@ def test_what_cannot_be_solved_is_refused(env, named):
         solve(env)
 
 
+@pytest.mark.slow
 def test_a_policys_mistakes_add_up_to_its_distance_from_the_optimum(ifdd_command, tmp_path):
     env, key = envs.Rescue(medic_fuel=5, discount=0.9), jax.random.key(0)
     run = ifdd.train(env, ifdd.Agent(ifdd.Initial()), key, steps=2000, eval_episodes=0)

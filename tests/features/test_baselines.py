@@ -80,6 +80,7 @@ def test_sdm_keeps_its_locations_apart():
     assert min(abs(a - b).max() for a, b in itertools.combinations(places, 2)) >= 1 / 3 - 1e-6
 
 
+@pytest.mark.slow
 def test_random_conjunctions_match_ifdd_in_number_only():
     agent = ifdd.Agent(ifdd.IFDD(12.0, every=16), epsilon=0.5)
     found = ifdd.train(Bits(), agent, keys(3), steps=400, eval_episodes=0)
@@ -99,6 +100,7 @@ def test_random_conjunctions_match_ifdd_in_number_only():
         assert features[feature] == tuple(sorted(features[g] + features[h]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("features", "solves"),
     [

@@ -57,6 +57,7 @@ def learn(values, shaped, policy, steps=30_000, **settings):
     return ifdd.train(env, agent.replace(**settings), keys(2), steps=steps, eval_episodes=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", POLICIES)
 def test_an_error_that_persists_discovers_every_reachable_conjunction(policy):
     run = learn(NOISY, False, policy)
@@ -76,6 +77,7 @@ def test_otherwise_the_error_vanishes_and_discovery_stops(policy):
         np.testing.assert_allclose([found.q_values(s).max() for s in STATES], COUPLED, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_the_error_bound_holds_at_the_fixed_point_that_the_learner_approaches():
     with pytest.warns(ifdd.TrainingWarning, match="max_features"):

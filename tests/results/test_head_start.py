@@ -10,6 +10,7 @@ AGENT = ifdd.Agent(ifdd.IFDD(np.inf), epsilon=0.5)
 CORNERS = [dict(zip("abc", values, strict=True)) for values in np.ndindex(2, 2, 2)]
 
 
+@pytest.mark.slow
 def test_given_conjunctions_solve_what_the_initial_features_cannot():
     run = ifdd.train(Bits(), AGENT, keys(4), steps=2000, start=CORNERS)
     assert run.policy(2).name(7) == "a=0 ∧ b=0 ∧ c=1" and run.returns[:, -1].mean() > 3
@@ -24,6 +25,7 @@ def test_discovery_goes_on_from_a_start_and_repeats_nothing():
     assert learner.features[6:] == [(0, 3), (0, 3, 5)]
 
 
+@pytest.mark.slow
 def test_a_policy_carries_over_to_a_changed_problem_by_the_names_of_its_actions():
     @dataclasses.dataclass(frozen=True)
     class More(Bits):

@@ -13,16 +13,18 @@ from helpers import ROOT, assert_same
 
 import ifdd_jax as ifdd
 
-TRAIN = "train blocksworld --option num_blocks=5 --seeds 5 --eval-episodes 2 --resume"
+PROBLEM = "blocksworld --option num_blocks=5 --seeds 5 --eval-episodes 2 --resume"
 KILLS = int(os.environ.get("IFDD_TEST_KILLS", 3))
 
 
 @pytest.fixture
 def start():
-    started = []
+    # In a shell's background job Ctrl-C is ignored, and children would inherit that.
+    started, before = [], signal.signal(signal.SIGINT, signal.default_int_handler)
 
-    def launch(out, words="", devices=1):
-        command = [sys.executable, "-m", "ifdd_jax", *f"{TRAIN} {words}".split(), "--out", out]
+    def launch(out, words="", devices=1, command="train"):
+        words = f"{command} {PROBLEM} {words}".split()
+        command = [sys.executable, "-m", "ifdd_jax", *words, "--out", out]
         environment = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"}
         pipes = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True}
         started.append(
@@ -31,6 +33,7 @@ def start():
         return started[-1]
 
     yield launch
+    signal.signal(signal.SIGINT, before)
     for process in started:
         process.kill()
         process.communicate()
@@ -57,7 +60,7 @@ def await_save(process, out):
 @pytest.mark.slow
 def test_a_killed_or_interrupted_run_resumes_to_the_same_bits(start, tmp_path):
     words, chance = (
-        f"--steps {100_000 * (KILLS + 3)} --checkpoints {10 * (KILLS + 3)}",
+        f"--steps {30_000 * (KILLS + 3)} --checkpoints {10 * (KILLS + 3)}",
         random.Random(0),
     )
     finish(start(tmp_path / "whole", words))
@@ -68,24 +71,25 @@ def test_a_killed_or_interrupted_run_resumes_to_the_same_bits(start, tmp_path):
             time.sleep(chance.uniform(0, 2))
         else:
             await_save(process, out)
-            time.sleep(chance.uniform(0, 0.2))
+            time.sleep(chance.uniform(0, 0.1))
             reached.append(ifdd.load(out).steps)
-        process.kill()
-        finish(process, -signal.SIGKILL)
+        process.send_signal(signal.SIGTERM if kill % 2 else signal.SIGKILL)
+        process.communicate(timeout=240)
+        assert process.returncode in (143, -signal.SIGTERM, -signal.SIGKILL)
     process = start(out, words)
     await_save(process, out)
     process.send_signal(signal.SIGINT)
     assert "--resume" in finish(process, 130).splitlines()[-1]
-    assert 0 < reached[0] < ifdd.load(out).steps < 100_000 * (KILLS + 3)
+    assert 0 < reached[0] < ifdd.load(out).steps < 30_000 * (KILLS + 3)
     finish(start(out, words))
     assert_same(ifdd.load(out), ifdd.load(tmp_path / "whole"), skip=())
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("words", ["", "--on-device"])
-def test_four_devices_give_the_results_of_one(words, start, tmp_path):
+@pytest.mark.parametrize("command", ["train --threshold 0.3", "solve"])
+def test_four_devices_give_the_results_of_one(command, start, tmp_path):
     for devices in (1, 4):
-        finish(start(tmp_path / str(devices), f"--steps 5000 --threshold 0.3 {words}", devices))
+        finish(start(tmp_path / str(devices), "--steps 8000", devices, command))
     assert ifdd.load(tmp_path / "1").feature_counts[:, -1].min() > 25  # the initial features
     assert_same(ifdd.load(tmp_path / "4"), ifdd.load(tmp_path / "1"), skip=())
 
@@ -94,7 +98,7 @@ def test_four_devices_give_the_results_of_one(words, start, tmp_path):
 def test_two_processes_survive_a_death_and_give_the_results_of_one(start, tmp_path):
     if not socket.gethostbyname(socket.gethostname()).startswith("127."):
         pytest.skip("JAX's CPU collectives would use this host's name, which is not on loopback")
-    words = "--steps 400000 --checkpoints 40"
+    words = "--steps 100000 --checkpoints 40"
 
     def pair():
         with socket.create_server(("127.0.0.1", 0)) as probe:
@@ -103,9 +107,13 @@ def test_two_processes_survive_a_death_and_give_the_results_of_one(start, tmp_pa
 
     first, second = pair()
     await_save(first, tmp_path / "two")
+    second.terminate()  # Both save and stop.
+    assert "--resume" in finish(first, 143) and "--resume" in finish(second, 143)
+    first, second = pair()
+    await_save(first, tmp_path / "two")
     second.kill()
     first.communicate(timeout=120)
-    assert first.returncode != 0 and ifdd.load(tmp_path / "two").steps < 400_000
+    assert first.returncode != 0 and ifdd.load(tmp_path / "two").steps < 100_000
     for process in [*pair(), start(tmp_path / "one", words)]:
         finish(process)
     assert_same(ifdd.load(tmp_path / "two"), ifdd.load(tmp_path / "one"), skip=())

@@ -29,6 +29,7 @@ def test_a_loaded_run_is_the_saved_one(saved):
     assert os.listdir(path.parent) == ["run.npz"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "features", [ifdd.Tabular(), ifdd.IFDD(3.0, on_device=True)], ids=["tabular", "ifdd"]
 )

@@ -80,6 +80,7 @@ def test_a_setting_that_is_newer_than_the_file_takes_its_default(tmp_path, monke
         resumed("host", tmp_path, agent.replace(novelty=1))
 
 
+@pytest.mark.slow
 def test_names_and_checkpoints_survive(tmp_path):
     run = ifdd.load(DATA / "run_v1.npz")
     expected, policy = json.loads((DATA / "run_v1.json").read_text()), run.policy(1)

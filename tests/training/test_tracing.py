@@ -31,6 +31,7 @@ def test_train_can_be_jitted_and_vmapped_over_keys_and_hyperparameters():
     assert jax.tree.map(lambda x: x[1, 2], grid).policy().features == on_host.policy(2).features
 
 
+@pytest.mark.slow
 def test_both_kinds_of_discovery_agree_with_parallel_episodes():
     agent = ifdd.Agent(ifdd.IFDD(20.0), step_size=0.5)
     host, device = (
@@ -58,6 +59,7 @@ def test_tracing_the_host_dictionary_points_to_the_option():
             traced(keys(2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_the_chunk_and_train_lower_for_accelerators_in_32_bits(platform):
     env, raw = ifdd.envs.Surveillance(), np.zeros((2, 2), np.uint32)

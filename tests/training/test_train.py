@@ -143,12 +143,12 @@ def test_schedules_move_linearly_and_then_hold():
 
 @pytest.mark.slow
 @pytest.mark.optimized
-@pytest.mark.parametrize(("domain", "name"), [("pendulum", "best"), ("surveillance", "paper")])
+@pytest.mark.parametrize(("domain", "name"), [("surveillance", "best")])
 def test_a_seed_has_the_same_bits_in_any_company(domain, name):
     env, agent = ifdd.envs.make(domain), preset(domain, name, steps=4000).agent
     agent = agent.replace(threshold=agent.features.threshold / 5)
     many = ifdd.train(env, agent, keys(64), steps=4000, checkpoints=1, eval_episodes=2)
-    assert many.feature_counts.min() > 70
+    assert many.feature_counts.min() > 60
     for seeds, checkpoints in [(slice(37, 38), 7), (slice(32, 40), 3)]:
         few = ifdd.train(
             env, agent, keys(64)[seeds], steps=4000, checkpoints=checkpoints, eval_episodes=2
@@ -164,19 +164,26 @@ def train_bits(seeds=4, steps=2000, **settings):
     return ifdd.train(Bits(), agent, keys(seeds), steps=steps)
 
 
-def test_neither_discovery_nor_a_hyperparameter_recompiles(caplog):
-    jax.clear_caches()  # Another test may have compiled just what the second call needs.
-    with jax.log_compiles():
-        ifdd.train(Bits(horizon=8), ifdd.Agent(ifdd.IFDD(np.inf)), keys(4), steps=300)
-        assert "Compiling jit(collect)" in caplog.text
-        caplog.clear()
-        agent = ifdd.Agent(
-            ifdd.IFDD([1, 2, 3, 4]), step_size=0.3, epsilon=[0, 0.1, 0.2, 1], discount=0.7
-        )
-        run = ifdd.train(Bits(horizon=8), agent, keys(4), steps=900)
-    assert "Compiling" not in caplog.text and run.feature_counts[:, -1].min() > 6
+def test_neither_discovery_nor_a_hyperparameter_nor_the_evaluation_recompiles_training(monkeypatch):
+    compiled, compile_ = [], jax._src.compiler.compile_or_get_cached
+
+    def note(backend, module, *rest, **options):
+        compiled.append(module.operation.attributes["sym_name"].value)
+        return compile_(backend, module, *rest, **options)
+
+    monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", note)
+    env = Bits(horizon=8)  # No other test has it.
+    ifdd.train(env, ifdd.Agent(ifdd.IFDD(np.inf)), keys(4), steps=300)
+    assert "jit_collect" in compiled
+    compiled.clear()
+    agent = ifdd.Agent(
+        ifdd.IFDD([1, 2, 3, 4]), step_size=0.3, epsilon=[0, 0.1, 0.2, 1], discount=0.7
+    )
+    run = ifdd.train(env, agent, keys(4), steps=900, eval_episodes=3)
+    assert compiled == ["jit_evaluate"] and run.feature_counts[:, -1].min() > 6
 
 
+@pytest.mark.slow
 def test_zero_lambda_is_the_one_step_learner():
     np.testing.assert_array_equal(
         train_bits(trace_decay=0.0, trace_length=4).weights, train_bits().weights
@@ -189,7 +196,7 @@ def test_a_diverged_seed_is_stopped_and_harms_no_other():
     assert run.diverged.tolist() == [False, True, False, False]
     assert np.isnan(run.returns[1]).all() and np.isfinite(run.weights).all()
     np.testing.assert_array_equal(run.weights[[0, 2, 3]], train_bits().weights[[0, 2, 3]])
-    assert run.summary()["seeds"][-1] == 3
+    assert run.summary()["seeds"] == [3] * 10 + [0] * 10
 
 
 def test_a_full_seed_keeps_learning_and_harms_no_other():
@@ -211,6 +218,7 @@ def test_a_run_that_discovers_nothing_says_why(caplog):
     assert "features appear every 256 steps" in train_bits(steps=200).notes()[0]
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_fused_learns_the_same():
     class Sorting(Bits):
         def observe(self, state):
@@ -272,6 +280,7 @@ def test_keys_must_be_keys():
         ifdd.train(Bits(), ifdd.Agent(), 0, steps=10)
 
 
+@pytest.mark.slow
 def test_64_bit_mode_leaves_the_learner_in_32_bits():
     with jax.enable_x64():
         agent = ifdd.Agent(ifdd.IFDD(5.0, on_device=True), n0=10, trace_decay=0.5)

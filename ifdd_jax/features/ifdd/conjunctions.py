@@ -13,18 +13,45 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._backend.fusion import lane_by_lane
+from ..._backend.fusion import fixed_loops, lane_by_lane
 from ..._backend.ops import arange, fold, largest, put, take, while_any
 from ..._backend.pytrees import arrays, derived
 from ..active import Active
 from ..base import MAX_FEATURES, Table
-from ..initial import InitialTable, initial_members
+from ..initial import InitialTable, member_type
 from ..weights import Weights
 
 WORDS = 16  # The line is read in blocks of this many words, so that time follows the blocks in use.
 BLOCK = 32 * WORDS
 UNUSED, FIRST, MEMBER = np.array([-1, 0, 1], np.int8)
 COVERED = 2 * MAX_FEATURES
+NARROW = 64  # With more variables, a search of fixed length would cost more than its waiting.
+
+
+def _rows(initial: int, active: jax.Array) -> jax.Array:
+    """Each variable's bitset. One that a conjunction covers counts as absent."""
+    uncovered = active.astype(jnp.uint32) < initial  # Neither -1 nor a conjunction.
+    return jnp.where(uncovered, active, initial + arange(len(active)))
+
+
+def _covered(active: jax.Array, feature: jax.Array, roles: jax.Array) -> jax.Array:
+    # Selecting by role would branch, unpredictably, at every variable.
+    return jnp.maximum(active, roles.astype(jnp.int32) * COVERED + feature)
+
+
+def _fixed_search(initial: int, tables: tuple, active: jax.Array) -> jax.Array:
+    """`_search` over the whole line, for as many turns as there can be active conjunctions."""
+    allowed, line, roles = tables
+
+    def take_one(active: jax.Array, _: None) -> tuple[jax.Array, None]:
+        rows = _rows(initial, active)
+        matches = fold(jnp.bitwise_and, lambda row: allowed.take(row, 1, mode="clip"), rows).ravel()
+        places = 32 * arange(len(matches)) + 31 - jax.lax.clz(matches).astype(jnp.int32)
+        place = jnp.where(matches != 0, places, -1).max()
+        feature = jnp.where(place >= 0, take(line.ravel(), place), -1)
+        return _covered(active, feature, take(roles, feature)), None
+
+    return jax.lax.scan(take_one, active, length=len(active) // 2, unroll=True)[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -34,17 +61,14 @@ def _search(initial: int, tables: tuple, lane: tuple, start: tuple) -> jax.Array
 
     def take_one(carry: tuple) -> tuple:
         active, block = carry
-        uncovered = active.astype(jnp.uint32) < initial  # Neither -1 nor a conjunction.
-        rows = jnp.where(uncovered, active, initial + arange(variables))
+        rows = _rows(initial, active)
         matches = fold(jnp.bitwise_and, lambda row: take(allowed, *lane, block, row), rows)
         # One bit a word, which is quicker than a chain of maxima.
         filled = jnp.where(matches != 0, 1 << np.arange(WORDS, dtype=np.int32), 0)
         word = jnp.where(block >= 0, 31 - jax.lax.clz(filled.sum(dtype=jnp.int32)), -1)
         place = 32 * word + 31 - jax.lax.clz(take(matches, word)).astype(jnp.int32)
         feature = jnp.where(word >= 0, take(line, *lane, block, place), -1)
-        # Selecting by role would branch, unpredictably, at every variable.
-        role = take(roles, *lane, feature).astype(jnp.int32)
-        active = jnp.maximum(active, role * COVERED + feature)
+        active = _covered(active, feature, take(roles, *lane, feature))
         # Fewer than four variables leave no room for a second conjunction.
         return active, jnp.where(word < 0, block - 1, block if variables > 3 else -1)
 
@@ -72,11 +96,20 @@ class Conjunctions(InitialTable):
         """A table with the initial features and room for `capacity` features in all."""
         initial, variables = sum(sizes), len(sizes)
         blocks, room = max(1, -(-(capacity - initial) // BLOCK)), (0, capacity - initial)
+        # Built from two rows, since XLA would take minutes to fold a whole table of constants.
+        owner = np.pad(
+            np.repeat(np.arange(variables, dtype=np.int32), sizes), room, constant_values=-1
+        )
+        value = np.pad(np.concatenate([np.arange(n) for n in sizes]), room).astype(
+            member_type(sizes)
+        )
+        mine = jnp.asarray(owner)[:, None] == arange(variables)[None]
         return cls(
             sizes=sizes,
             count=jnp.int32(initial),
             full=jnp.int32(0),
-            members=jnp.pad(initial_members(sizes), (room, (0, 0)), constant_values=-1),
+            absent=jnp.float32(0),
+            members=jnp.where(mine, value[:, None], -1),
             parents=jnp.zeros((capacity, 2), jnp.int32),
             born=jnp.zeros(capacity, jnp.int32),
             roles=jnp.full((capacity, variables), UNUSED),
@@ -94,9 +127,12 @@ class Conjunctions(InitialTable):
         """Slot d of the result holds the active feature whose first variable is d."""
         if self.capacity == sum(self.sizes):
             return super().activate(obs)
-        start = super().activate(obs).index, (self.up_to[-1] - 1) // BLOCK
-        search = functools.partial(_search, sum(self.sizes))
-        active = lane_by_lane(search, (self.allowed, self.line, self.roles), start)
+        tables, active = (self.allowed, self.line, self.roles), super().activate(obs).index
+        if fixed_loops() and len(obs) <= NARROW:
+            active = _fixed_search(sum(self.sizes), tables, active)
+        else:
+            search = functools.partial(_search, sum(self.sizes))
+            active = lane_by_lane(search, tables, (active, (self.up_to[-1] - 1) // BLOCK))
         return Active(jnp.where(active < COVERED, active, -1))
 
     def add(
@@ -214,10 +250,10 @@ class Conjunctions(InitialTable):
 
     def adopt(self, earlier: Table) -> Self:
         if type(earlier) is InitialTable:
-            return self
+            return self._overlaid(earlier, ["absent"])
         if not isinstance(earlier, Conjunctions):
             return super().adopt(earlier)
-        return self._overlaid(earlier, ["count", "members", "parents"])
+        return self._overlaid(earlier, ["absent", "count", "members", "parents"])
 
     def values(self, feature: int) -> np.ndarray:
         return np.asarray(self.members[feature])

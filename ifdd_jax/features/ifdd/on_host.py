@@ -14,7 +14,13 @@ from .conjunctions import Conjunctions
 from .dictionary import Dictionary
 
 BATCH = 32  # New features cross to the device this many at a time.
-SHORTCUT_FEATURES = 512
+SHORTCUT_FEATURES = 512, 2560  # the least and the most whose pairs are found without a hash
+
+
+def shortcuts_for(initial: int, features: int) -> int:
+    """The length of `Lookup.shortcuts`: the pairs of the initial features, and of some more."""
+    near = min(features, int(np.clip(initial + initial // 2, *SHORTCUT_FEATURES)))
+    return near * (near - 1) // 2 + 1
 
 
 class HostDictionary:
@@ -101,17 +107,20 @@ class RelevanceDictionary(HostDictionary):
         )
         hashes = np.zeros(self.members.shape[:2], np.uint32)
         hashes[:, : self.initial] = hash_values(self.members[0, : self.initial])
-        slots, near = slots_for(candidates), min(SHORTCUT_FEATURES, hashes.shape[1])
+        slots = slots_for(candidates)
         self.lookup = host_loops.Lookup(
             members=self.members,
             hashes=hashes,
             entries=np.zeros((seeds, slots), np.int32),
             slots=np.full(seeds, min(1024, slots), np.int64),
-            shortcuts=np.zeros((seeds, near * (near - 1) // 2 + 1), np.int32),
+            shortcuts=np.zeros((seeds, shortcuts_for(self.initial, features)), np.int32),
         )
 
     def take_in(self, records: Records, step: int, stop: int) -> None:
-        self._take_in(self.arrays, self.lookup, *records, step, *self.settings)
+        # Numba compiles anew for arrays that may be written to, and JAX's may not.
+        active, error = (np.ascontiguousarray(x).view() for x in records)
+        active.flags.writeable = error.flags.writeable = False
+        self._take_in(self.arrays, self.lookup, active, error, step, *self.settings)
 
     def restore(self, table: Table, state: object = None) -> None:
         super().restore(table, state)

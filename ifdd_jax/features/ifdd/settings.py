@@ -29,7 +29,7 @@ from ..relevance import RELEVANCES, Relevance
 from .conjunctions import Conjunctions
 from .dictionary import Dictionary
 from .on_device import Discovering
-from .on_host import RelevanceDictionary
+from .on_host import RelevanceDictionary, shortcuts_for
 
 MAX_CANDIDATES = 1 << 28
 
@@ -130,7 +130,10 @@ class IFDD(Features, saved_as="IFDD"):
             )
         possible = math.prod(size + 1 for size in sizes) - 1 - initial
         pairs = (initial**2 - sum(size**2 for size in sizes)) // 2
-        features = default_capacity(max(steps / 16, 4 * initial), 4096, 1 << 17)
+        # A feature takes a bit for each initial one, so very many of those get less room.
+        features = default_capacity(
+            max(steps / 16, min(4 * initial, 2**29 / initial)), 4096, 1 << 17
+        )
         candidates = default_capacity(min(2 * steps, 1 << 22) + 2 * pairs, 1 << 18, 1 << 24)
         return self.replace(
             max_features=self.max_features or initial + min(possible, features),
@@ -140,7 +143,11 @@ class IFDD(Features, saved_as="IFDD"):
     def footprint(self, sizes: tuple[int, ...], num_actions: int) -> dict[str, int]:
         assert self.max_features and self.max_candidates, "call `sized` first"
         row = 4 * num_actions + 4 * len(sizes) + (sum(sizes) + len(sizes)) // 8 + 32
-        pairs = 8 * len(sizes) ** 3 if self.on_device else 0
+        pairs = (
+            8 * len(sizes) ** 3
+            if self.on_device
+            else 4 * shortcuts_for(sum(sizes), self.max_features)
+        )
         return {
             "max_features": self.max_features * row + pairs,
             "max_candidates": 16 * self.max_candidates + 4 * slots_for(self.max_candidates),

@@ -71,6 +71,7 @@ def test_conjunctions_with_the_same_hash_are_told_apart(monkeypatch, on_device):
     assert learner.features == plain.features and max(map(len, plain.features)) == 4
 
 
+@pytest.mark.slow
 def test_512_variables_and_4096_initial_features():
     agent = ifdd.Agent(ifdd.IFDD(1.5, max_features=4200), step_size=0.0, discount=0.9)
     learner, first = ifdd.Learner([8] * 512, 2, agent), np.zeros(512, int)

@@ -1,0 +1,108 @@
+"""A round of discovery on the host: give features the conditions that best explain their errors.
+
+A condition's gain is the squared error that it explains, (Σδ)²/n, which is the square of iFDD+'s
+relevance, less what noise would explain. Half of the rows propose conditions. The best are tried
+one by one on the other half, and each that passes takes its part out of the errors.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ...envs.base import Variable
+from .codes import codebook
+from .table import MAX_DEPTH, ConditionTable, initial_conditions
+
+LEAST_Z = 2.0  # what a condition must reach in the rows that did not propose it
+TRIES = 6  # conditions that are tried, for each that is wanted
+FEW = 256  # While there are fewer features, each proposes a condition on every variable.
+
+
+class Errors(NamedTuple):
+    """Rows of experience, stretch by stretch."""
+
+    codes: np.ndarray  # [row, group]
+    action: np.ndarray
+    error: np.ndarray
+    stretch: np.ndarray
+
+
+def with_initial(table: ConditionTable, variables: Sequence[Variable]) -> ConditionTable:
+    """An empty table with the initial features, on the host, and not yet indexed."""
+    table, conditions = jax.tree.map(np.array, table), initial_conditions(variables)
+    np.asarray(table.condition)[: len(conditions)] = conditions
+    return table.replace(count=np.int32(len(conditions)))
+
+
+def _depth(table: ConditionTable, feature: int) -> int:
+    return feature and 1 + _depth(table, int(table.parent[feature]))
+
+
+class Discovery:
+    """One seed's dictionary. It follows from the table, so none of it is saved."""
+
+    def __init__(self, variables: Sequence[Variable], actions: int) -> None:
+        self.book, self.actions = codebook(tuple(v.size for v in variables)), actions
+        self.binned = np.array([variable.is_binned for variable in variables])
+        self.known: dict[tuple, int] = {}
+
+    def _is_new(self, table: ConditionTable, feature: int) -> bool:
+        key = tuple((d, holds.tobytes()) for d, holds in table.conditions(feature).items())
+        return self.known.setdefault(key, feature) == feature
+
+    def round(
+        self, table: ConditionTable, errors: Errors, ceiling: int, step: int
+    ) -> tuple[ConditionTable, np.ndarray]:
+        """The table with up to `ceiling` features, to be reindexed, and each one's active rows."""
+        from . import tallies  # Numba takes a moment to import.
+
+        table, book, count = jax.tree.map(np.array, table), self.book, int(table.count)
+        for feature in range(len(self.known), count):
+            self._is_new(table, feature)
+        start, rows = tallies.rows_by_feature(table.allowed, errors.codes + book.first_code, count)
+        seen = np.zeros(table.capacity, np.float32)
+        seen[:count] = np.diff(start)
+        if ceiling <= count or not (largest := abs(errors.error).max(initial=0)):
+            return table, seen
+
+        slots, action = book.decode(errors.codes), errors.action.astype(np.uint16)
+        error, stretch = (errors.error / largest).astype("f4"), errors.stretch.astype(np.int32)
+        evidence = tallies.Evidence(slots, action, error, stretch, start, rows)
+        tallies.refit(evidence, self.actions)
+        usual = np.median(slots[:: 1 + len(slots) // 256], axis=0).astype(np.uint16)
+        gains, bounds = tallies.propose(evidence, self.actions, book.first_slot, usual, self.binned)
+        if count >= FEW:
+            gains[np.arange(len(usual)) != gains.argmax(axis=1)[:, None]] = 0
+        offered = np.flatnonzero(gains)
+        ranked = offered[
+            np.argsort(-gains.flat[offered], kind="stable")[: TRIES * (ceiling - count)]
+        ]
+
+        parents, conditions, born = map(np.asarray, (table.parent, table.condition, table.born))
+        for parent, variable in zip(*np.divmod(ranked, len(usual)), strict=True):
+            split: tuple = (
+                evidence,
+                self.actions,
+                parent,
+                variable,
+                *bounds[parent, variable].tolist(),
+            )
+            gain, z, inside, outside = tallies.judge(*split)
+            if (
+                z < LEAST_Z
+                or gain < gains.flat[ranked[-1]] / 2
+                or _depth(table, parent) == MAX_DEPTH
+            ):
+                continue
+            low, high = bounds[parent, variable] - book.first_slot[variable] - 1
+            # The rarer side becomes the feature, so that few are active at once.
+            parents[count], conditions[count] = parent, (variable, low, high, inside > outside)
+            if self._is_new(table, count):
+                tallies.explain_away(*split)
+                born[count], seen[count], count = step, min(inside, outside), count + 1
+            if count == ceiling:
+                break
+        parents[count], conditions[count] = 0, 0
+        return table.replace(count=np.int32(count)), seen

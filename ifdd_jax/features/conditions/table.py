@@ -1,0 +1,194 @@
+"""Features that each add one condition to a parent. Every feature that holds is active.
+
+Feature 0 always holds. For each code of each group of variables, a bitset marks the features that
+the code allows, so the AND of an observation's bitsets marks the active ones.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._backend import bitsets
+from ..._backend.fusion import in_kernel, lane_by_lane
+from ..._backend.ops import arange, fold, take
+from ..._backend.pytrees import arrays, derived
+from ...envs.base import Variable
+from ...settings import size
+from ..active import Active
+from ..base import Features, Sizes, Snapshot, Table
+from ..wording import conjunction_text
+from .codes import codebook
+
+MAX_DEPTH = 16  # conditions in a feature
+MAX_VALUES, MAX_ROWS = 1 << 13, 1 << 15  # of all variables together; of the table
+VARIABLE, LOW, HIGH, NEGATED = range(4)  # The condition is LOW ≤ x ≤ HIGH, or its opposite.
+COARSE = 16  # A binned variable starts with about this many features.
+
+
+def widths(variables: Sequence[Variable]) -> tuple[int, ...]:
+    """How many neighbouring values share an initial feature."""
+    return tuple(max(1, round(v.size / COARSE)) if v.is_binned else 1 for v in variables)
+
+
+def initial_conditions(variables: Sequence[Variable]) -> np.ndarray:
+    """[feature, 4]. A two-valued variable has one feature, so a dark pixel costs nothing."""
+    rows = [(0, -1, variables[0].size - 1, 0)]
+    for number, (variable, width) in enumerate(zip(variables, widths(variables), strict=True)):
+        starts = range(variable.size == 2, variable.size, width)
+        rows += [(number, low, min(low + width, variable.size) - 1, 0) for low in starts]
+    return np.array(rows, np.int32)
+
+
+def _matches(allowed: jax.Array, lane: tuple, rows: jax.Array) -> jax.Array:
+    if in_kernel():
+        return fold(jnp.bitwise_and, lambda code: bitsets.row(allowed, *lane, code), rows)
+    return jnp.bitwise_and.reduce(take(allowed, rows), axis=0)
+
+
+def _values(tables: tuple, lane: tuple, rows: jax.Array) -> jax.Array:
+    chosen = bitsets.select_rows(_matches(tables[0], lane, rows))
+    return bitsets.totals(tables[1:], chosen, lane)[0]
+
+
+@arrays
+class ConditionTable(Table):
+    parent: jax.Array  # [feature]
+    condition: jax.Array  # [feature, 4]
+    born: jax.Array  # [feature]: the step of its discovery, or 0
+    allowed: jax.Array = derived()  # [code, word]
+
+    @property
+    def capacity(self) -> int:
+        return self.parent.shape[-1]
+
+    def _rows(self, codes: jax.Array) -> jax.Array:
+        return codes.astype(jnp.int32) + codebook(self.sizes).first_code
+
+    def matches(self, codes: jax.Array) -> jax.Array:
+        """The bitset of the active features."""
+        return _matches(self.allowed, (), self._rows(codes))
+
+    def sums(self, weights: jax.Array, codes: jax.Array) -> jax.Array:
+        """The sum of the active rows of `weights`."""
+        return lane_by_lane(_values, (self.allowed, weights), self._rows(codes))
+
+    def activate(self, obs: jax.Array) -> Active:
+        holds = bitsets.unpack(self.matches(codebook(self.sizes).encode(obs)))
+        return Active(jnp.where(holds, arange(self.capacity), -1))
+
+    def look(self, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
+        return self.activate(obs), self.sums(weights, codebook(self.sizes).encode(obs))
+
+    def reindexed(self) -> Self:
+        book = codebook(self.sizes)
+        owner = np.repeat(np.arange(len(self.sizes), dtype=np.int32), book.sizes + 1)[:, None]
+        value = np.arange(len(owner), dtype=np.int32)[:, None] - book.first_slot[owner] - 1
+        variable, low, high, negated = self.condition.T[:, None]
+        holds = (owner != variable) | (((low <= value) & (value <= high)) != (negated > 0))
+        holds, above = holds.T & (arange(self.capacity) < self.count)[:, None], self.parent
+        for _ in range(MAX_DEPTH.bit_length() - 1):  # Each turn doubles the ancestors taken in.
+            holds, above = holds & take(holds, above), take(above, above)
+        by_slot = bitsets.pack(holds.T)
+        places = (take(by_slot, slots.astype(np.int32)) for slots in book.slots.T)
+        return self.replace(allowed=functools.reduce(jnp.bitwise_and, places))
+
+    def conditions(self, feature: int) -> dict[int, np.ndarray]:
+        found: dict[int, np.ndarray] = {}
+        while feature:
+            variable, low, high, negated = self.condition[feature].tolist()
+            values = np.arange(-1, self.sizes[variable])
+            holds = ((low <= values) & (values <= high)) != bool(negated)
+            found[variable] = holds & found.get(variable, True)
+            feature = int(self.parent[feature])
+        return dict(sorted(found.items()))
+
+    def describe(self, feature: int, variables: Sequence[Variable]) -> str:
+        return conjunction_text(self.conditions(feature), variables)
+
+    def origin(self, feature: int) -> tuple[tuple[int, ...], int | None]:
+        born = int(self.born[feature])
+        return ((int(self.parent[feature]),) if born else ()), born
+
+    def inherited(self, weights: np.ndarray) -> np.ndarray:
+        return np.zeros_like(weights)
+
+
+_reindexed = jax.jit(ConditionTable.reindexed)
+
+
+def indexed(table: ConditionTable) -> ConditionTable:
+    """`reindexed`, on the host."""
+    return jax.tree.map(np.array, _reindexed(table.replace(allowed=None)))
+
+
+def exact(weights: jax.Array) -> jax.Array:
+    """`weights[feature, action]` on a grid so coarse that their sums are exact in any order.
+
+    A policy then chooses the same in a kernel, in a matrix product and in an exported file.
+    """
+    tiny = np.finfo(np.float32).tiny
+    grid = jnp.ldexp(jnp.float32(1), jnp.frexp(abs(weights).sum(0).max())[1] - 23)
+    return jnp.where(grid > tiny, jnp.round(weights / jnp.maximum(grid, tiny)) * grid, weights)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Conditions(Features, saved_as="Conditions"):
+    """Conjunctions of conditions such as `stock ≤ 3`, found in rounds."""
+
+    max_features: int | None = size(
+        None, "a ceiling on the features, initial ones too", high=MAX_ROWS - 1
+    )
+
+    @property
+    def rows(self) -> int:
+        """Whole words of bits, with at least one row to spare."""
+        assert self.max_features, "call `fitted` first"
+        return 32 * (self.max_features // 32 + 1)
+
+    def fitted(self, variables: Sequence[Variable], discoveries: int) -> Self:
+        """Check the sizes, and by default make room for so many `discoveries`."""
+        if (values := sum(variable.size for variable in variables)) > MAX_VALUES:
+            largest = max(variables, key=lambda variable: variable.size)
+            raise ValueError(
+                f"the variables have {values:,} values in all, and the limit is {MAX_VALUES:,}; "
+                f"split or bin {largest.name!r}, which has {largest.size:,}"
+            )
+        initial = len(initial_conditions(variables))
+        if self.max_features is not None and self.max_features < initial:
+            raise ValueError(
+                f"max_features is {self.max_features}, but it also counts the {initial} initial "
+                f"features; make it at least {initial}"
+            )
+        return self.replace(max_features=self.max_features or initial + discoveries)
+
+    def init(self, sizes: Sizes, num_actions: int, initial_value: jax.Array) -> ConditionTable:
+        """An empty table. The host fills it, beginning with `initial_conditions`."""
+        zeros = functools.partial(jnp.zeros, dtype=jnp.int32)
+        allowed = jnp.zeros((len(codebook(sizes).slots), self.rows // 32), jnp.uint32)
+        columns = zeros(self.rows), zeros((self.rows, 4)), zeros(self.rows)
+        return ConditionTable(sizes, zeros(()), zeros(()), *columns, allowed)
+
+    def listed(self, sizes: Sizes, parents: np.ndarray, conditions: np.ndarray) -> ConditionTable:
+        """An indexed table of these features, on the host. The first must always hold."""
+        count, columns = np.int32(len(parents)), np.zeros((self.rows, 6), np.int32)
+        columns[:count, 0], columns[:count, 1:5] = parents, conditions
+        arrays: tuple = count, 0 * count, columns[:, 0], columns[:, 1:5], columns[:, 5], None
+        return indexed(ConditionTable(sizes, *arrays))
+
+    def footprint(self, sizes: Sizes, num_actions: int) -> dict[str, int]:
+        book = codebook(sizes)
+        row = 12 * num_actions + 40 + len(book.slots) // 4 + 3 * int(book.first_slot[-1])
+        return {"max_features": self.rows * row}
+
+    def notes(self, sizes: Sizes, result: Snapshot) -> list[str]:
+        if not (silent := int((result["model.scale"] == 0).sum())):
+            return []
+        return [
+            f"every reward was 0 in {silent} of {len(result['model.scale'])} seeds, so they had "
+            "nothing to learn; check the rewards, or give more steps"
+        ]

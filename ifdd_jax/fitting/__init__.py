@@ -1,0 +1,1 @@
+"""`fit`: a policy from a log."""

@@ -1,0 +1,88 @@
+"""The features of `solve` on a log's rows: as a sparse matrix, and growing by the same rounds."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.sparse
+
+from ..features.conditions.codes import codebook
+from ..features.conditions.discovery import Discovery, Errors
+from ..features.conditions.table import Conditions, indexed, initial_conditions
+from ..problem import Problem
+from ..solving.solver import STRETCH
+
+BLOCK = 8192  # rows
+
+
+class Matrix:
+    """Φ[row, feature] in blocks of rows, each of which belongs to one group, such as an action."""
+
+    def __init__(self, design: "Design", obs: np.ndarray, groups: np.ndarray | None) -> None:
+        from ..features.conditions import tallies  # Numba takes a moment to import.
+
+        self.shape, book = (len(obs), design.count), design.book
+        groups = np.zeros(len(obs), int) if groups is None else groups
+        order, ones = np.argsort(groups, kind="stable"), np.ones(0, np.float32)
+        self.blocks: list[tuple[int, np.ndarray, scipy.sparse.csc_array]] = []
+        for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+            for part in np.split(rows, range(BLOCK, len(rows), BLOCK)) if len(rows) else ():
+                codes = book.encode_rows(obs[part]) + book.first_code
+                start, index = tallies.rows_by_feature(
+                    np.asarray(design.table.allowed), codes, design.count
+                )
+                ones = ones if len(index) <= len(ones) else np.ones(2 * len(index), np.float32)
+                block = scipy.sparse.csc_array((len(part), design.count), dtype=np.float32)
+                # All blocks share one array of ones, which the constructor would copy.
+                block.data, block.indices = ones[: len(index)], index.view(np.int32)
+                block.indptr = start.astype(np.int32)
+                self.blocks.append((int(groups[part[0]]), part, block))
+        self.entries = sum(block.nnz for _, _, block in self.blocks)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Φ·weights"""
+        result, weights = np.empty((self.shape[0], *weights.shape[1:]), "f4"), weights.astype("f4")
+        for _, rows, block in self.blocks:
+            result[rows] = block @ weights
+        return result
+
+    def totals(self, values: np.ndarray, groups: int = 1) -> np.ndarray:
+        """[group, feature, …]: Φᵀ·values, over the rows of each group."""
+        result = np.zeros((groups, self.shape[1], *values.shape[1:]))
+        for group, rows, block in self.blocks:
+            result[min(group, groups - 1)] += block.T @ values[rows].astype(np.float32, copy=False)
+        return result
+
+    def dense(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each block with its group and its rows."""
+        return ((group, rows, block.toarray()) for group, rows, block in self.blocks)
+
+
+class Design:
+    """A table of features that grows."""
+
+    def __init__(self, problem: Problem, features: Conditions, actions: int) -> None:
+        conditions = initial_conditions(problem.variables)
+        self.table = features.listed(problem.sizes, np.zeros(len(conditions), int), conditions)
+        self.book, self.ceiling = codebook(problem.sizes), features.max_features or 0
+        self._discovery = Discovery(problem.variables, actions)
+
+    @property
+    def count(self) -> int:
+        return int(self.table.count)
+
+    def matrix(self, obs: np.ndarray, groups: np.ndarray | None = None) -> Matrix:
+        return Matrix(self, obs, groups)
+
+    def grow(
+        self, obs: np.ndarray, action: np.ndarray, error: np.ndarray, most: int, born: int
+    ) -> int:
+        """One round of discovery on rows in the log's order. Returns how many features it added."""
+        before, stretch = self.count, np.arange(len(obs)) // min(STRETCH, 1 + len(obs) // 100)
+        errors = Errors(self.book.encode_rows(obs), action, error.astype(np.float32), stretch)
+        ceiling = min(self.ceiling, before + most)
+        self.table = indexed(self._discovery.round(self.table, errors, ceiling, born)[0])
+        return self.count - before
+
+    def widened(self, weights: np.ndarray) -> np.ndarray:
+        """With the weight 0 for the features that came since."""
+        return np.pad(weights, [(0, self.count - len(weights))] + [(0, 0)] * (weights.ndim - 1))

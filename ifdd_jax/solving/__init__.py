@@ -1,0 +1,1 @@
+"""`solve`: a good policy for any problem, with nothing to tune."""
