@@ -27,6 +27,7 @@ TIMINGS: dict[str, Callable[..., Plain]] = {
     "solve": timings.of_solve,
     "fit": timings.of_fit,
     "learner": timings.of_learner,
+    "whole": timings.of_command,
 }
 DISCOVERY = {"host": [False], "device": [True], "both": [False, True]}
 
@@ -54,6 +55,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("solve", "solve"),
         ("fit", "fit, on random steps,"),
         ("learner", "a Learner in a Python loop"),
+        ("whole", "the whole command `ifdd train`, with its default settings,"),
     ):
         instead(
             f"--{name}", dest="what", action="store_const", const=name, help=f"time {what} instead"
@@ -83,7 +85,8 @@ def _measure(case: Plain, agent: Agent, what: str) -> Plain:
     if case["cores"] < cores():
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[: case["cores"]])
     result = TIMINGS[what](_problem(case["domain"]), agent, case)
-    return result | {"peak MB": _peak_megabytes(), "on": jax.devices()[0].device_kind}
+    memory = {} if what == "whole" else {"peak MB": _peak_megabytes()}
+    return result | memory | {"on": jax.devices()[0].device_kind}
 
 
 def _median(results: list[Plain]) -> Plain:
@@ -108,6 +111,9 @@ def run(args: argparse.Namespace) -> None:
         "threshold": args.threshold,
         "max_features": [args.max_features],
     }
+    tuned = args.until, args.preset, args.max_features, *args.threshold, *args.num_envs
+    if args.what == "whole" and (args.discovery != "host" or any(x is not None for x in tuned)):
+        raise ValueError("--whole times the default settings; leave the others out")
     if min(axes["cores"]) < cores() and not hasattr(psutil.Process, "cpu_affinity"):
         raise ValueError("this system cannot hold a process to fewer cores; leave --cores out")
     cases = []

@@ -1,39 +1,31 @@
 """The `ifdd` command."""
 
 import argparse
+import atexit
+import gc
+import importlib
 import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
-from types import ModuleType
+from collections.abc import Collection, Sequence
 from typing import NoReturn
 
 from .. import __version__
 from ..running.interrupts import Terminated
-from . import (
-    ablation,
-    bench,
-    explain_command,
-    fit_command,
-    optimum_command,
-    paper,
-    solve_command,
-    train_command,
-    tune_command,
-)
-from .process import configure_jax
+from . import painter
 
-COMMANDS: dict[str, tuple[ModuleType, str]] = {
-    "solve": (solve_command, "find a good policy with nothing to tune, and save the results"),
-    "fit": (fit_command, "learn a policy from a log, and save the results"),
-    "train": (train_command, "train the paper's iFDD or a baseline, and save the results"),
-    "explain": (explain_command, "read a saved policy, check it, and hand it over"),
-    "tune": (tune_command, "search for hyperparameters"),
-    "optimum": (optimum_command, "solve a domain exactly"),
-    "paper": (paper, "repeat every experiment of the paper"),
-    "ablate": (ablation, "measure what each option of the best preset adds"),
-    "bench": (bench, "measure speed and memory"),
+# Each has a module, which is imported only when it is needed.
+COMMANDS = {
+    "solve": ("solve_command", "find a good policy with nothing to tune, and save the results"),
+    "fit": ("fit_command", "learn a policy from a log, and save the results"),
+    "train": ("train_command", "train the paper's iFDD or a baseline, and save the results"),
+    "explain": ("explain_command", "read a saved policy, check it, and hand it over"),
+    "tune": ("tune_command", "search for hyperparameters"),
+    "optimum": ("optimum_command", "solve a domain exactly"),
+    "paper": ("paper", "repeat every experiment of the paper"),
+    "ablate": ("ablation", "measure what each option of the best preset adds"),
+    "bench": ("bench", "measure speed and memory"),
 }
 
 
@@ -42,19 +34,39 @@ class _Parser(argparse.ArgumentParser):
         raise ValueError(f"{message} (see {self.prog} --help)")
 
 
-def parser() -> argparse.ArgumentParser:
+def parser(needed: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
+    """All commands, with the flags of the `needed` ones."""
     main = _Parser(prog="ifdd", description="Reinforcement learning that discovers its features.")
     main.add_argument("--version", action="version", version=__version__)
     commands = main.add_subparsers(dest="command", required=True)
     for name, (module, summary) in COMMANDS.items():
-        module.configure(
-            commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        )
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name in needed:
+            code = importlib.import_module(f".{module}", __package__)
+            code.configure(command)
+            command.set_defaults(run=code.run)
     return main
 
 
 def _say(text: object) -> None:
     print("ifdd:", *str(text).split(), file=sys.stderr)
+
+
+def _started(argv: Sequence[str] | None) -> argparse.Namespace:
+    """Import the command, read its flags and set JAX up. Without `argv`, the process is ours."""
+    words = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        if words[:1] in (["train"], ["solve"], ["fit"]):
+            painter.start()
+        gc.set_threshold(200_000)  # Imports make many objects, and little garbage.
+        atexit.register(gc.freeze)  # Nor is there any need to search for it at the end.
+    args = parser(words[:1]).parse_args(words)
+    from .process import configure_jax
+
+    configure_jax(keep_executables=argv is None)
+    if argv is None:
+        gc.set_threshold(10_000)
+    return args
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -63,11 +75,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(stream, io.TextIOWrapper):  # Windows gives a pipe a code page without ∧.
             stream.reconfigure(encoding="utf-8")
     try:
-        args = parser().parse_args(argv)
-        configure_jax()
+        args = _started(argv)
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
-            COMMANDS[args.command][0].run(args)
+            args.run(args)
         sys.stdout.flush()
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

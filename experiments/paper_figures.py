@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..plot.canvas import canvas
-from ..plot.curves import LABELS, band
+from ..plot.curves import band
+from ..plot.series import LABELS
 from .presets import METHODS, score_of
 from .study import Curves
 

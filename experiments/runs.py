@@ -3,6 +3,7 @@
 import argparse
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -66,10 +67,12 @@ def learn_into_folder(
         run = learn(place / RUN_FILE)
         if jax.process_index() > 0:
             return run
-        folder.write_reports(run, place, origin, score_of(args.domain))
+        with ThreadPoolExecutor(1) as pool:  # Its intervals import SciPy while the plot is drawn.
+            summary = pool.submit(run.summary)
+            folder.write_reports(run, place, origin, score_of(args.domain))
     seeds, seconds = len(run.returns), run.seconds
     print(f"{args.domain}, {method}: means of {seeds} seeds with 95% intervals")
-    print(run.summary().to_text())
+    print(summary.result().to_text())
     print(
         f"Trained in {seconds.train:.1f} s ({seeds * run.steps / seconds.train:,.0f} steps/s), "
         f"compiled in {seconds.compile:.1f} s, evaluated in {seconds.evaluate:.1f} s."

@@ -1,6 +1,10 @@
 """What `ifdd bench` times. Each function returns the columns of one row."""
 
 import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
 import time
 
 import jax
@@ -93,6 +97,24 @@ def of_fit(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
     run = fit(log, env.discount, max_features=case["max_features"])
     seconds, features = time.perf_counter() - began, int(run.feature_counts[0, -1])
     return {"steps/s": len(log) / seconds, "seconds": round(seconds, 1), "features": features}
+
+
+def of_command(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+    """The whole process of `ifdd train`, with empty caches and then with warm ones."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(["JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR"], folder)
+        for out in "cold", "warm":
+            words = [sys.executable, "-m", "ifdd_jax", "train", case["domain"]]
+            words += [f"--{name}={case[name]}" for name in ("seeds", "steps")]
+            words += [f"--out={os.path.join(folder, out)}"]
+            began = time.perf_counter()
+            done = subprocess.run(words, env=os.environ | caches, capture_output=True)
+            seconds.append(round(time.perf_counter() - began, 1))
+            if done.returncode:
+                raise ValueError(done.stderr.decode(errors="replace").splitlines()[-1])
+    speed = case["seeds"] * case["steps"] / seconds[1]
+    return {"steps/s": speed, "cold s": seconds[0], "warm s": seconds[1]}
 
 
 def of_learner(env: Environment, agent: Agent, case: Plain) -> Plain:

@@ -7,9 +7,9 @@ import jax
 
 from .._backend.keys import raw_keys
 from ..learning.agent import Agent
-from ..loading import load
 from ..results.run import Run
 from ..running.plan import Budget
+from ..running.resuming import saved_run
 from ..settings import Plain
 from ..training.plan import TrainingPlan
 from ..training.train import train
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     TrainingPlan.of(Budget.checked(env, raw_keys(keys), *protocol), chosen.agent).deal(None)
 
     def learn(path: Path) -> Run:
-        saved = load(path) if args.resume and path.exists() else None
+        saved = saved_run(path, True) if args.resume else None
         return train(
             env,
             _keep_schedule(chosen.agent, saved, flags.given_settings(args)),

@@ -1,37 +1,7 @@
 """Reinforcement learning with features that it discovers by itself: iFDD in JAX."""
 
 import importlib
-from types import ModuleType
-
-from . import envs, extend, reference
-from .adapters.checks import check_env
-from .adapters.gym import from_gymnasium, register_gymnasium
-from .adapters.gymnax import from_gymnax
-from .adapters.spaces import Discretizer
-from .envs.base import Variable
-from .extend import check_extension
-from .features.active import Active, q_values
-from .features.baselines.atc import ATC
-from .features.baselines.random import Random
-from .features.baselines.sdm import SDM
-from .features.baselines.tabular import Tabular
-from .features.ifdd.given import activate, feature_table
-from .features.ifdd.settings import IFDD
-from .features.initial import Initial
-from .fitting.fit import estimate, fit
-from .learning.agent import Agent
-from .learning.exploration import choose_action
-from .learning.td import td_error, td_update
-from .loading import load
-from .logs.recording import record
-from .online.learner import Learner
-from .results.interface import UnseenWarning
-from .results.policy import Policy, Tree
-from .results.run import Run
-from .solving.solve import solve
-from .status import TrainingWarning
-from .training.train import train
-from .tuning import tune
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
@@ -76,7 +46,23 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    if name == "plot":  # Matplotlib is slow to import, so it waits until it is needed.
-        return importlib.import_module(".plot", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+_MODULES = "envs", "extend", "plot", "reference"
+
+if TYPE_CHECKING:
+    from . import envs, extend, reference
+    from . import plot as plot
+    from ._api import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        """Names load on first use, so that a command imports only what it needs."""
+        if name in _MODULES:
+            return importlib.import_module(f".{name}", __name__)
+        if name in __all__:
+            return globals().setdefault(
+                name, getattr(importlib.import_module("._api", __name__), name)
+            )
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__, *_MODULES})

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from . import loading  # noqa: F401  All our settings must be known before a user names theirs.
 from ._backend.ops import fold, put, take
 from ._backend.pytrees import arrays, derived, static
 from .envs.base import Environment, Variable

@@ -6,7 +6,7 @@ from helpers import ROOT
 PACKAGE = ROOT / "ifdd_jax"
 # Each may import only those before it.
 LAYERS = """envs _backend status settings problem reference features learning episodes saving
-results running training solving logs fitting online plot adapters tuning loading extend
+results running training solving logs fitting online plot adapters tuning loading extend _api
 experiments""".split()  # noqa: SIM905
 
 

@@ -15,10 +15,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.typing import ArrayLike
 
 from .fusion import in_kernel
-from .ops import arange
+from .ops import arange, row
 
 STRIDE = 4  # Rows are listed and added this many at a time.
 _BITS = np.arange(32, dtype=np.uint32)
@@ -41,14 +40,6 @@ def pack(mask: jax.Array) -> jax.Array:
 def unpack(words: jax.Array) -> jax.Array:
     """The inverse of `pack`, for one row."""
     return (words[:, None] >> _BITS[None] & 1).reshape(-1) > 0
-
-
-def row(array: jax.Array, *index: ArrayLike) -> jax.Array:
-    """`array[index]`, for indices that are known to be in range."""
-    rest = array.shape[len(index) :]
-    start = [jnp.asarray(i, jnp.int32) for i in (*index, *[0] * len(rest))]
-    shape = (1,) * len(index) + rest
-    return lax.dynamic_slice(array, start, shape, allow_negative_indices=False).reshape(rest)
 
 
 def _write(array: jax.Array, piece: jax.Array, *start: jax.Array) -> jax.Array:

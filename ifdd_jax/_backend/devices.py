@@ -10,6 +10,7 @@ import numpy as np
 import psutil
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from .executables import kept
 from .fusion import COMPILER_OPTIONS, Device, fused, fuses_on
 from .pytrees import T, lane
 
@@ -29,6 +30,7 @@ class Placement:
     devices: tuple[Device, ...]
     fuse: bool
     alone: bool = False  # Each device has one seed of a group, and needs no vmap.
+    in_turn: bool = False  # A device's seeds run one after another, and none waits for the others.
 
     @classmethod
     def on(cls, devices: Sequence[Device] | None = None, simple: bool = True) -> "Placement":
@@ -44,6 +46,10 @@ class Placement:
     def unfused(self) -> "Placement":
         """For code that sorts or scatters, and runs too seldom for its speed to matter."""
         return dataclasses.replace(self, fuse=False)
+
+    def uneven(self) -> "Placement":
+        """For loops whose length differs much between seeds."""
+        return dataclasses.replace(self, in_turn=self.fuse)
 
     @functools.cached_property
     def sharding(self) -> NamedSharding:
@@ -84,7 +90,12 @@ def _single(function: Callable, axes: tuple) -> Callable:
     return batch
 
 
-@functools.lru_cache(maxsize=32)  # Each holds a few megabytes of machine code.
+def _in_turn(function: Callable, axes: tuple) -> Callable:
+    """`vmap` as a loop."""
+    own = axes.count(0)
+    return lambda *given: jax.lax.map(lambda x: function(*x, *given[own:]), given[:own])
+
+
 def program(
     placement: Placement,
     function: Callable,
@@ -96,10 +107,23 @@ def program(
 
     Its last `shared` arguments are the same for all seeds.
     """
+    details = function, static, shared, donate
+    form = placement.fuse, placement.alone, placement.in_turn
+    return kept(functools.partial(_jitted, placement, *details), (form, details))
 
+
+@functools.lru_cache(maxsize=32)  # Each holds a few megabytes of machine code.
+def _jitted(
+    placement: Placement,
+    function: Callable,
+    static: tuple,
+    shared: int,
+    donate: int | tuple[int, ...],
+    suffix: str,
+) -> jax.stages.Wrapped:
     def over_seeds(*arguments: object) -> object:
         axes = (0,) * (len(arguments) - shared) + (None,) * shared
-        vmap: Callable = _single if placement.alone else jax.vmap
+        vmap: Callable = _single if placement.alone else _in_turn if placement.in_turn else jax.vmap
         batch = vmap(functools.partial(function, *static), axes)
         batch = fused(batch) if placement.fuse else batch
         if len(placement.devices) > 1:  # Each device loops by itself, with no collective.
@@ -108,7 +132,7 @@ def program(
             batch = jax.shard_map(batch, mesh=mesh, in_specs=specs, out_specs=spec, check_vma=False)
         return batch(*arguments)
 
-    over_seeds.__name__ = function.__name__
+    over_seeds.__name__ = function.__name__ + suffix
     return jax.jit(
         over_seeds,
         donate_argnums=donate,

@@ -10,12 +10,14 @@ into a loop inside such a call.
 import contextlib
 import contextvars
 import functools
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.typing import ArrayLike
@@ -64,18 +66,38 @@ def in_kernel() -> bool:
     return _fusing.get()
 
 
-def is_simple(function: Callable, *arguments: object, loops: bool = False) -> bool:
-    """Whether a function that is not ours can be part of a fused call."""
+def obstacles(function: Callable, *arguments: object, loops: bool = False) -> list[str]:
+    """What keeps a function that is not ours from being part of a fused call."""
     with _inside_kernel():
         jaxpr = jax.make_jaxpr(function)(*arguments)
-    allowed = _SIMPLE | _LOOPS if loops else _SIMPLE
-    return allowed.issuperset(_primitives(jaxpr)) and all(x.size for x in jaxpr.out_avals)
+    found = set(_primitives(jaxpr)) - (_SIMPLE | _LOOPS if loops else _SIMPLE)
+    return sorted(found) + ["an empty array"] * any(not x.size for x in jaxpr.out_avals)
+
+
+@functools.cache
+def _xla_fuses() -> bool:
+    """Whether this XLA still keeps a marked call whole, which is no stable interface."""
+    try:
+        probe = jax.jit(fused(jnp.negative), compiler_options=COMPILER_OPTIONS)
+        text = probe.lower(np.zeros(2, np.float32)).compile().as_text() or ""
+        why = None if " call(" in text and "xla_cpu_small_call" in text else "it ignores the mark"
+    except jax.errors.JaxRuntimeError as error:
+        why = str(error)
+    if why:
+        logging.getLogger("ifdd_jax").warning(
+            f"JAX {jax.__version__} cannot compile a loop as one kernel ({why}), so learning is "
+            "several times slower; JAX 0.10 to 0.12 can"
+        )
+    return not why
 
 
 def fuses_on(device: Device) -> bool:
     """Whether to fuse at all. `IFDD_JAX_FUSE=0` in the environment takes XLA's usual path."""
     usual = os.environ.get("IFDD_JAX_FUSE") == "0" or os.environ.get("IFDD_JAX_LOOPS") == "fixed"
-    return device.platform == "cpu" and not usual
+    if device.platform != "cpu" or usual:
+        return False
+    with jax.default_device(device):
+        return _xla_fuses()
 
 
 def fixed_loops() -> bool:
@@ -176,7 +198,7 @@ def _scatter_loop(operation: str) -> Callable:
             pick = functools.partial(jax.lax.dynamic_index_in_dim, allow_negative_indices=False)
             *start, value = (pick(x, i, keepdims=False) for x in (*index, values))
             wanted = _wanted(start)
-            start += [jnp.int32(0)] * len(rest)
+            start = [x.astype(jnp.uint32) for x in start] + [jnp.uint32(0)] * len(rest)
             shape = (1,) * len(index) + rest
             old = jax.lax.dynamic_slice(array, start, shape, allow_negative_indices=False)
             new = _COMBINE[operation](old, value.reshape(shape))

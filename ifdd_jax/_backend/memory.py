@@ -1,12 +1,15 @@
-"""Refuse what cannot fit, before any of it is allocated."""
+"""Memory on the host: refuse what cannot fit, and take no more than is used."""
 
 import contextlib
 import math
+import mmap
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import psutil
+from numpy.typing import DTypeLike
 
 from .fusion import Device
 
@@ -32,6 +35,13 @@ def cgroup_room(root: Path = Path("/")) -> float:
                 cached = re.findall(r"inactive_file (\d+)", (folder / "memory.stat").read_text())
                 room = min(room, most - used + max(map(int, cached), default=0))
     return room
+
+
+def sparse_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """For a table that stays mostly empty. NumPy would clear 2 MB wherever a seed first writes."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    pages = mmap.mmap(-1, max(size, 1), access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype, math.prod(shape)).reshape(shape)
 
 
 def require(needs: Mapping[str, float], devices: Sequence[Device] = ()) -> None:

@@ -1,6 +1,7 @@
 """Numba's compiler, with a cache on disk that no edit can outlive."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
 from collections.abc import Callable
@@ -11,8 +12,11 @@ import numba
 
 Function = TypeVar("Function", bound=Callable)
 
-inlined = numba.njit(inline="always", error_model="numpy")
-uncached = numba.njit(nogil=True, error_model="numpy")
+_njit: Callable = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+inlined = _njit(inline="always")
+uncached = _njit(nogil=True)
+# For what only compiled code calls: a way in from Python takes as long to compile as a short loop.
+inner = _njit(no_cpython_wrapper=True)
 
 
 def cached(*sources: ModuleType) -> Callable[[Function], Function]:

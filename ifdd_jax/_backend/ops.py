@@ -82,6 +82,13 @@ def take(array: jax.Array, *index: ArrayLike) -> jax.Array:
     return array.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
+def row(array: jax.Array, *index: ArrayLike) -> jax.Array:
+    """`array[index]` for single indices: quicker than `take`, but -1 reads the last entry."""
+    rest = array.shape[len(index) :]
+    start = [jnp.asarray(i).astype(jnp.uint32) for i in (*index, *[0] * len(rest))]
+    return jax.lax.dynamic_slice(array, start, (1,) * len(index) + rest).reshape(rest)
+
+
 def put(array: jax.Array, index: jax.Array, value: ArrayLike, where: ArrayLike = True) -> jax.Array:
     """Set `array[index]` in place, except where `where` is false or the index is -1."""
     return scatter("set", array, (jnp.where(where, index, -1),), value)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -31,9 +31,10 @@ class Outcome(NamedTuple):
     clipped: jax.Array | None  # bool[variable]
 
 
-def packed(outcome: Outcome) -> list[float]:
-    """One episode's outcome as a row, since a compiled call pays for each array that it takes."""
-    reward, terminated, truncated, last, view, clipped = cast(tuple, outcome)
+def packed(
+    reward: float, terminated: bool, truncated: bool, last: View, view: View, clipped: np.ndarray
+) -> list[float]:
+    """One episode's `Outcome` as a row, since a compiled call pays for each array that it takes."""
     seen = view.obs.tolist() + view.legal.tolist()
     before = seen if last is view else last.obs.tolist() + last.legal.tolist()
     return [reward, terminated, truncated, *before, *seen, *clipped.tolist()]

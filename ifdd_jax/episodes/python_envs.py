@@ -53,11 +53,11 @@ Actor = Callable[[View, np.ndarray], Array]
 
 
 def episode_seed(*numbers: int) -> int:
-    return int(np.random.SeedSequence([int(n) for n in numbers]).generate_state(1)[0])
+    return int(np.random.SeedSequence(np.array(numbers, np.uint32)).generate_state(1)[0])
 
 
 def going_on(view: View) -> View:
-    if not np.count_nonzero(view.legal):
+    if 1 not in view.legal.tobytes():  # A tenth of the time of `any`.
         raise ValueError("the action mask allows no action, although the episode goes on")
     return view
 
@@ -111,10 +111,9 @@ class _Episode:
 
     def begin(self, number: int) -> None:
         self.number, self.actions = number, list[int]()
-        first = self.instance.reset(episode_seed(*self.identity, number))
-        self.outcome = Outcome._make(
-            [0.0, False, False, first.view, going_on(first.view), first.clipped]
-        )
+        self.first = self.instance.reset(episode_seed(*self.identity, number))
+        view = going_on(self.first.view)
+        self.row = packed(0.0, False, False, view, view, self.first.clipped)
 
     def step(self, action: int) -> None:
         step = self.instance.step(action)
@@ -123,12 +122,12 @@ class _Episode:
         view, clipped = step.view, step.clipped
         if ended:
             self.begin(self.number + 1)
-            view, clipped = self.outcome.view, np.asarray(self.outcome.clipped)
+            view, clipped = self.first[:2]
         else:
             going_on(view)
         truncated = ended and not step.terminated
         last = step.view if truncated else view
-        self.outcome = Outcome._make([step.reward, step.terminated, truncated, last, view, clipped])
+        self.row = packed(step.reward, step.terminated, truncated, last, view, clipped)
 
 
 class PythonEpisodes:
@@ -147,7 +146,7 @@ class PythonEpisodes:
 
     def rows(self) -> np.ndarray:
         """[lane, episode, word]: what each episode's latest step gave, `packed`."""
-        rows = [[packed(episode.outcome) for episode in episodes] for episodes in self.episodes]
+        rows = [[episode.row for episode in episodes] for episodes in self.episodes]
         return np.array(rows, np.float32).take(self.lanes, 0)
 
     def outcome(self) -> Outcome:
@@ -191,7 +190,8 @@ class PythonEpisodes:
                 episode.begin(int(number))
                 for action in saved["replay.actions"][real, slot, :length].tolist():
                     episode.step(action)
-                if episode.number != number or (episode.outcome.view.obs != obs[real, slot]).any():
+                reached = unpacked(np.array(episode.row), len(self.env.variables)).view.obs
+                if episode.number != number or (reached != obs[real, slot]).any():
                     raise ValueError(
                         "cannot resume: the environment did not repeat its episode from the same "
                         "seed and actions; make reset(seed=…) govern all of its randomness"

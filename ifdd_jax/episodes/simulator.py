@@ -2,14 +2,15 @@
 
 import functools
 import hashlib
+import pickle
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backend.fusion import is_simple
+from .._backend.fusion import fixed_loops, obstacles
 from .._backend.keys import typed
-from .._backend.pytrees import select
+from .._backend.pytrees import lane, select
 from .._backend.tracing import Frozen
 from ..envs.base import Environment, EnvState, Stepped
 from .outcome import Outcome, View
@@ -65,9 +66,20 @@ class Simulator:
         alike = isinstance(other, Simulator) and self.digest == other.digest
         return self is other or (alike and not self.calls_python)
 
+    @property
+    def computation(self) -> tuple:
+        """What stands for the environment in the name of a kept executable."""
+        if self.calls_python:
+            raise pickle.PicklingError("an environment that calls Python has no lasting name")
+        return self.digest, jax.tree.structure(self.reset.result)
+
     def is_simple(self) -> bool:
         """Whether the environment can be compiled into one kernel with the learner."""
-        return _is_simple(self)
+        return not self.obstacles()
+
+    def obstacles(self) -> list[str]:
+        """The operations that keep it from that."""
+        return _obstacles(self)
 
     def state_bytes(self) -> int:
         return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(self.reset.result))
@@ -95,15 +107,20 @@ class Simulator:
         last, reward, terminated = self.transition(state, action, noise)
         ended = terminated | self.is_cut(last, age + 1)
         state = select(ended, start, last)
-        views = self.view(last), self.view(state)
+        if fixed_loops():  # Both states go through the same kernels.
+            pair = jax.tree.map(lambda *x: jnp.stack(x), last, state)
+            both = jax.vmap(self.view, axis_size=2)(pair)
+            views = lane(both, 0), lane(both, 1)
+        else:
+            views = self.view(last), self.view(state)
         outcome = Outcome(reward, terminated, ended & ~terminated, *views, self.clipped(state))
         return (state, jnp.where(ended, 0, age + 1)), outcome
 
 
 @functools.lru_cache(maxsize=32)
-def _is_simple(world: Simulator) -> bool:
+def _obstacles(world: Simulator) -> list[str]:
     def everything(key: jax.Array, action: jax.Array) -> EnvState:
         return world.step(world.start(key, None)[0], action, world.draw(key, key))
 
     keys = jax.eval_shape(lambda: jax.random.split(_key(), 2))
-    return is_simple(jax.vmap(everything), keys, jax.ShapeDtypeStruct((2,), jnp.int32))
+    return obstacles(jax.vmap(everything), keys, jax.ShapeDtypeStruct((2,), jnp.int32))

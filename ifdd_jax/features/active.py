@@ -1,13 +1,16 @@
 """The features of one state, and the Q-values that they give."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import chex
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
-from .._backend.ops import fold, take
+from .._backend.fusion import in_kernel, lane_by_lane
+from .._backend.ops import fold, row, take
 from .._backend.pytrees import Array
 
 
@@ -18,11 +21,20 @@ class Active(NamedTuple):
     value: jax.Array | None = None
 
 
+def _sum(read: Callable[[jax.Array], jax.Array], active: Active, kind: DTypeLike) -> jax.Array:
+    """Σ φ·w, where `read` gives a feature's w."""
+    phi = (active.index >= 0).astype(kind) if active.value is None else active.value
+    return fold(jnp.add, lambda f: read(f[0]) * f[1], (active.index, phi))
+
+
 @jax.jit
 def _total(weights: jax.Array, active: Active, *action: ArrayLike) -> jax.Array:
-    """Σ φ·w, for one action or for all."""
-    phi = (active.index >= 0).astype(weights.dtype) if active.value is None else active.value
-    return fold(jnp.add, lambda f: take(weights, f[0], *action) * f[1], (active.index, phi))
+    return _sum(lambda feature: take(weights, feature, *action), active, weights.dtype)
+
+
+@jax.jit
+def _total_of_lane(tables: tuple, lane: tuple, active: Active) -> jax.Array:
+    return _sum(functools.partial(row, tables[0], *lane), active, tables[0].dtype)
 
 
 def q_values(weights: Array, active: Active) -> jax.Array:
@@ -32,6 +44,8 @@ def q_values(weights: Array, active: Active) -> jax.Array:
     Array([11., 22.], dtype=float32)
     """
     chex.assert_rank([weights, active.index], [2, 1])
+    if in_kernel():  # A gather would first copy the rows of all lanes.
+        return lane_by_lane(_total_of_lane, (weights,), active)
     return _total(weights, active)
 
 

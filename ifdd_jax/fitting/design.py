@@ -1,10 +1,13 @@
 """The features of `solve` on a log's rows: as a sparse matrix, and growing by the same rounds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from .._backend.pytrees import T
+from .._backend.threads import each
 from ..features.conditions.codes import codebook
 from ..features.conditions.discovery import Discovery, Errors
 from ..features.conditions.table import Conditions, indexed, initial_conditions
@@ -12,6 +15,13 @@ from ..problem import Problem
 from ..solving.solver import STRETCH
 
 BLOCK = 8192  # rows
+WORTH_THREADS = 1 << 21  # multiplications
+
+
+class Block(NamedTuple):
+    group: int
+    rows: np.ndarray
+    phi: scipy.sparse.csc_array
 
 
 class Matrix:
@@ -22,39 +32,55 @@ class Matrix:
 
         self.shape, book = (len(obs), design.count), design.book
         groups = np.zeros(len(obs), int) if groups is None else groups
-        order, ones = np.argsort(groups, kind="stable"), np.ones(0, np.float32)
-        self.blocks: list[tuple[int, np.ndarray, scipy.sparse.csc_array]] = []
-        for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-            for part in np.split(rows, range(BLOCK, len(rows), BLOCK)) if len(rows) else ():
-                codes = book.encode_rows(obs[part]) + book.first_code
-                start, index = tallies.rows_by_feature(
-                    np.asarray(design.table.allowed), codes, design.count
-                )
-                ones = ones if len(index) <= len(ones) else np.ones(2 * len(index), np.float32)
-                block = scipy.sparse.csc_array((len(part), design.count), dtype=np.float32)
-                # All blocks share one array of ones, which the constructor would copy.
-                block.data, block.indices = ones[: len(index)], index.view(np.int32)
-                block.indptr = start.astype(np.int32)
-                self.blocks.append((int(groups[part[0]]), part, block))
-        self.entries = sum(block.nnz for _, _, block in self.blocks)
+        order, allowed = np.argsort(groups, kind="stable"), np.asarray(design.table.allowed)
+        parts = [
+            rows[first : first + BLOCK]
+            for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+            for first in range(0, len(rows), BLOCK)
+        ]
+
+        def listed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            codes = book.encode_rows(obs[part]) + book.first_code
+            return tallies.rows_by_feature(allowed, codes, design.count)
+
+        lists, self.blocks = each(listed, parts), list[Block]()
+        ones = np.ones(max((len(index) for _, index in lists), default=0), np.float32)
+        for part, (start, index) in zip(parts, lists, strict=True):
+            phi = scipy.sparse.csc_array((len(part), design.count), dtype=np.float32)
+            # All blocks share one array of ones, which the constructor would copy.
+            phi.data, phi.indices = ones[: len(index)], index.view(np.int32)
+            phi.indptr = start.astype(np.int32)
+            self.blocks.append(Block(int(groups[part[0]]), part, phi))
+        self.entries = sum(block.phi.nnz for block in self.blocks)
+
+    def _each(self, work: Callable[[Block], T], width: int) -> list[T]:
+        small = self.entries * width < WORTH_THREADS
+        return list(map(work, self.blocks)) if small else each(work, self.blocks)
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """Φ·weights"""
         result, weights = np.empty((self.shape[0], *weights.shape[1:]), "f4"), weights.astype("f4")
-        for _, rows, block in self.blocks:
-            result[rows] = block @ weights
+
+        def fill(block: Block) -> None:
+            result[block.rows] = block.phi @ weights
+
+        self._each(fill, weights[0].size)
         return result
 
     def totals(self, values: np.ndarray, groups: int = 1) -> np.ndarray:
         """[group, feature, …]: Φᵀ·values, over the rows of each group."""
+
+        def total(block: Block) -> np.ndarray:
+            return block.phi.T @ values[block.rows].astype(np.float32, copy=False)
+
         result = np.zeros((groups, self.shape[1], *values.shape[1:]))
-        for group, rows, block in self.blocks:
-            result[min(group, groups - 1)] += block.T @ values[rows].astype(np.float32, copy=False)
+        for block, part in zip(self.blocks, self._each(total, result[0, 0].size), strict=True):
+            result[min(block.group, groups - 1)] += part
         return result
 
     def dense(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each block with its group and its rows."""
-        return ((group, rows, block.toarray()) for group, rows, block in self.blocks)
+        return ((group, rows, phi.toarray()) for group, rows, phi in self.blocks)
 
 
 class Design:

@@ -32,7 +32,9 @@ class Regression:
                 grams[action] += block.T @ block
         self.spectrum = np.linalg.eigvalsh(grams.mean(0)).clip(0)
         for gram in grams:
-            gram[:] = scipy.linalg.inv(gram + ridge * eye, assume_a="pos")
+            factor = scipy.linalg.cholesky(gram + ridge * eye, check_finite=False)
+            upper = scipy.linalg.lapack.dpotri(factor)[0]  # Half the time of `inv`.
+            gram[:] = upper + np.triu(upper, 1).T
         self.inverses = grams
         common = ridge * (actions * eye - ridge * self.inverses.sum(0)) + COMMON * eye
         common[0, 0] -= COMMON - 1e-6  # The constant feature is free.

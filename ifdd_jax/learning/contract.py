@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._backend.fusion import is_simple
+from .._backend.fusion import obstacles
 from ..envs.base import whole
 from ..features.active import Active
 from ..features.base import (
@@ -72,7 +72,7 @@ class _Trial:
         pairs = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), (owner, *arguments)
         )
-        self.simple &= is_simple(jax.vmap(call), *pairs, loops=True)
+        self.simple &= not obstacles(jax.vmap(call), *pairs, loops=True)
         return result
 
 

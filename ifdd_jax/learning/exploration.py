@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from .._backend.fusion import fixed_loops
 from .._backend.ops import fold
 from ..envs.base import MAX_ACTIONS
 from ..envs.chance import stretch, unit
@@ -35,7 +36,9 @@ def choose(
     eligible = legal & ((q == best_value(q, legal)) | (unit(bits[0]) < epsilon))
     # Each action gets a random ticket that ends in its number, and the highest ticket wins.
     tickets = stretch(bits[1], len(q)) & ~_ACTION_BITS | np.arange(len(q), dtype=np.uint32)
-    winner = fold(jnp.maximum, lambda ticket: ticket, jnp.where(eligible, tickets, 0))
+    tickets = jnp.where(eligible, tickets, 0)
+    # A CPU is quicker by a chain of maxima, and an accelerator by one reduction.
+    winner = tickets.max() if fixed_loops() else fold(jnp.maximum, lambda x: x, tickets)
     return (winner & _ACTION_BITS).astype(jnp.int32)
 
 

@@ -74,12 +74,17 @@ def learn(
     ended: jax.Array,
     step: jax.Array,
     live: jax.Array,
+    q: jax.Array | None = None,
 ) -> tuple[Model, Records]:
-    """The TD update of each `live` episode's remembered pair, which has led to `after`."""
+    """The TD update of each `live` episode's remembered pair, which has led to `after`.
+
+    `q` is that pair's value, if it was read since the weights last moved.
+    """
     rule, traces, weights = agent.td_rule, model.traces, model.weights
     obs, active, action = jax.tree.map(lambda x: x[:, 0], traces[:3])
-    q = jax.vmap(q_value, (None, 0, 0))(weights.values, active, action)
-    q = jax.vmap(model.table.raised)(q, obs)
+    if q is None:
+        q = jax.vmap(q_value, (None, 0, 0))(weights.values, active, action)
+        q = jax.vmap(model.table.raised)(q, obs)
     discount = jnp.full_like(q, agent.discount)
     transition = Transition(active, action, q, reward, discount, terminated, after)
     error = jax.vmap(rule.error)(transition)

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend.fusion import COMPILER_OPTIONS, fused, fuses_on
-from .._backend.packing import Layout, pack
+from .._backend.packing import Layout
 from .._backend.pytrees import T, lane, select
 from ..envs.chance import scramble
 from ..features.base import Table, Visiting
-from ..features.weights import Weights
+from ..learning import held as holding
 from ..learning.exploration import choose
+from ..learning.held import Held
 from ..learning.model import Model, grow, receive, visit
 from ..learning.step import decide, explore, learn, remember
 
@@ -89,6 +90,7 @@ def _attempt(
         ended=ended[None],
         step=step,
         live=jnp.ones(1, bool),
+        q=now.chosen,  # A read outside `_first` would make XLA copy all the weights.
     )
     sound = after.status == 0
     error = jax.lax.bitcast_convert_type(records.error, jnp.int32)
@@ -112,34 +114,19 @@ def _update(constants: tuple, state: Session, message: jax.Array) -> tuple[Sessi
     return _attempt(constants, state, message, sound)
 
 
-class Held(NamedTuple):
-    """A learner between calls."""
-
-    table: Table
-    weights: Weights
-    words: jax.Array  # the agent, the key and the rest of the state, packed
-
-
-def _with(state: Session, table: Table | None, weights: Weights | None) -> Session:
-    return state._replace(model=Model._make([table, weights, *state.model[2:]]))
-
-
-def small_parts(constants: tuple, state: Session) -> tuple:
-    """What goes into `Held.words`; `constants` are the agent and the key."""
-    return constants, _with(state, None, None)
-
-
-_pack = jax.jit(pack)
+def layout_of(constants: tuple, state: Session) -> Layout:
+    """`constants` are the agent and the key."""
+    return holding.layout_of((constants, state[1:]), state.model)
 
 
 def hold(constants: tuple, state: Session) -> Held:
-    return Held(state.model.table, state.model.weights, _pack(small_parts(constants, state)))
+    return holding.hold((constants, state[1:]), state.model)
 
 
 def release(layout: Layout, held: Held) -> tuple[tuple, Session]:
     """The inverse of `hold`."""
-    constants, state = layout.unpack(held.words)
-    return constants, _with(state, held.table, held.weights)
+    (constants, rest), model = holding.release(layout.unpack, held)
+    return constants, Session(model, *rest)
 
 
 class Calls(NamedTuple):

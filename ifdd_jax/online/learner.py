@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from .. import status
 from .._backend import memory
 from .._backend.keys import one_key
-from .._backend.packing import Layout
 from .._backend.pytrees import lane
 from ..envs.base import MAX_ACTIONS, MAX_STEPS, Variable, as_variables, whole
 from ..features.base import Records, Snapshot
@@ -28,7 +27,7 @@ from ..saving.archive import PathLike
 from ..saving.snapshots import reindexed
 from ..saving.versions import upgraded
 from ..settings import Plain, per_seed
-from .compiled import Session, compiled_calls, hold, release, saved_parts, small_parts
+from .compiled import Session, compiled_calls, hold, layout_of, release, saved_parts
 
 PLANNED_STEPS = 1_000_000  # Default capacities are those of a run this long.
 LARGEST_REWARD = 1e30
@@ -78,7 +77,7 @@ class Learner:
         rest = np.ones(count, bool), np.int32(-1), np.bool_(False), np.bool_(True)
         state = Session(model, *jax.device_put(rest))
         self._held = hold(self._constants, state)
-        self._layout = Layout.of(small_parts(self._constants, state))
+        self._layout = layout_of(self._constants, state)
         self._device = compiled_calls(self._layout, features.on_host, simple)
         self.steps, self._calls, self._flags = 0, [0, 0], 0
 

@@ -1,7 +1,7 @@
 """Learning curves."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import numpy.typing as npt
@@ -9,17 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ..results.run import Run
 from ..results.statistics import interval
 from .canvas import canvas, plain, side_legend, wrapped
+from .series import Series, series_of
 
-LABELS = {
-    "returns": "greedy return",
-    "discounted_returns": "discounted greedy return",
-    "lengths": "episode length",
-    "feature_counts": "features",
-    "td_errors": "mean |δ|",
-}
+if TYPE_CHECKING:
+    from ..results.run import Run
 
 
 def band(axes: Axes, steps: npt.ArrayLike, values: np.ndarray, **style: Any) -> Any:
@@ -33,29 +28,20 @@ def band(axes: Axes, steps: npt.ArrayLike, values: np.ndarray, **style: Any) -> 
     return line
 
 
-def learning_curves(runs: Run | Mapping[str, Run], *, score: str = "returns") -> Figure:
+def learning_curves(runs: "Run | Mapping[str, Run]", *, score: str = "returns") -> Figure:
     """The `score` and the feature count of a run, or of several by name, with 95% bands.
 
     Seeds with different settings have curves of their own.
     """
-    if score not in LABELS:
-        raise ValueError(f"score must be one of {', '.join(LABELS)}, not {score!r}")
-    named = {"": runs} if isinstance(runs, Run) else runs
-    shown = [
-        (
-            ", ".join(filter(None, [str(name), *(f"{k}={x:.4g}" for k, x in settings.items())])),
-            run,
-            seeds,
-        )
-        for name, run in named.items()
-        for settings, seeds in run.groups()
-    ]
+    return drawn(series_of(runs, score))
+
+
+def drawn(shown: list[Series]) -> Figure:
     figure, panels = canvas(10, 3.8, 1, 2)
-    for axes, curve in zip(panels, (score, "feature_counts"), strict=True):
-        lines = [band(axes, run.checkpoints, getattr(run, curve)[seeds]) for _, run, seeds in shown]
-        axes.set_ylabel(LABELS[curve])
-        axes.set_xlabel("rounds" if shown[0][1].kind == "fit" else "steps")
-    if shown[0][0]:
-        labels = [plain(wrapped(label, 40)) for label, _, _ in shown]
-        side_legend(figure, lines, labels)
+    for number, axes in enumerate(panels):
+        lines = [band(axes, each.steps, each.panels[number][1]) for each in shown]
+        axes.set_ylabel(shown[0].panels[number][0])
+        axes.set_xlabel(shown[0].unit)
+    if shown[0].name:
+        side_legend(figure, lines, [plain(wrapped(each.name, 40)) for each in shown])
     return figure

@@ -19,6 +19,7 @@ from ..features.base import Features, Snapshot, Table
 from ..problem import Problem
 from ..saving import archive
 from ..saving.snapshots import read_table, reindexed
+from ..saving.trimming import Spooled
 from ..saving.versions import upgraded
 from ..settings import Plain, Settings
 from ..status import CANDIDATES_FULL, FEATURES_FULL
@@ -59,8 +60,12 @@ class Request(dict):
         return hash(str(self))
 
 
+def _read(array: Array) -> Array:
+    return np.asarray(array) if isinstance(array, Spooled) else array
+
+
 def _array(name: str, doc: str) -> property:
-    return property(lambda run: run.arrays[name], doc=doc)
+    return property(lambda run: _read(run.arrays[name]), doc=doc)
 
 
 def advice(flags: int, features: Features) -> list[tuple[int, str]]:
@@ -103,7 +108,9 @@ class Run:
     @property
     def table(self) -> Table:
         """All seeds' features, for `jax.vmap(ifdd.activate)`."""
-        return reindexed(read_table(self.agent.features, self.problem, self.arrays))
+        return reindexed(
+            jax.tree.map(_read, read_table(self.agent.features, self.problem, self.arrays))
+        )
 
     @property
     def _flags(self) -> Array:
@@ -296,6 +303,7 @@ class Run:
             (*seeds, len(run.checkpoints)),
             (*seeds, table.capacity, len(run.problem.action_names)),
         )
-        if (run.returns.shape, run.weights.shape) != expected or "num_envs" not in run.request:
+        found = run.returns.shape, snapshot["model.weights"].shape
+        if found != expected or "num_envs" not in run.request:
             raise archive.Damaged("its header does not fit its curves or its weights")
         return run

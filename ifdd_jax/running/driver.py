@@ -25,6 +25,7 @@ from ..saving import snapshots
 from ..saving.archive import PathLike
 from .interrupts import Terminated, deferred_signals
 from .plan import Plan
+from .processes import everywhere, gathered
 from .seed_group import SELECTING, SeedGroup, selection
 
 STRETCH_SECONDS = 0.5  # How often all groups meet, to show progress and to heed Ctrl-C.
@@ -80,14 +81,15 @@ class Driver:
         """All groups have the same programs. XLA compiles without Python's lock."""
         group = self.groups[0]
         calls = [*group.rehearsals(), lambda: group.measure(self.step, 0)]
-        list((map if group.python else self.pool.map)(operator.call, calls))
+        with ThreadPoolExecutor(1 if group.python else len(calls)) as pool:
+            list(pool.map(operator.call, calls))
         group.host_seconds = 0.0
 
     def _each(self, work: Callable[[SeedGroup], T]) -> list[T]:
         return list(self.pool.map(work, self.groups))
 
     def _join(self, parts: list[Snapshot]) -> Snapshot:
-        return lane(snapshots.join(parts), slice(len(self.budget.keys)))
+        return gathered(snapshots.join(parts), len(self.budget.keys))
 
     def _advance(self, stop: int) -> None:
         with self._timed("train"):
@@ -181,7 +183,7 @@ class Driver:
             due = time.perf_counter() - saved_at > patience
             # Every process must take the same turns.
             votes = np.array([not quick, due, max(signals, default=0)], np.int32)
-            slow, due, caught = snapshots.everywhere(votes).max(axis=0)
+            slow, due, caught = everywhere(votes).max(axis=0)
             chunks = max(1, chunks * 3 // 4) if slow else min(2 * chunks, 1 << 20)
             if stop == ahead[0] and not caught:
                 self._measure()
@@ -202,7 +204,7 @@ class Driver:
             enough = bool(callback(run))
         except BaseException as error:
             failure = error
-        enough, failed = snapshots.everywhere(np.array([enough, failure is not None])).max(axis=0)
+        enough, failed = everywhere(np.array([enough, failure is not None])).max(axis=0)
         if not failed:
             return bool(enough)
         failure = failure or RuntimeError("the callback raised in another process")
@@ -211,6 +213,15 @@ class Driver:
             run.save(save)
             failure.add_note(f"The run up to step {self.step:,} is saved in {save}")
         raise failure
+
+
+def tell_if_slow(plan: Plan, devices: Sequence[Device] | None) -> None:
+    """Say before a run if it cannot take the fast path that its devices have."""
+    if Placement.on(devices).fuse and (causes := plan.obstacles()):
+        log.warning(
+            f"the loop is not compiled as one kernel, because of {', '.join(causes)}; "
+            "that can be several times slower"
+        )
 
 
 def report(run: AnyRun) -> AnyRun:

@@ -102,6 +102,12 @@ class Plan:
         """Roughly the bytes of one seed, by the setting that governs them."""
         raise NotImplementedError
 
+    def obstacles(self) -> list[str]:
+        """What keeps the loop from being one kernel."""
+        world = self.budget.world
+        found = world.obstacles() if isinstance(world, Simulator) else []
+        return [f"{' and '.join(found)} in the environment"] if found else []
+
     def spread(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:
         """Where this process works, and the seeds as [process, group, lane]."""
         raise NotImplementedError

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 from typing import TypeVar
 
+import jax
 import numpy as np
 
 from ..results.run import Run
@@ -29,7 +30,7 @@ def saved_run(path: PathLike | None, resume: bool) -> Run | None:
         return None
     if not resume:
         raise FileExistsError(f"{path} exists; pass resume=True to go on from it, or remove it")
-    with archive.opened(path) as (header, arrays):
+    with archive.opened(path, spool=jax.process_count() > 1) as (header, arrays):
         if header["kind"] != "run":
             raise ValueError(f"{path} holds a {header['kind']}, not a run; open it with ifdd.load")
         return Run.from_saved(header, arrays)

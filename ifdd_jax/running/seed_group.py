@@ -99,7 +99,7 @@ class SeedGroup:
             act = actor(self.placement, standing.table, standing.weights)
             scores = self.python.evaluate(act, step, episodes if horizon else 1)
         elif episodes:
-            run = program(self.placement, evaluate, (world, episodes), 2)
+            run = program(self.placement.uneven(), evaluate, (world, episodes), 2)
             shared = np.int32(step), np.int32(horizon)
             scores, faults = jax.device_get(run(self.keys, *standing[:2], *shared))
         return readings(standing, scores) | {"faults": faults}

@@ -4,18 +4,21 @@ import contextlib
 import json
 import math
 import os
+import shutil
 import uuid
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 import numpy as np
+from numpy.lib import format as npy
 
 from .._backend import memory
 from ..features.base import MAX_FEATURES, Snapshot
 from ..settings import Plain, Settings
+from .trimming import Spooled, grown, is_large, trimmed
 from .versions import VERSION, upgraded
 
 FORMAT, PARTIAL = "ifdd_jax", ".ifdd-partial"
@@ -50,36 +53,33 @@ def move(source: Path, target: Path) -> None:
             os.close(folder)
 
 
-def _trim(array: np.ndarray) -> np.ndarray:
-    """Drop the rows at the end of axis 1 that repeat the one before: a table's unused room."""
-    if array.ndim < 2 or array.size == 0:
-        return array
-    differs = (array != array[:, -1:]).any(axis=0).reshape(array.shape[1], -1).any(axis=1)
-    return array[:, : np.flatnonzero(differs).max(initial=-1) + 2]
-
-
 def write(path: PathLike, header: Plain, arrays: Snapshot) -> None:
     """Save JSON-ready facts, and arrays whose first axis is the seed."""
-    arrays = {name: np.asarray(array) for name, array in arrays.items()}
-    shapes = {name: array.shape for name, array in arrays.items()}
+    shapes = {name: np.shape(array) for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header, "shapes": shapes})
-    contents: Plain = {name: _trim(np.asarray(array)) for name, array in arrays.items()}
-    with atomic(path) as file:
-        np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **contents)
+    contents: Snapshot = {"header": np.frombuffer(text.encode(), np.uint8)}
+    with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in (contents | arrays).items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                if isinstance(array, Spooled):
+                    array.write(member)
+                else:
+                    npy.write_array(member, trimmed(np.asarray(array)), allow_pickle=False)
 
 
 @contextlib.contextmanager
-def opened(path: PathLike) -> Iterator[tuple[Plain, Snapshot]]:
+def opened(path: PathLike, spool: bool = False) -> Iterator[tuple[Plain, Snapshot]]:
     """The inverse of `write`. A file that is not whole and ours is refused, and left alone.
 
-    So is one whose header does not fit what the body of the `with` takes from it.
+    So is one whose header does not fit what the body of the `with` takes from it. With
+    `spool`, large arrays are `Spooled`.
     """
     with open(path, "rb") as file:
         if not b"PK\x03\x04".startswith(file.read(4)):
             raise ValueError(f"{path} was not saved by ifdd_jax: it is not an .npz archive")
         try:
             with zipfile.ZipFile(file) as archive:
-                yield _unpack(path, archive)
+                yield _unpack(path, archive, spool)
         except _DAMAGE as error:
             cause = f"its header or body lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(
@@ -110,34 +110,49 @@ def _longest_axis(header: Plain) -> int:
     return 8 * max(counts)
 
 
-def _grown(name: str, array: np.ndarray, shape: list[int], longest: int) -> np.ndarray:
-    """The inverse of `_trim`."""
+def _check_shape(name: str, has: Sequence[int], shape: list[int], longest: int) -> None:
+    others = [*has[:1], *has[2:]] == shape[:1] + shape[2:]
+    is_trimmed = others and len(has) == len(shape) > 1 and 0 < has[1] < shape[1] <= longest
+    if list(has) != shape and not is_trimmed:
+        raise Damaged(f"its header gives {name} the shape {shape}, but it has {tuple(has)}")
+
+
+def _member(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(f"{name}.npy") as file:
+        try:
+            return npy.read_array(file, allow_pickle=False)
+        except ValueError as error:
+            raise Damaged(f"{name}: {error}") from None
+
+
+def _whole(archive: zipfile.ZipFile, name: str, shape: list[int], longest: int) -> np.ndarray:
+    array = _member(archive, name)
+    _check_shape(name, array.shape, shape, longest)
     if list(array.shape) == shape:
         return array
-    others = [*array.shape[:1], *array.shape[2:]] == shape[:1] + shape[2:]
-    if not (others and array.ndim == len(shape) > 1 and 0 < array.shape[1] < shape[1] <= longest):
-        raise Damaged(f"its header gives {name} the shape {shape}, but it has {array.shape}")
     memory.require({"max_features when you save": math.prod(shape) * array.itemsize})
-    grown = np.zeros(shape, array.dtype)  # Zeros take no memory until they are written.
-    grown[:, : array.shape[1]] = array
-    if array[:, -1].any():
-        grown[:, array.shape[1] :] = array[:, -1:]
-    return grown
+    return grown(array, shape[1])
 
 
-def _unpack(path: PathLike, archive: zipfile.ZipFile) -> tuple[Plain, Snapshot]:
-    def member(name: str) -> np.ndarray:
-        with archive.open(f"{name}.npy") as file:
-            try:
-                return np.lib.format.read_array(file, allow_pickle=False)
-            except ValueError as error:
-                raise Damaged(f"{name}: {error}") from None
+def _spooled(archive: zipfile.ZipFile, name: str, shape: list[int], longest: int) -> np.ndarray:
+    with archive.open(f"{name}.npy") as file:
+        npy.read_magic(file)
+        has, by_columns, dtype = npy.read_array_header_1_0(file)
+        if by_columns or dtype.hasobject or not is_large(name, shape, dtype):
+            return _whole(archive, name, shape, longest)
+        _check_shape(name, has, shape, longest)
+        array = Spooled(shape, has[1], dtype)
+        shutil.copyfileobj(file, array.file)
+    return cast(np.ndarray, array)
 
-    memory.require({"the seeds when you save": sum(x.file_size for x in archive.infolist())})
+
+def _unpack(path: PathLike, archive: zipfile.ZipFile, spool: bool) -> tuple[Plain, Snapshot]:
+    if not spool:
+        memory.require({"the seeds when you save": sum(x.file_size for x in archive.infolist())})
     if damaged := archive.testzip():
         raise Damaged(f"bad checksum in {damaged}")
     try:
-        header = json.loads(member("header").tobytes())
+        header = json.loads(_member(archive, "header").tobytes())
         ours = header["format"] == FORMAT
     except (KeyError, ValueError, TypeError, Damaged):
         ours = False
@@ -149,4 +164,5 @@ def _unpack(path: PathLike, archive: zipfile.ZipFile) -> tuple[Plain, Snapshot]:
             f"({VERSION}); upgrade ifdd_jax"
         )
     shapes, longest = header.pop("shapes"), _longest_axis(header)
-    return upgraded(header, {k: _grown(k, member(k), v, longest) for k, v in shapes.items()})
+    read = _spooled if spool else _whole
+    return upgraded(header, {k: read(archive, k, v, longest) for k, v in shapes.items()})

@@ -84,31 +84,16 @@ def read_table(
     return table
 
 
-def _pad(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+def padded(array: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     missing = [(0, wanted - has) for wanted, has in zip(shape, array.shape, strict=True)]
     return array if array.shape == tuple(shape) else np.pad(array, missing)
 
 
 def join(parts: Sequence[Snapshot]) -> Snapshot:
-    """All seeds of all parts, and of all processes, on the host. Short arrays get zeros."""
+    """All seeds of all parts, on the host. Short arrays get zeros."""
     joined: Snapshot = {}
     for name in parts[0]:
         pieces = [np.asarray(part[name]) for part in parts]
         shape = np.max([piece.shape for piece in pieces], axis=0)
-        joined[name] = np.concatenate([_pad(piece, shape) for piece in pieces])
-    if jax.process_count() == 1:
-        return joined
-    shapes = everywhere({name: np.array(array.shape, np.int32) for name, array in joined.items()})
-    padded = {
-        name: _pad(np.asarray(array), shapes[name].max(axis=0)) for name, array in joined.items()
-    }
-    return {name: np.concatenate(pieces) for name, pieces in everywhere(padded).items()}
-
-
-def everywhere(tree: T) -> T:
-    """Each process's copy of `tree`, stacked along a new first axis."""
-    if jax.process_count() == 1:
-        return jax.tree.map(lambda x: np.asarray(x)[None], tree)
-    from jax.experimental import multihost_utils
-
-    return multihost_utils.process_allgather(tree)
+        joined[name] = np.concatenate([padded(piece, shape) for piece in pieces])
+    return joined

@@ -35,12 +35,12 @@ class SolvingGroup(SeedGroup):
         compiled = functools.partial(program, loose)
         self._play = compiled(loop.absorb if self.python else loop.play, (spec,), 1, 2)
         self._learn = compiled(loop.learn, (spec,), 1, 2)
+        self._advance = compiled(loop.advance, (spec,), 1, 2)
+        self._looped = placement.alone and not self.python  # A call takes many chunks.
         self._survey = compiled(loop.survey, (spec,), 1)
         self._receive = compiled(loop.receive, ())
-        self._act, self._chances = (
-            compiled(loop.act_on_rows, (spec,), 1),
-            compiled(loop.chances, (spec,), 1),
-        )
+        self._act = compiled(loop.act_on_rows, (spec,), 1)
+        self._chances = compiled(loop.chances, (spec,), 1)
         self._exact = compiled(exact, ())
 
         shapes = jax.eval_shape(
@@ -73,7 +73,10 @@ class SolvingGroup(SeedGroup):
         def learn() -> None:
             self._learn(solver, keys, copied(self.state.model), self.state.memory, span)
 
-        return [play, learn, discover]
+        def advance() -> None:
+            self._advance(solver, keys, copied(self.state), span)
+
+        return [advance, discover] if self._looped else [play, learn, discover]
 
     def _play_in_python(self, begin: int, end: int) -> tuple:
         assert self.python
@@ -88,8 +91,11 @@ class SolvingGroup(SeedGroup):
         return np.stack(actions, 1), np.stack(rows[1:], 1)
 
     def _call(self, begin: int, end: int) -> None:
-        played = self._play_in_python(begin, end) if self.python else ()
         span = self._span(begin, end)
+        if self._looped:
+            self.state = self._advance(self.solver, self.keys, self.state, span)
+            return
+        played = self._play_in_python(begin, end) if self.python else ()
         state = self._play(self.solver, self.keys, self.state, *played, span)
         self.state = state._replace(model=self._learn(self.solver, self.keys, *state[:2], span))
 
@@ -112,8 +118,10 @@ class SolvingGroup(SeedGroup):
         plan = self.plan
         while begin < end:
             self.step = min(end, (begin // plan.every + 1) * plan.every)
+            while self._looped and self.step < end and not plan.is_due(begin, self.step):
+                self.step = min(end, self.step + plan.every)
             self._call(begin, self.step)
-            if plan.rounds_by(self.step) > plan.rounds_by(begin):
+            if plan.is_due(begin, self.step):
                 self._publish(*self._rounds(self.dictionaries, plan.ceiling(self.step)))
             begin = self.step
 

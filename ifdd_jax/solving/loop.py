@@ -18,7 +18,7 @@ from .. import status
 from .._backend.fusion import fused
 from .._backend.hashing import hash_values
 from .._backend.keys import ACTION, NOISE, REPLAY, START, many_bits, stream, typed
-from .._backend.ops import arange, take
+from .._backend.ops import arange, if_any, take
 from .._backend.pytrees import T, lane, select
 from ..envs.base import EnvState
 from ..envs.chance import scramble
@@ -302,6 +302,20 @@ def learn(
         status=jnp.where(sound, model.status, status.DIVERGED),
         error=model.error + surprise / jnp.clip(span.end, 1, max(4096, width * STRETCH)),
     )
+
+
+def advance(spec: Spec, solver: Solver, key: jax.Array, state: Progress, span: Span) -> Progress:
+    """`play` and `learn` for any number of chunks, so that threads seldom meet at Python's lock."""
+    every = spec.num_envs * STRETCH
+
+    def chunk(number: jax.Array, state: Progress) -> Progress:
+        begin, end = number * every, jnp.minimum(span.end - number * every, every) + number * every
+        part, due = Span(jnp.maximum(begin, span.begin), end, span.total), end > span.begin
+        # As a loop of one turn, `play` cannot be merged with what reads the memory.
+        state = if_any(due, lambda state: play(spec, solver, key, state, part), state)
+        return state._replace(model=learn(spec, solver, key, *state[:2], part))
+
+    return jax.lax.fori_loop(span.begin // every, (span.end - 1) // every + 1, chunk, state)
 
 
 def survey(spec: Spec, solver: Solver, state: Progress, span: Span) -> tuple[jax.Array, ...]:

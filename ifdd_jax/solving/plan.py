@@ -9,7 +9,6 @@ import numpy as np
 
 from .._backend.devices import Placement
 from .._backend.fusion import Device
-from ..episodes.simulator import Simulator
 from ..features.conditions.codes import codebook
 from ..features.conditions.table import initial_conditions, widths
 from ..results.run import Request
@@ -76,6 +75,10 @@ class SolvingPlan(Plan):
         """How many rounds of discovery are due once `step` transitions are done."""
         return min(ROUNDS, int(ROUNDS * step / (GROWING * self.budget.steps)))
 
+    def is_due(self, begin: int, end: int) -> bool:
+        """Whether a round of discovery falls in these transitions."""
+        return self.rounds_by(end) > self.rounds_by(begin)
+
     def ceiling(self, step: int) -> int:
         """The most features at that step: each round adds an equal share of room."""
         initial = len(initial_conditions(self.budget.problem.variables))
@@ -95,7 +98,7 @@ class SolvingPlan(Plan):
 
     def spread(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:
         """On a CPU, each seed has a group of its own, since their loops differ in length."""
-        world, placement = self.budget.world, Placement.on(devices)
-        simple = placement.fuse and (not isinstance(world, Simulator) or world.is_simple())
+        placement = Placement.on(devices)
+        simple = placement.fuse and not self.obstacles()
         placement = Placement(placement.devices, simple, alone=placement.fuse)
         return placement, placement.deal(len(self.budget.keys), jax.process_count(), 2)

@@ -13,7 +13,7 @@ from ..envs.base import whole
 from ..episodes.python_envs import AnyEnvironment
 from ..episodes.rebinning import Rebinnable
 from ..results.run import Run
-from ..running.driver import Callback, Driver, report
+from ..running.driver import Callback, Driver, report, tell_if_slow
 from ..running.plan import Budget
 from ..running.resuming import continuing, saved_run
 from ..saving.archive import PathLike
@@ -77,4 +77,5 @@ def solve(
         if "memory.written" not in saved.arrays:
             plan = plan.replace(agent=plan.agent.replace(memory=memory))
     driver = Driver(plan, functools.partial(SolvingGroup, plan), devices, saved)
+    tell_if_slow(plan, devices)
     return report(driver.run(save, progress, callback))

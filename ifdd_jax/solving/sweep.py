@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend import bitsets
+from .._backend.ops import row
 from ..features.conditions.table import ConditionTable
 from ..learning.exploration import best_value
 
@@ -57,7 +58,7 @@ def sweep(
 
     def back(turn: jax.Array, carry: tuple) -> tuple:
         (weights, errors, ahead), t = carry, len(steps.action) - 1 - turn
-        step = jax.tree.map(lambda x: bitsets.row(x, t), steps)
+        step = jax.tree.map(lambda x: row(x, t), steps)
 
         def value_after() -> jax.Array:
             active = bitsets.select_rows(table.matches(step.after.codes))
@@ -68,7 +69,7 @@ def sweep(
         active = bitsets.select_rows(table.matches(step.state.codes))
         q, *total = bitsets.totals([weights] if shares is None else [weights, shares], active)
         action = jnp.maximum(step.action, 0)
-        taken = bitsets.row(q, action)
+        taken = row(q, action)
         error = target - taken - rates.action_gap * (best(q, step.state) - taken)
         error = jnp.where(step.action >= 0, error, 0)
         if shares is not None:

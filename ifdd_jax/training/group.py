@@ -4,11 +4,14 @@ import dataclasses
 import time
 from collections.abc import Callable
 
+import jax
 import numpy as np
 
 from .._backend.devices import Placement, copied, program
+from .._backend.packing import Layout, pack
 from .._backend.pytrees import lane
 from ..features.base import Records, Snapshot, Table
+from ..learning.held import hold, layout_of, release
 from ..learning.model import receive
 from ..running.seed_group import SeedGroup, Standing
 from ..saving import snapshots
@@ -33,24 +36,39 @@ class TrainingGroup(SeedGroup):
         self.state: Progress = begin(self.agent, self.keys, given, plan.start)
         if self.host and plan.start:
             self.host.restore(self.state.model.table)
-        step = loop.relay if self.python else loop.collect if self.host else loop.advance
-        self._loop = program(placement, step, (spec,), 1 if self.python else 2, 2)
+        if self.python:
+            one = jax.eval_shape(lambda x: lane(x, 0), (self._beside(), self.state.model))
+            layout = layout_of(*one)
+            self._loop = program(placement, loop.relay, (spec, layout), 1, 0)
+            self._pack = program(placement.unfused(), pack, ())
+            self._unpack = program(placement.unfused(), Layout.unpack, (layout,))
+        else:
+            step = loop.collect if self.host else loop.advance
+            self._loop = program(placement, step, (spec,), 2, 2)
         self._receive = program(placement, receive, (), 0, 0)
+
+    def _beside(self) -> tuple:
+        return self.agent, self.keys, self.state.clipped
 
     def rehearsals(self) -> list[Callable[[], object]]:
         def learn() -> None:
             state, zero = copied(self.state), np.int32(0)
             if self.python:
-                given = state._replace(episodes=None), self.python.rows(), np.zeros(2, np.int32)
-            self._loop(self.agent, self.keys, *(given if self.python else (state, zero, zero)))
+                held = hold(self._beside(), state.model, self._pack)
+                self._unpack(self._loop(held, self.python.rows(), np.zeros(2, np.int32))[0].words)
+            else:
+                self._loop(self.agent, self.keys, state, zero, zero)
+
+        def publish() -> None:
+            assert self.host
+            self._receive(copied(self.state.model), *self.host.no_news())
 
         def discover() -> None:
             assert self.host
-            self._receive(copied(self.state.model), *self.host.no_news())
             shape = len(self.seeds), 1, self.state.model.traces.active.index.shape[-1]
             self.host.take_in(Records(np.full(shape, -1, "i4"), np.zeros(shape[:2], "f4")), 0, 0)
 
-        return [learn, discover] if self.host else [learn]
+        return [learn, publish, discover] if self.host else [learn]
 
     def _discover(self, active: np.ndarray, error: np.ndarray, begin: int, end: int) -> None:
         """Let the host read the records of some rounds, and publish if a chunk is complete."""
@@ -75,18 +93,20 @@ class TrainingGroup(SeedGroup):
     def _chunk_in_python(self, begin: int, end: int) -> int:
         """`_chunk`, with one call on the device for each round."""
         assert self.python
-        state, width, step, rows = self.state._replace(episodes=None), self.spec.num_envs, begin, []
+        width, step, rows = self.spec.num_envs, begin, []
         end = loop.chunk_end(dataclasses.replace(self.spec, rounds=MAX_ROUNDS), begin, end)
-        actions = np.array(state.model.traces.action)[:, :, 0]
+        actions = np.array(self.state.model.traces.action)[:, :, 0]
+        held = hold(self._beside(), self.state.model, self._pack)
         while step < end:
             stop, began = loop.chunk_end(self.spec, step, end), time.perf_counter()
             played = self.python.step(actions, step, stop)
             self.host_seconds += time.perf_counter() - began
             span = np.array([step, stop], np.int32)
-            state, row = self._loop(self.agent, self.keys, state, played, span)
+            held, row = self._loop(held, played, span)
             rows.append(np.asarray(row))
             actions, step = rows[-1][:, :width], stop
-        self.state = state._replace(episodes=self.python.outcome())
+        (_, _, clipped), model = release(self._unpack, held)
+        self.state = Progress(model, self.python.outcome(), clipped)
         if self.host:
             _, error, active = map(np.array, np.split(np.stack(rows, 1), [width, 2 * width], 2))
             self._discover(active, error.view(np.float32), begin, end)

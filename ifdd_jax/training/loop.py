@@ -17,13 +17,14 @@ import numpy as np
 from .._backend.fusion import fixed_loops
 from .._backend.keys import ACTION, NOISE, RESET, START, stream
 from .._backend.ops import arange, largest, put
-from .._backend.packing import pack
+from .._backend.packing import Layout, pack
 from .._backend.pytrees import lane, select
 from ..envs.base import EnvState
 from ..episodes.outcome import Outcome, Relay, View, count_clipped, faults, last_step, unpacked
 from ..episodes.simulator import Simulator
 from ..features.base import Records
 from ..learning.agent import Agent
+from ..learning.held import Held, hold, release
 from ..learning.model import HeadStart, Model, grow, new_model, stopped_by, visit
 from ..learning.rules import Decision
 from ..learning.step import decide, explore, learn, remember
@@ -96,9 +97,10 @@ def _looked_ahead(
         return jax.vmap(select)(truncated, last, coming), *last_step(spec.sizes, outcome, live)
 
     if fixed_loops():  # Both states go through the same kernels.
-        both = jax.vmap(choose)(*jax.tree.map(lambda *x: jnp.stack(x), *inputs))
-        coming = lane(both, 0)
-        return coming, *bootstrap_from(lane(both, 1))
+        pairs = jax.tree.map(lambda *x: jnp.stack(x, axis=1), *inputs[::-1])
+        both = jax.vmap(choose, 1)(*pairs)
+        coming = lane(both, 1)
+        return coming, *bootstrap_from(lane(both, 0))
     coming = choose(*inputs[0])
     usual = coming, outcome.terminated, jnp.zeros_like(model.status)
     return coming, *jax.lax.cond(
@@ -150,18 +152,24 @@ def collect(
     draw = jax.vmap(jax.vmap(spec.world.draw))
     draws = bits, draw(stream(key, NOISE, numbers), stream(key, RESET, numbers))
 
-    def body(i: jax.Array, carry: tuple[Progress, Records]) -> tuple[Progress, Records]:
+    def one_round(state: Progress, i: jax.Array) -> tuple[Progress, Records]:
         step = (first + i) * width
         live = (step + arange(width) >= begin) & (step + arange(width) < end)
         live |= width == 1 and not fixed_loops()
         mine = jax.tree.map(lambda x: jax.lax.dynamic_index_in_dim(x, i, keepdims=False), draws)
-        state, record = _round(spec, agent, carry[0], mine, step, live)
+        return _round(spec, agent, state, mine, step, live)
+
+    if fixed_loops():  # Unrolled rounds share the kernels that keep the loop's books.
+        return jax.lax.scan(one_round, state, arange(spec.rounds), unroll=4)
+
+    def body(i: jax.Array, carry: tuple[Progress, Records]) -> tuple[Progress, Records]:
+        state, record = one_round(carry[0], i)
         return state, jax.tree.map(lambda rows, row: put(rows, i, row), carry[1], record)
 
     slots = state.model.traces.active.index.shape[-1]
     unused = jnp.full((*numbers.shape, slots), -1, jnp.int32)
     records = Records(unused, jnp.zeros(numbers.shape, jnp.float32))
-    rounds = spec.rounds if fixed_loops() else (end + width - 1) // width - first
+    rounds = (end + width - 1) // width - first
     return jax.lax.fori_loop(np.int32(0), rounds, body, (state, records))
 
 
@@ -188,15 +196,16 @@ def advance(
 
 
 def relay(
-    spec: Spec, agent: Agent, key: jax.Array, state: Progress, rows: jax.Array, span: jax.Array
-) -> tuple[Progress, jax.Array]:
+    spec: Spec, layout: Layout, held: Held, rows: jax.Array, span: jax.Array
+) -> tuple[Held, jax.Array]:
     """One round that Python has played. Returns the next actions, δ and φ as one row."""
-    state = state._replace(episodes=unpacked(rows, len(spec.sizes)))
+    (agent, key, clipped), model = release(layout.unpack, held)
+    state = Progress(model, unpacked(rows, len(spec.sizes)), clipped)
     state, records = collect(spec, agent, key, state, span[0], span[1])
     start, due = span[0] - span[0] % spec.num_envs, span[1] % spec.every == 0
     model = grow(state.model, records, start, due)
     row = pack((model.traces.action[:, 0], records.error, records.active))
-    return Progress(model, None, state.clipped), row
+    return hold((agent, key, state.clipped), model), row
 
 
 def standing(state: Progress) -> Standing:

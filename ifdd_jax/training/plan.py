@@ -72,10 +72,12 @@ class TrainingPlan(Plan):
         needs = {name: copies * size for name, size in tables.items()}
         return needs | self.budget.footprint(spec.rounds + spec.history)
 
+    def obstacles(self) -> list[str]:
+        return super().obstacles() + ["an operation in your extension"] * (not self.simple)
+
     def spread(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:
         world, groups = self.budget.world, None
-        simple = self.simple and (not isinstance(world, Simulator) or world.is_simple())
-        placement = Placement.on(devices, simple)
+        placement = Placement.on(devices, not self.obstacles())
         if not isinstance(world, Simulator):
             groups = 1  # Python steps these environments, so threads would only queue.
         elif not placement.on_cpu:  # The host serves one group while the other runs.

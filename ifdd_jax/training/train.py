@@ -21,7 +21,7 @@ from ..learning.agent import Agent
 from ..learning.model import stopped_by
 from ..results.head_start import Start, head_start
 from ..results.run import Run, Timing
-from ..running.driver import Callback, Driver, report
+from ..running.driver import Callback, Driver, report, tell_if_slow
 from ..running.plan import Budget
 from ..running.resuming import continuing, saved_run
 from ..running.seed_group import SELECTING, readings, selection
@@ -85,6 +85,7 @@ def train(
     if saved := saved_run(save, resume):
         plan = continuing(plan, saved, save)
     plan.deal(devices)  # Refuses a plan that is too large, before any trial is spent on it.
+    tell_if_slow(plan, devices)
     plan = _calibrated(plan, lambda _: typical_error(plan, devices))
     return report(_driver(plan, devices, saved).run(save, progress, callback))
 

@@ -6,7 +6,8 @@ from helpers import SHELF_STATES, Bits, Shelf, assert_same, keys, solve_shelf
 
 import ifdd_jax as ifdd
 from ifdd_jax._backend import fusion
-from ifdd_jax._backend.devices import program
+from ifdd_jax._backend.devices import _jitted
+from ifdd_jax.running.driver import tell_if_slow
 from ifdd_jax.running.plan import Budget
 from ifdd_jax.solving.group import SolvingGroup
 from ifdd_jax.solving.solve import planned
@@ -29,9 +30,28 @@ def compiled_entry():
 
 def test_the_loop_is_one_kernel_unless_that_is_switched_off(monkeypatch):
     entry = compiled_entry()
-    assert entry.count(" call(") == 1 and " while(" not in entry
+    assert entry.count(" call(") == 1 and " while(" not in entry and entry.count(" fusion(") < 10
     monkeypatch.setenv("IFDD_JAX_FUSE", "0")
-    assert " while(" in compiled_entry()
+    assert compiled_entry().count(" fusion(") > 20
+
+
+def test_a_jax_that_ignores_the_mark_is_named_and_gets_the_usual_path(monkeypatch, caplog):
+    monkeypatch.setattr(fusion, "_xla_fuses", fusion._xla_fuses.__wrapped__)
+    assert fusion.fuses_on(jax.devices("cpu")[0]) and not caplog.text
+    monkeypatch.setattr(fusion, "set_xla_metadata", lambda x, **marks: x)
+    assert not fusion.fuses_on(jax.devices("cpu")[0])
+    assert f"JAX {jax.__version__} cannot compile a loop as one kernel" in caplog.text
+
+
+def test_an_environment_that_cannot_be_fused_is_named(caplog):
+    class Sorting(Bits):
+        def observe(self, state):
+            return jnp.sort(super().observe(state))
+
+    for env, slow in (Bits(), False), (Sorting(), True):
+        budget = Budget.checked(env, np.zeros((2, 2), np.uint32), 100, 1, 1, 0)
+        tell_if_slow(TrainingPlan.of(budget, AGENT), None)
+        assert ("because of sort in the environment" in caplog.text) == slow
 
 
 @pytest.fixture
@@ -40,10 +60,10 @@ def fixed_loops(monkeypatch):
 
     def switch():
         monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
-        program.cache_clear()
+        _jitted.cache_clear()
 
     yield switch
-    program.cache_clear()
+    _jitted.cache_clear()
 
 
 @pytest.mark.slow
@@ -63,7 +83,9 @@ def test_the_accelerators_form_of_train_learns_the_same_and_never_waits(fixed_lo
 
     usual = train()
     fixed_loops()
-    assert_same(train(), usual)
+    fixed = train()
+    assert_same(fixed, usual, skip=("curves", "model.error"))
+    np.testing.assert_allclose(fixed.td_errors, usual.td_errors, rtol=1e-6)  # a running mean
     assert usual.feature_counts[1, -1] > 100
     plan = TrainingPlan.of(
         Budget.checked(Shelf(), np.zeros((2, 2), np.uint32), 100, 1, 1, 0), AGENT

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
-from ifdd_jax.experiments import ablation, bench, paper, study
+from ifdd_jax.experiments import ablation, bench, painter, paper, study
 from ifdd_jax.experiments.presets import METHODS, PAPER, PRESETS, preset
+from ifdd_jax.plot.series import Series
 
 SMALL = "train blocksworld --option num_blocks=3 --seeds 2 --threshold 0.5 --steps"
 
@@ -72,6 +73,7 @@ def test_a_users_module_trains_with_no_settings_and_resumes_longer(ifdd_command,
         ("tune rescue --trials 1", "trials"),
         ("bench chess", "unknown domain"),
         ("bench rescue --repeats 0", "repeats"),
+        ("bench rescue --whole --until 5", "default settings"),
         ("paper --seeds 1", "seeds"),
     ],
 )
@@ -100,8 +102,17 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert "0.998143" in ifdd_command("optimum blocksworld --option num_blocks=3")[1]
     assert ifdd_command("bench pendulum --seeds 2 --steps 2000 --csv", tmp_path / "b.csv")[0] == 0
     assert "steps/s" in ifdd_command("bench wide:3 --fit --steps 2000")[1]
+    assert "cold s" in ifdd_command("bench pendulum --whole --seeds 2 --steps 100")[1]
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0
+
+
+def test_the_second_process_draws_the_plot_that_this_one_would(monkeypatch):
+    shown = [Series("", "steps", (1, 2), [("return", np.eye(2)), ("features", np.ones((2, 2)))])]
+    ours = painter.png(shown)
+    monkeypatch.setattr("ifdd_jax.plot.curves.drawn", None)
+    painter.start()
+    assert painter.png(shown) == ours and ours.startswith(b"\x89PNG")
 
 
 def test_a_repeated_benchmark_shows_one_whole_run():

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
+from ifdd_jax.online.compiled import compiled_calls
 from ifdd_jax.reference import PlainIFDD
 
 AGENT = ifdd.Agent(ifdd.IFDD(4.0), step_size=0.3, epsilon=0.4, discount=0.9)
@@ -103,3 +104,12 @@ def test_a_loaded_learner_goes_on_exactly(on_device, tmp_path):
     assert wander(loaded, 1, 100) == wander(learner, 1, 100)
     assert loaded.features == learner.features
     np.testing.assert_array_equal(loaded.weights, learner.weights)
+
+
+def test_an_update_does_not_copy_the_weights():
+    agent = ifdd.Agent(ifdd.IFDD(1.0, max_features=5000), discount=0.9)
+    learner, message = ifdd.Learner([6] * 6, 36, agent), np.zeros(7 + 12 + 72, np.int32)
+    update = compiled_calls(learner._layout, False, True).update
+    text = update.lower(learner._held, message).compile().as_text()
+    weights = [line for line in text.splitlines() if "= f32[5000,36]" in line]
+    assert weights and not [line for line in weights if " copy(" in line]

@@ -119,11 +119,63 @@ def test_two_processes_survive_a_death_and_give_the_results_of_one(start, tmp_pa
     assert_same(ifdd.load(tmp_path / "two"), ifdd.load(tmp_path / "one"), skip=())
 
 
+COIN = """
+import dataclasses, jax.numpy as jnp, ifdd_jax as ifdd
+
+@dataclasses.dataclass(frozen=True)
+class Coin(ifdd.envs.Environment):
+    variables = (ifdd.Variable("side", 2),)
+    num_actions, horizon, discount = 2, 5, 0.9
+    def reset(self, key):
+        return jnp.zeros(1, jnp.int32)
+    def step(self, key, state, action):
+        return state, jnp.float32(REWARD), jnp.bool_(False)
+"""
+
+
+@pytest.mark.slow
+def test_a_command_keeps_its_programs_and_never_runs_a_stale_or_damaged_one(tmp_path):
+    def returns_and_compiles(reward):
+        (tmp_path / "coin.py").write_text(f"REWARD = {reward}{COIN}")
+        words = "-m ifdd_jax train coin.py:Coin --method initial --steps 99 --overwrite --out o"
+        settings = {"XDG_CACHE_HOME": str(tmp_path / "cache"), "JAX_LOG_COMPILES": "1"}
+        done = subprocess.run(
+            [sys.executable, "-B", *words.split()],
+            cwd=tmp_path,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stderr
+        return ifdd.load(tmp_path / "o").returns[0, -1], "jit(advance" in done.stderr
+
+    assert returns_and_compiles(1) == (5, True)
+    assert returns_and_compiles(1) == (5, False)
+    assert returns_and_compiles(2) == (10, True)
+    for path in tmp_path.glob("cache/ifdd_jax/executables/*/*"):
+        path.write_bytes(path.read_bytes()[:-9])
+    assert returns_and_compiles(2) == (10, True)
+    assert returns_and_compiles(2) == (10, False)
+
+
+@pytest.mark.slow
+def test_commands_that_call_a_kept_program_with_several_shapes(tmp_path):
+    log = ifdd.record(ifdd.envs.make("inventory"), steps=3000)
+    log.to_csv(tmp_path / "log.csv", index=False)
+    for words in "fit log.csv --discount 0.9 --out o", "explain o --simplify --leaves 4":
+        command = [sys.executable, "-m", "ifdd_jax", *words.split()]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0 and "stock" in done.stdout, done.stderr
+
+
 def test_importing_changes_no_setting_and_touches_no_device():
     script = """
 import sys, jax
 before = dict(jax.config.values)
-import ifdd_jax, ifdd_jax.experiments.cli
+from ifdd_jax import *
+import ifdd_jax.experiments.cli
+ifdd_jax.experiments.cli.parser()
+del envs
 assert before == jax.config.values
 assert not {"numba", "matplotlib", "gymnasium", "gymnax", "pandas", "tqdm"} & set(sys.modules)
 jax.config.update("jax_num_cpu_devices", 3)  # This is refused once a backend exists.

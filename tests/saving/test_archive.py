@@ -6,6 +6,7 @@ import pytest
 from helpers import Bits, assert_same, keys
 
 import ifdd_jax as ifdd
+from ifdd_jax.saving import archive, trimming
 
 AGENT = ifdd.Agent(ifdd.IFDD(5.0), epsilon=0.5)
 
@@ -106,11 +107,26 @@ def test_a_failed_save_keeps_the_old_file(saved, monkeypatch):
     path, run = saved
     before = path.read_bytes()
 
-    def full_disk(file, **arrays):
+    def full_disk(file, array, **options):
         file.write(b"PK")
         raise OSError("no space left")
 
-    monkeypatch.setattr(np, "savez", full_disk)
+    monkeypatch.setattr(np.lib.format, "write_array", full_disk)
     with pytest.raises(OSError, match="no space"):
         run.save(path)
     assert path.read_bytes() == before and os.listdir(path.parent) == ["run.npz"]
+
+
+def test_spooled_arrays_read_and_save_as_whole_ones_do(saved, tmp_path, monkeypatch):
+    path, run = saved
+    monkeypatch.setattr(trimming, "SMALL", 100)
+    with archive.opened(path, spool=True) as (header, arrays):
+        spooled = ifdd.Run.from_saved(header, arrays)
+    weights = arrays["model.weights"]
+    assert isinstance(weights, trimming.Spooled)
+    for index in 2, slice(1, 3), np.array([3, 0, 3]), (1, 5):
+        np.testing.assert_array_equal(weights[index], run.weights[index])
+    assert spooled.policy(3).features == run.policy(3).features
+    np.testing.assert_array_equal(spooled.table.members, run.table.members)
+    spooled.save(tmp_path / "again.npz")
+    assert_same(ifdd.load(tmp_path / "again.npz"), run, skip=())

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..._backend import bitsets
 from ..._backend.fusion import in_kernel, lane_by_lane
-from ..._backend.ops import arange, fold, take
+from ..._backend.ops import arange, fold, row, take
 from ..._backend.pytrees import arrays, derived
 from ...envs.base import Variable
 from ...settings import size
@@ -46,7 +46,7 @@ def initial_conditions(variables: Sequence[Variable]) -> np.ndarray:
 
 def _matches(allowed: jax.Array, lane: tuple, rows: jax.Array) -> jax.Array:
     if in_kernel():
-        return fold(jnp.bitwise_and, lambda code: bitsets.row(allowed, *lane, code), rows)
+        return fold(jnp.bitwise_and, lambda code: row(allowed, *lane, code), rows)
     return jnp.bitwise_and.reduce(take(allowed, rows), axis=0)
 
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._backend.fusion import fixed_loops, lane_by_lane
-from ..._backend.ops import arange, fold, largest, put, take, while_any
+from ..._backend.ops import arange, fold, largest, put, row, take, while_any
 from ..._backend.pytrees import arrays, derived
 from ..active import Active
 from ..base import MAX_FEATURES, Table
@@ -24,34 +24,48 @@ from ..weights import Weights
 WORDS = 16  # The line is read in blocks of this many words, so that time follows the blocks in use.
 BLOCK = 32 * WORDS
 UNUSED, FIRST, MEMBER = np.array([-1, 0, 1], np.int8)
-COVERED = 2 * MAX_FEATURES
-NARROW = 64  # With more variables, a search of fixed length would cost more than its waiting.
+TAKEN = 2 * MAX_FEATURES  # This bit marks a conjunction during the search.
+NARROW = 31  # With more variables, a search of fixed length would cost more than its waiting.
 
 
 def _rows(initial: int, active: jax.Array) -> jax.Array:
     """Each variable's bitset. One that a conjunction covers counts as absent."""
-    uncovered = active.astype(jnp.uint32) < initial  # Neither -1 nor a conjunction.
-    return jnp.where(uncovered, active, initial + arange(len(active)))
+    absent = initial + np.arange(len(active), dtype=np.uint32)
+    return jnp.minimum(active.astype(jnp.uint32), absent)
 
 
 def _covered(active: jax.Array, feature: jax.Array, roles: jax.Array) -> jax.Array:
+    """The conjunction in the slot of its first member, and -1 in those of the others."""
     # Selecting by role would branch, unpredictably, at every variable.
-    return jnp.maximum(active, roles.astype(jnp.int32) * COVERED + feature)
+    role = roles.astype(jnp.int32)
+    return active & role >> 1 | (feature | TAKEN | -role) & ~(role >> 1)
 
 
-def _fixed_search(initial: int, tables: tuple, active: jax.Array) -> jax.Array:
-    """`_search` over the whole line, for as many turns as there can be active conjunctions."""
-    allowed, line, roles = tables
+def _fixed_search(members: jax.Array, obs: jax.Array, active: jax.Array) -> jax.Array:
+    """`_search` over all features, for as many turns as there can be active conjunctions.
 
-    def take_one(active: jax.Array, _: None) -> tuple[jax.Array, None]:
-        rows = _rows(initial, active)
-        matches = fold(jnp.bitwise_and, lambda row: allowed.take(row, 1, mode="clip"), rows).ravel()
-        places = 32 * arange(len(matches)) + 31 - jax.lax.clz(matches).astype(jnp.int32)
-        place = jnp.where(matches != 0, places, -1).max()
-        feature = jnp.where(place >= 0, take(line.ravel(), place), -1)
-        return _covered(active, feature, take(roles, feature)), None
-
-    return jax.lax.scan(take_one, active, length=len(active) // 2, unroll=True)[0]
+    Each turn is one maximum, and so one kernel. A match's number is its size, then the feature,
+    and then a bit for each variable that would be covered. More variables take several numbers.
+    """
+    count, wide = len(obs), len(members).bit_length()
+    room, bits = 31 - wide - count.bit_length(), 1 << np.arange(count, dtype=np.int32)
+    each = jnp.where(members < 0, 0, jnp.where(members == obs[None], bits[None], -1))
+    needs = jnp.bitwise_or.reduce(each, axis=1)  # -1 if the feature does not match
+    size, shifts, low = jax.lax.population_count(needs), range(0, count, room), (1 << room) - 1
+    rank = (size << wide | arange(len(members))) << room
+    numbers = [jnp.where((needs > 0) & (size > 1), rank | needs >> s & low, 0) for s in shifts]
+    best, covered = [jnp.int32(0) for _ in shifts], jnp.int32(0)
+    for _ in range(count // 2):
+        pairs = list(zip(numbers, best, strict=True))
+        free = functools.reduce(jnp.bitwise_or, (x & taken & low for x, taken in pairs)) == 0
+        pairs = [(jnp.where(free, x, 0), taken) for x, taken in pairs]
+        # Masked by itself, `taken` would get a kernel of its own.
+        best = [(x | (x | taken) & low).max() for x, taken in pairs]
+        its = sum((x & low) << s for x, s in zip(best, shifts, strict=True)) & ~covered
+        feature = best[0] >> room & (1 << wide) - 1
+        active = jnp.where(its & bits, jnp.where(its & -its == bits, feature, -1), active)
+        covered |= its
+    return active
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -62,13 +76,13 @@ def _search(initial: int, tables: tuple, lane: tuple, start: tuple) -> jax.Array
     def take_one(carry: tuple) -> tuple:
         active, block = carry
         rows = _rows(initial, active)
-        matches = fold(jnp.bitwise_and, lambda row: take(allowed, *lane, block, row), rows)
+        matches = fold(jnp.bitwise_and, lambda r: row(allowed, *lane, block, r), rows)
         # One bit a word, which is quicker than a chain of maxima.
         filled = jnp.where(matches != 0, 1 << np.arange(WORDS, dtype=np.int32), 0)
         word = jnp.where(block >= 0, 31 - jax.lax.clz(filled.sum(dtype=jnp.int32)), -1)
-        place = 32 * word + 31 - jax.lax.clz(take(matches, word)).astype(jnp.int32)
-        feature = jnp.where(word >= 0, take(line, *lane, block, place), -1)
-        active = _covered(active, feature, take(roles, *lane, feature))
+        place = 32 * word + 31 - jax.lax.clz(row(matches, word)).astype(jnp.int32)
+        feature = row(line, *lane, block, place) & ~(word >> 31)  # Feature 0 covers nothing.
+        active = _covered(active, feature, row(roles, *lane, feature))
         # Fewer than four variables leave no room for a second conjunction.
         return active, jnp.where(word < 0, block - 1, block if variables > 3 else -1)
 
@@ -129,11 +143,11 @@ class Conjunctions(InitialTable):
             return super().activate(obs)
         tables, active = (self.allowed, self.line, self.roles), super().activate(obs).index
         if fixed_loops() and len(obs) <= NARROW:
-            active = _fixed_search(sum(self.sizes), tables, active)
+            active = _fixed_search(self.members, obs, active)
         else:
             search = functools.partial(_search, sum(self.sizes))
             active = lane_by_lane(search, tables, (active, (self.up_to[-1] - 1) // BLOCK))
-        return Active(jnp.where(active < COVERED, active, -1))
+        return Active(jnp.maximum(active & ~TAKEN, -1))
 
     def add(
         self, weights: Weights, parents: jax.Array, born: jax.Array, live: jax.Array
@@ -171,8 +185,7 @@ class Conjunctions(InitialTable):
 
         def read(line: jax.Array, allowed: jax.Array, block: jax.Array) -> tuple:
             # Each block is read one turn ahead. Read beside its own update, it would be copied.
-            row = jax.lax.dynamic_index_in_dim
-            return line, allowed, row(line, block, 0, False), row(allowed, block, 0, False)
+            return line, allowed, row(line, block), row(allowed, block)
 
         def shift(block: jax.Array, carry: tuple) -> tuple:
             line, allowed, features, words, spilled_feature, spilled_bits = carry
@@ -209,9 +222,9 @@ class Conjunctions(InitialTable):
         fields = [*Conjunctions.__annotations__, "count"]
 
         def add(i: jax.Array, carry: tuple) -> tuple:
-            row = start + i
+            new = start + i
             table, weights = self.replace(**carry[0]).add(
-                carry[1], take(parents, row), take(born, row), row < stop
+                carry[1], take(parents, new), take(born, new), new < stop
             )
             return {name: getattr(table, name) for name in fields}, weights
 

@@ -13,7 +13,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ... import status
-from ..._backend.native import cached, inlined, uncached
+from ..._backend.native import cached, inlined, inner, uncached
 from ...status import CANDIDATES_FULL, FEATURES_FULL
 from .. import relevance as relevances
 from ..relevance import Plus, Relevance
@@ -23,7 +23,9 @@ from .dictionary import PROMOTED, Dictionary
 _compiled = cached(status, layout_of_dictionary, relevances)
 
 QUEUE = 512  # Pairs are handled about this many at a time, in a few simple passes.
+PART = 2048  # about the most pairs of one transition that are queued at once
 WHEN, G, H, ENTRY, SCRATCH = range(5)  # The queue's columns; WHEN is the transition.
+BITS = 22  # of a feature's number. WHEN, G and H make one code, in which they sort in that order.
 
 
 class Lookup(NamedTuple):
@@ -36,12 +38,19 @@ class Lookup(NamedTuple):
     shortcuts: np.ndarray  # [seed, pair]: like the index, but by pair, for the oldest features
 
 
+def scratch_for(width: int) -> tuple[np.ndarray, ...]:
+    """Room for one transition's `width` features, for the queue, and for the pairs that pass."""
+    queue = np.empty((QUEUE + PART + width, 5), np.uint32)
+    return np.empty(width + 1, np.uint32), queue, np.empty(len(queue) + width**2 // 2, np.int64)
+
+
 @_compiled
 def reindex(
     index: np.ndarray, slots: int, hashes: np.ndarray, pairs: np.ndarray, candidates: int
 ) -> None:
     """Spread the candidates over the first `slots` slots, each as its number plus one."""
-    index[:slots] = 0
+    for slot in range(slots):
+        index[slot] = 0
     for candidate in range(candidates):
         slot = (hashes[pairs[candidate, 0]] + hashes[pairs[candidate, 1]]) & (slots - 1)
         while index[slot]:
@@ -77,19 +86,20 @@ def _find(
     return slot
 
 
-@_compiled
+@inner
 def _list_pairs(
-    active: np.ndarray, t: int, stop: int, phi: np.ndarray, queue: np.ndarray
-) -> tuple[int, int]:
-    """Queue the pairs of the transitions from `t` on. Returns the next `t`, and how many pairs."""
-    queued, one = 0, np.uint64(1)
+    active: np.ndarray, t: int, j: np.uint64, stop: int, phi: np.ndarray, queue: np.ndarray
+) -> tuple[int, np.uint64, int]:
+    """Queue pairs, from feature `j` of transition `t` on. Returns where to go on, and how many."""
+    queued, one, resumed = 0, np.uint64(1), j > 1
     while t < stop and queued < QUEUE:
         k = np.uint64(0)
         for slot in range(active.shape[1]):
             phi[k] = active[t, slot]
             k += np.uint64(active[t, slot] >= 0)
-        i, j = np.uint64(0), one
-        while j < k:  # One flat loop: nested loops this short mispredict at every exit.
+        # The pairs of a wide problem go in parts, so that the queue stays in the cache.
+        i, end = np.uint64(0), min(k, j + np.uint64(1 + PART // active.shape[1]))
+        while j < end:  # One flat loop: nested loops this short mispredict at every exit.
             row = np.uint64(queued)
             queue[row, WHEN], queue[row, G], queue[row, H] = (
                 t,
@@ -98,8 +108,11 @@ def _list_pairs(
             )
             wrapped = np.uint64(i + one == j)
             i, j, queued = (i + one) * (one - wrapped), j + wrapped, queued + 1
-        t += 1
-    return t, queued
+        if j >= k:
+            t, j = t + 1, one
+            if resumed:  # Its pairs that passed have waited for this.
+                break
+    return t, j, queued
 
 
 @inlined
@@ -107,11 +120,11 @@ def _shortcut(g: np.uint32, h: np.uint32) -> np.uint64:
     return np.uint64((np.int64(h) * (np.int64(h) - 1) >> 1) + g)
 
 
-@_compiled
-def _fetch(queue: np.ndarray, lookup: Lookup, seed: int, visits: np.ndarray) -> None:
+@inner
+def _fetch(queue: np.ndarray, tables: tuple, slots: int, visits: np.ndarray) -> None:
     """Load where each pair will look first. Free of branches, these cache misses overlap."""
-    shortcuts, index, hashes = lookup.shortcuts[seed], lookup.entries[seed], lookup.hashes[seed]
-    mask, last = np.uint32(lookup.slots[seed] - 1), np.uint64(len(shortcuts) - 1)
+    hashes, index, shortcuts = tables
+    mask, last = np.uint32(slots - 1), np.uint64(len(shortcuts) - 1)
     for row in range(len(queue)):
         g, h = queue[row, G], queue[row, H]
         far = np.uint32(_shortcut(g, h) > last)
@@ -121,50 +134,62 @@ def _fetch(queue: np.ndarray, lookup: Lookup, seed: int, visits: np.ndarray) -> 
         queue[row, SCRATCH] = visits[np.uint32(max(guess - 1, 0))]
 
 
-@_compiled
-def _promote(
-    dictionary: Dictionary, lookup: Lookup, seed: int, passed: np.ndarray, step: int
-) -> None:
-    """Make features of the pairs that passed: the earliest first, and then the lowest."""
-    members, hashes = lookup.members[seed], lookup.hashes[seed]
-    # Transitions count from the start of the call, and features are below 2²², so this fits.
-    order = (passed[:, WHEN].astype(np.int64) << 22 | passed[:, G]) << 22 | passed[:, H]
-    for row in np.argsort(order):
-        g, h, new = passed[row, G], passed[row, H], dictionary.count[seed]
-        if new == len(members):
-            dictionary.full[seed] |= FEATURES_FULL
-            return
+@inlined
+def _sort(codes: np.ndarray) -> None:
+    """Shell's sort. Numba's own takes longer to compile than all the rest of this file."""
+    gap = len(codes)
+    while gap > 1:
+        gap = gap // 3 | 1
+        for i in range(gap, len(codes)):
+            while i >= gap and codes[i - gap] > codes[i]:
+                codes[i - gap], codes[i], i = codes[i], codes[i - gap], i - gap
+
+
+@inner
+def _promote(passed: np.ndarray, count: int, step: int, features: tuple) -> int:
+    """Make features of the pairs that passed: the earliest first, and then the lowest.
+
+    Returns how many features there would be with room for all.
+    """
+    members, hashes, parents, born = features
+    _sort(passed)
+    for new in range(count, min(count + len(passed), len(members))):
+        code = passed[new - count]
+        g, h = code >> BITS & (1 << BITS) - 1, code & (1 << BITS) - 1
         for d in range(members.shape[1]):
             members[new, d] = max(members[g, d], members[h, d])
-        hashes[new] = hashes[g] + hashes[h]
-        dictionary.parents[seed, new, 0], dictionary.parents[seed, new, 1] = g, h
-        dictionary.born[seed, new] = step + passed[row, WHEN] + 1
-        dictionary.count[seed] += 1
+        hashes[new], born[new] = hashes[g] + hashes[h], step + (code >> 2 * BITS) + 1
+        parents[new, 0], parents[new, 1] = g, h
+    return count + len(passed)
 
 
-@_compiled
-def _enter(dictionary: Dictionary, lookup: Lookup, seed: int, queue: np.ndarray) -> None:
-    """Find the candidate of each pair that has no shortcut yet, or add it if there is room."""
-    members, hashes, index = lookup.members[seed], lookup.hashes[seed], lookup.entries[seed]
-    pairs, shortcuts, slots = dictionary.pairs[seed], lookup.shortcuts[seed], lookup.slots[seed]
+@inner
+def _enter(
+    queue: np.ndarray, tables: tuple, members: np.ndarray, pairs: np.ndarray, slots: int, count: int
+) -> tuple[int, int, int]:
+    """Find the candidate of each pair that has no shortcut yet, or add it if there is room.
+
+    Returns the new `slots` and `count` of candidates, and status bits.
+    """
+    (hashes, index, shortcuts), full = tables, 0
     for row in range(len(queue)):
         if queue[row, ENTRY]:
             continue
         g, h = queue[row, G], queue[row, H]
         slot = _find(index, slots, hashes, members, pairs, g, h)
         entry = index[slot]
-        if not entry and dictionary.candidates[seed] == len(pairs):
-            dictionary.full[seed] |= CANDIDATES_FULL
+        if not entry and count == len(pairs):
+            full = CANDIDATES_FULL
         elif not entry:
-            dictionary.candidates[seed] += 1
-            entry = index[slot] = dictionary.candidates[seed]
+            entry = index[slot] = count = count + 1
             pairs[entry - 1, 0], pairs[entry - 1, 1] = g, h
-            if 2 * entry > slots:
-                slots = lookup.slots[seed] = 2 * slots
-                reindex(index, slots, hashes, pairs, entry)
+            if 2 * count > slots:
+                slots *= 2
+                reindex(index, slots, hashes, pairs, count)
         queue[row, ENTRY] = entry
         if _shortcut(g, h) < len(shortcuts):
             shortcuts[_shortcut(g, h)] = entry
+    return slots, count, full
 
 
 def as_records(relevance: Relevance, seeds: int) -> np.ndarray:
@@ -189,6 +214,7 @@ def discovery(kind: type[Relevance]) -> Callable[..., None]:
     def take_in(
         dictionary: Dictionary,
         lookup: Lookup,
+        scratch: tuple[np.ndarray, ...],
         active: np.ndarray,
         td_errors: np.ndarray,
         step: int,
@@ -197,17 +223,22 @@ def discovery(kind: type[Relevance]) -> Callable[..., None]:
         until: np.ndarray,
     ) -> None:
         """Go through `active[seed, transition, k]` in order; the first is number `step`."""
-        width = active.shape[2]
-        phi, rows = np.empty(width + 1, np.uint32), np.empty((QUEUE + width**2 // 2, 5), np.uint32)
+        phi, rows, codes = scratch
         for seed in range(len(active)):
             errors, visits = dictionary.errors[seed], dictionary.visits[seed]
-            own, threshold = settings[seed], thresholds[seed]
-            t, stop = 0, min(active.shape[1], until[seed] - step)
-            while t < stop and not dictionary.full[seed] & FEATURES_FULL:
-                t, queued = _list_pairs(active[seed], t, stop, phi, rows)
-                queue, passed = rows[:queued], 0
-                _fetch(queue, lookup, seed, visits)
-                _enter(dictionary, lookup, seed, queue)
+            members, hashes = lookup.members[seed], lookup.hashes[seed]
+            tables = hashes, lookup.entries[seed], lookup.shortcuts[seed]
+            own, threshold, full = settings[seed], thresholds[seed], dictionary.full
+            t, j, passed = np.int64(0), np.uint64(1), 0
+            stop = min(active.shape[1], until[seed] - step)
+            while t < stop and not full[seed] & FEATURES_FULL:
+                t, j, queued = _list_pairs(active[seed], t, j, stop, phi, rows)
+                queue, slots = rows[:queued], lookup.slots[seed]
+                _fetch(queue, tables, slots, visits)
+                pairs, count = dictionary.pairs[seed], np.int64(dictionary.candidates[seed])
+                slots, count, bits = _enter(queue, tables, members, pairs, slots, count)
+                lookup.slots[seed], dictionary.candidates[seed] = slots, count
+                full[seed] |= bits
                 for row in range(queued):
                     c = np.uint32(queue[row, ENTRY] - 1)
                     if not queue[row, ENTRY] or visits[c] == PROMOTED:
@@ -221,11 +252,14 @@ def discovery(kind: type[Relevance]) -> Callable[..., None]:
                         else score(own, total, seen) > threshold
                     ):
                         visits[c] = PROMOTED
-                        for column in (WHEN, G, H):
-                            queue[passed, column] = queue[row, column]
+                        code = np.int64(queue[row, WHEN]) << BITS | queue[row, G]
+                        codes[passed] = code << BITS | queue[row, H]
                         passed += 1
-                if passed:
-                    _promote(dictionary, lookup, seed, queue[:passed], step)
+                if passed and j == 1:  # No transition is half done.
+                    features = members, hashes, dictionary.parents[seed], dictionary.born[seed]
+                    count = _promote(codes[:passed], dictionary.count[seed], step, features)
+                    dictionary.count[seed], passed = min(count, len(members)), 0
+                    full[seed] |= FEATURES_FULL * (count > len(members))
 
     take_in.__qualname__ = f"take_in_{kind.type_name}"
     return _compiled(take_in) if kind.is_ours else uncached(take_in)

@@ -1,11 +1,13 @@
 """Discovery on the host: the dictionaries of a group of seeds, and what they send."""
 
 from collections.abc import Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import numpy as np
 
 from ..._backend.hashing import hash_values, slots_for
+from ..._backend.memory import sparse_zeros
 from ..._backend.pytrees import lane
 from ..base import Records, Sizes, Table
 from ..initial import initial_members
@@ -100,8 +102,9 @@ class RelevanceDictionary(HostDictionary):
             host_loops.discovery(cast(Hashable, type(relevance))),
             host_loops.reindex,
         )
+        self._scratch = host_loops.scratch_for(len(sizes))
         self.settings = host_loops.as_records(relevance, seeds), thresholds, until
-        rows = np.zeros((seeds, candidates, 4), np.int32)  # one cache miss a candidate
+        rows = sparse_zeros((seeds, candidates, 4), np.int32)  # one cache miss a candidate
         self.arrays = self.arrays._replace(
             pairs=rows[..., :2], visits=rows[..., 2], errors=rows.view(np.float32)[..., 3]
         )
@@ -111,16 +114,19 @@ class RelevanceDictionary(HostDictionary):
         self.lookup = host_loops.Lookup(
             members=self.members,
             hashes=hashes,
-            entries=np.zeros((seeds, slots), np.int32),
+            entries=sparse_zeros((seeds, slots), np.int32),
             slots=np.full(seeds, min(1024, slots), np.int64),
-            shortcuts=np.zeros((seeds, shortcuts_for(self.initial, features)), np.int32),
+            shortcuts=sparse_zeros((seeds, shortcuts_for(self.initial, features)), np.int32),
         )
+        # Compiling this takes longer than any program for the device, so it starts at once.
+        nothing = Records(np.zeros((0, 0, 0), np.int32), np.zeros((0, 0), np.float32))  # type: ignore[arg-type]
+        ThreadPoolExecutor(1).submit(self.take_in, nothing, 0, 0)
 
     def take_in(self, records: Records, step: int, stop: int) -> None:
         # Numba compiles anew for arrays that may be written to, and JAX's may not.
         active, error = (np.ascontiguousarray(x).view() for x in records)
         active.flags.writeable = error.flags.writeable = False
-        self._take_in(self.arrays, self.lookup, active, error, step, *self.settings)
+        self._take_in(self.arrays, self.lookup, self._scratch, active, error, step, *self.settings)
 
     def restore(self, table: Table, state: object = None) -> None:
         super().restore(table, state)

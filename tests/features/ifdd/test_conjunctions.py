@@ -42,6 +42,23 @@ def test_activation_agrees_with_brute_force(seed, count):
         assert sorted(index[index >= 0]) == expected
 
 
+@pytest.mark.parametrize("variables", [5, 24])  # The bits of 24 take several numbers.
+def test_the_accelerators_search_agrees_with_brute_force(variables, monkeypatch):
+    generator = np.random.default_rng(variables)
+    subsets = (generator.permutation(variables)[: generator.integers(2, 5)] for _ in range(300))
+    found = (tuple(sorted((2 * s + generator.integers(2, size=len(s))).tolist())) for s in subsets)
+    conjunctions = list(dict.fromkeys(found))
+    table = ifdd.feature_table([2] * variables, conjunctions)
+    features = [(f,) for f in range(2 * variables)] + conjunctions
+    states = generator.choice([-1, 0, 1], (40, variables), p=[0.1, 0.45, 0.45])
+    monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
+    activate = jax.jit(jax.vmap(lambda obs: table.activate(obs).index))
+    assert "while" not in str(activate.trace(states).jaxpr)
+    for state, index in zip(states, np.asarray(activate(states)), strict=True):
+        initial = (2 * np.arange(variables) + state)[state >= 0].tolist()
+        assert sorted(index[index >= 0]) == ifdd.reference.activate(features, initial)
+
+
 def test_the_public_functions_jit_and_vmap():
     table = ifdd.feature_table([2, 2, 2], [(0, 2), (2, 4), (1, 3, 5)])
     weights = jnp.arange(9.0)[:, None] * jnp.array([[1.0, -1.0]])

@@ -1,3 +1,4 @@
+import collections
 import itertools
 
 import numpy as np
@@ -7,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ifdd_jax as ifdd
-from ifdd_jax.features.ifdd import on_device, on_host
+from ifdd_jax.features.base import Records
+from ifdd_jax.features.ifdd import host_loops, on_device, on_host
 from ifdd_jax.reference import PlainIFDD
 
 MODULES = on_host, on_device
@@ -69,6 +71,22 @@ def test_conjunctions_with_the_same_hash_are_told_apart(monkeypatch, on_device):
         learner.update(obs, 0, reward, None, None, True)
         plain.update(obs, 0, reward, 0.25)
     assert learner.features == plain.features and max(map(len, plain.features)) == 4
+
+
+def test_the_pairs_of_wide_transitions_pass_in_order_although_they_queue_in_parts():
+    width, generator = 70, np.random.default_rng(0)
+    assert width * (width - 1) // 2 > host_loops.PART
+    active = (2 * np.arange(width) + generator.integers(2, size=(9, width))).astype(np.int32)
+    features = ifdd.IFDD(np.array([2.5]), max_features=9000, max_candidates=10_000)
+    host = features.host((2,) * width, np.zeros((1, 2), np.uint32), None)
+    host.take_in(Records(active[None], np.ones((1, 9), np.float32)), 0, 9)
+    visits, expected = collections.Counter(), []
+    for t, phi in enumerate(active.tolist()):
+        visits.update(pairs := list(itertools.combinations(phi, 2)))
+        expected += [(*pair, t + 1) for pair in pairs if visits[pair] == 3]
+    book = host.state()
+    found = np.column_stack([book.parents[0], book.born[0]])[2 * width :]
+    assert len(expected) > 3000 and list(map(tuple, found.tolist())) == expected
 
 
 @pytest.mark.slow
