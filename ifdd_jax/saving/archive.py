@@ -58,13 +58,16 @@ def write(path: PathLike, header: Plain, arrays: Snapshot) -> None:
     shapes = {name: np.shape(array) for name, array in arrays.items()}
     text = json.dumps({"format": FORMAT, "version": VERSION, **header, "shapes": shapes})
     contents: Snapshot = {"header": np.frombuffer(text.encode(), np.uint8)}
+    longest = _longest_axis(json.loads(text))
     with atomic(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in (contents | arrays).items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 if isinstance(array, Spooled):
                     array.write(member)
-                else:
-                    npy.write_array(member, trimmed(np.asarray(array)), allow_pickle=False)
+                else:  # Only what `opened` will agree to restore is trimmed.
+                    array = np.asarray(array)
+                    kept = array if max(array.shape[1:2], default=0) > longest else trimmed(array)
+                    npy.write_array(member, kept, allow_pickle=False)
 
 
 @contextlib.contextmanager
@@ -96,14 +99,17 @@ _DAMAGE += AttributeError, MemoryError, NotImplementedError, OverflowError  # ty
 
 
 def _longest_axis(header: Plain) -> int:
-    """How much unused room the header's settings can account for."""
+    """How much unused room the header's settings can account for.
+
+    The least is above the 20,000 states of a log, which version 2 trimmed whatever its settings.
+    """
     sizes = [variable["size"] + 1 for variable in header["problem"]["variables"]]
     counts = [
         sum(sizes),
         len(header["problem"]["action_names"]),
         len(header.get("checkpoints", ())),
     ]
-    counts += [header.get("request", {}).get("num_envs", 1), 1024]
+    counts += [header.get("request", {}).get("num_envs", 1), 4096]
     for part in Settings.from_dict(header["agent"]).parts():
         counts += [x for x in vars(part).values() if isinstance(x, int)]
         counts += [MAX_FEATURES] * (not part.is_ours)
