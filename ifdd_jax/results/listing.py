@@ -4,7 +4,7 @@ import csv
 import html
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,6 +62,9 @@ class Listing:
 
     def __len__(self) -> int:
         return len(next(iter(self.columns.values()), []))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        return (self[row] for row in range(len(self)))
 
     def __getitem__(self, which: str | slice | int) -> Any:
         if isinstance(which, str):

@@ -1,4 +1,6 @@
+import itertools
 import json
+import pydoc
 
 import numpy as np
 import pandas
@@ -105,3 +107,10 @@ def test_the_command_reports_and_the_policy_speaks_the_logs_language(
 def test_bad_options_are_refused(log, options, named):
     with pytest.raises(ValueError, match=named):
         ifdd.fit(log, **options)
+
+
+def test_a_fit_that_never_departs_prints():
+    run = ifdd.fit(ifdd.record(Shelf(), lambda x: int(x[0] < 4), keys(1), steps=2000), 0.5)
+    assert list(itertools.islice(run.departures, 1)) == []
+    assert "does as the logger did" in str(run) and "does as the logger did" in run._repr_html_()
+    assert "predict" in pydoc.render_doc(ifdd.Tree)
