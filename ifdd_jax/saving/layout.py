@@ -51,6 +51,16 @@ NAMES: dict[type, dict[str, str]] = {  # attribute → its name in the file
 }
 
 
+def saved_as(same: str, **others: str) -> Callable[[type[T]], type[T]]:
+    """List a class of a higher layer, with its attributes and their names in a file."""
+
+    def listed(cls: type[T]) -> type[T]:
+        NAMES[cls] = _names(same, **others)
+        return cls
+
+    return listed
+
+
 def _is_listed(node: object) -> bool:
     return type(node) in NAMES or isinstance(node, Table)
 

@@ -136,12 +136,12 @@ class SolvingGroup(SeedGroup):
         """A finished run leaves its memory out, which is most of its size."""
         finished = self.step == self.budget.steps
         state = self.state._replace(memory=None) if finished else self.state  # type: ignore[arg-type]
-        return snapshots.flatten(state._asdict()) | {"model.weights": self.standing().weights}
+        return snapshots.flatten(state) | {"model.weights": self.standing().weights}
 
     def restore(self, saved: Snapshot, step: int) -> None:
-        parts = self.state._asdict()
-        wanted = {k: v for k, v in parts.items() if k != "memory" or "memory.written" in saved}
-        self.state = self.placement.put(Progress(**parts | snapshots.overlay(wanted, saved)))
+        if "memory.written" not in saved:
+            saved = snapshots.flatten(self.state.memory, "memory") | saved
+        self.state = self.placement.put(snapshots.overlay(self.state, saved))
         model, self.step = self.state.model, step
         table = self._receive(model, model.table, model.seen).table
         self.state = self.state._replace(model=model._replace(table=table))

@@ -29,6 +29,7 @@ from ..features.conditions.codes import codebook
 from ..features.conditions.table import ConditionTable
 from ..learning.exploration import choose
 from ..learning.step import DIVERGENCE_LIMIT, DIVERGENCE_RATIO
+from ..saving.layout import saved_as
 from .solver import STRETCH, Solver
 from .sweep import Rates, Seen, Steps, pack_legal, sweep
 
@@ -53,17 +54,20 @@ class Spec:
         return fused(function) if self.kernels else function
 
 
+@saved_as("steps novel")
 class Stored(NamedTuple):
     steps: Steps
     novel: jax.Array  # where `Memory.visits` counts the state that each step reached
 
 
+@saved_as("stored written visits")
 class Memory(NamedTuple):
     stored: Stored  # [stretch, step]
     written: jax.Array  # stretches so far; the newest replace the oldest
     visits: jax.Array
 
 
+@saved_as("table running seen episodes status scale error")
 class Learned(NamedTuple):
     table: ConditionTable
     running: jax.Array  # [feature, action]: the weights, of which a policy gets `exact` ones
@@ -74,6 +78,7 @@ class Learned(NamedTuple):
     error: jax.Array  # a running mean of |δ|
 
 
+@saved_as("model memory episodes view clipped")
 class Progress(NamedTuple):
     model: Learned
     memory: Memory

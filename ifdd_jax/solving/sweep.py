@@ -10,8 +10,10 @@ from .._backend import bitsets
 from .._backend.ops import row
 from ..features.conditions.table import ConditionTable
 from ..learning.exploration import best_value
+from ..saving.layout import saved_as
 
 
+@saved_as("codes legal")
 class Seen(NamedTuple):
     """A state, packed."""
 
@@ -19,6 +21,7 @@ class Seen(NamedTuple):
     legal: jax.Array  # a bitset
 
 
+@saved_as("state action reward terminated cut after")
 class Steps(NamedTuple):
     """Transitions, each of which leads to the next unless it is `cut` or `terminated`."""
 
