@@ -1,0 +1,42 @@
+"""Floors for `simplify`."""
+
+import numpy as np
+from exact import Tabled, climb, ladder
+
+import ifdd_jax as ifdd
+
+
+def taught(env, q):
+    """A policy whose Q-values are `q(state)`."""
+    agent = ifdd.Agent(ifdd.Tabular(max_features=256), step_size=1.0, discount=0.0)
+    learner = ifdd.Learner(env.variables, env.num_actions, agent)
+    for state in env.states:
+        for action, value in enumerate(q(state)):
+            learner.update(state, action, value, None, None, True)
+    return learner.policy()
+
+
+def test_a_tree_finds_two_questions_that_only_pay_together():
+    env = ladder(horizon=5)
+    policy = taught(env, lambda state: np.eye(3)[climb(state)])
+    for where in env, np.tile(env.states, (20, 1)):
+        tree = policy.simplify(where)
+        assert tree.leaves == 4 and env.share(tree) > 0.999
+
+
+def test_few_leaves_go_where_most_is_at_stake():
+    def rule(state, action):
+        return (20.0 * (action == 2) if state[0] == 9 else 1.0 * (action == state[1])), [None]
+
+    env = Tabled({"x": 10, "y": 2}, 3, rule, list(np.ndindex(10, 2)), horizon=1)
+    policy = taught(env, lambda state: [rule(state, a)[0] for a in range(3)])
+    assert env.value(policy.simplify(env, leaves=2)) > 2.44  # Asking about y gives 2.25 at best.
+
+
+def test_a_tree_is_judged_by_its_return_and_not_by_its_teacher():
+    def rule(state, action):
+        return 1.0 * (action == (state[0] > 5)), [None]
+
+    env = Tabled({"x": 10}, 2, rule, list(np.ndindex(10)), horizon=1)
+    tree = taught(env, lambda state: np.eye(2)[int(state[0] > 2)]).simplify(env, leaves=2)
+    assert env.share(tree) > 0.999 and tree.sizes["lost"][0].mean < -0.2
