@@ -12,7 +12,7 @@ import numpy as np
 
 import ifdd_jax as ifdd
 from ifdd_jax.plot.canvas import canvas
-from ifdd_jax.results.statistics import interval
+from ifdd_jax.report.statistics import interval
 
 METHODS: dict[str, dict] = {
     "initial features": {"method": "lspi"},

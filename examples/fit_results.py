@@ -10,8 +10,8 @@ import jax
 import numpy as np
 
 import ifdd_jax as ifdd
-from ifdd_jax.results.listing import Listing
-from ifdd_jax.results.statistics import interval
+from ifdd_jax.report.listing import Listing
+from ifdd_jax.report.statistics import interval
 
 LINKED = ifdd.envs.SysAdmin().linked
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from ..algorithms.paper.agent import Agent
 from ..features.base import Features
 from ..features.baselines.atc import ATC
 from ..features.baselines.random import Random
@@ -9,7 +10,6 @@ from ..features.baselines.sdm import SDM
 from ..features.baselines.tabular import Tabular
 from ..features.ifdd.settings import IFDD
 from ..features.initial import Initial
-from ..learning.agent import Agent
 from ..settings import Plain
 
 METHODS: dict[str, type[Features]] = {

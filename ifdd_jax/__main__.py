@@ -1,6 +1,6 @@
 """`python -m ifdd_jax` is the `ifdd` command."""
 
-from .experiments.cli import main
+from .experiments.cli.commands import main
 
 if __name__ == "__main__":
     raise SystemExit(main())

@@ -4,6 +4,14 @@ from .adapters.checks import check_env
 from .adapters.gym import from_gymnasium, register_gymnasium
 from .adapters.gymnax import from_gymnax
 from .adapters.spaces import Discretizer
+from .algorithms.fit.fit import estimate, fit
+from .algorithms.paper.agent import Agent
+from .algorithms.paper.learner import Learner
+from .algorithms.paper.td import td_error, td_update
+from .algorithms.paper.train import train
+from .algorithms.paper.tuning import tune
+from .algorithms.solve.solve import solve
+from .analysis.recording import record
 from .envs.base import Variable
 from .extend import check_extension
 from .features.active import Active, q_values
@@ -14,17 +22,9 @@ from .features.baselines.tabular import Tabular
 from .features.ifdd.given import activate, feature_table
 from .features.ifdd.settings import IFDD
 from .features.initial import Initial
-from .fitting.fit import estimate, fit
-from .learning.agent import Agent
-from .learning.exploration import choose_action
-from .learning.td import td_error, td_update
 from .loading import load
-from .logs.recording import record
-from .online.learner import Learner
-from .results.interface import UnseenWarning
 from .results.policy import Policy, Tree
 from .results.run import Run
-from .solving.solve import solve
+from .spaces.choice import choose_action
+from .spaces.forms import UnseenWarning
 from .status import TrainingWarning
-from .training.train import train
-from .tuning import tune

@@ -12,21 +12,21 @@ import numpy as np
 from . import loading  # noqa: F401  All our settings must be known before a user names theirs.
 from ._backend.ops import fold, put, take
 from ._backend.pytrees import arrays, derived, static
+from .algorithms.paper.agent import Agent
+from .algorithms.paper.rules import Change, Decision, GreedyGQ, QLearning, Rule, Sarsa, Transition
+from .algorithms.paper.train import train
+from .algorithms.paper.tuning import quietly
 from .envs.base import Environment, Variable
 from .envs.chance import uniforms
-from .episodes.python_envs import AnyEnvironment
+from .experience.python_envs import AnyEnvironment
 from .features.active import Active, q_value, q_values
 from .features.base import Features, Growing, Records, Sample, Table, Updating, Visiting
 from .features.ifdd.settings import IFDD
 from .features.relevance import Relevance
 from .features.weights import Weights
-from .learning.agent import Agent
-from .learning.rules import Change, Decision, GreedyGQ, QLearning, Rule, Sarsa, Transition
 from .results.run import Run
 from .settings import choice, number, size
 from .status import FEATURES_FULL
-from .training.train import train
-from .tuning import quietly
 
 __all__ = [
     "FEATURES_FULL",

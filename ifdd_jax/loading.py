@@ -3,14 +3,14 @@
 import os
 from typing import Any
 
+from .algorithms.fit import methods
+from .algorithms.fit.result import FittedRun
+from .algorithms.paper.learner import Learner
+from .algorithms.solve import solver
 from .features.baselines import atc, random, sdm, tabular
-from .fitting import methods
-from .fitting.result import FittedRun
-from .online.learner import Learner
 from .results.policy import Policy, Tree
 from .results.run import Run
 from .saving import archive
-from .solving import solver
 
 RUN_FILE = "run.npz"
 DECLARING = atc, methods, random, sdm, solver, tabular  # Files name the settings of these modules.

@@ -6,7 +6,7 @@ import jax
 import pytest
 from helpers import solve_shelf
 
-from ifdd_jax.experiments.process import configure_jax
+from ifdd_jax.experiments.cli.process import configure_jax
 
 # Tests, commands and subprocesses share one new cache, and leave the user's alone.
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("IFDD_TEST_CACHE", tempfile.mkdtemp())
@@ -36,7 +36,7 @@ def quick_compilation(request):
 @pytest.fixture
 def ifdd_command(capsys):
     """Run `ifdd …` in this process. Returns the exit status, stdout and stderr."""
-    from ifdd_jax.experiments.cli import main
+    from ifdd_jax.experiments.cli.commands import main
 
     def run(*words):
         status = main([part for w in words for part in (w.split() if type(w) is str else [str(w)])])

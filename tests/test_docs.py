@@ -13,7 +13,10 @@ import pytest
 from helpers import ROOT, keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experiments import cli, fit_command, flags, solve_command
+from ifdd_jax.experiments.cli import commands as cli
+from ifdd_jax.experiments.cli import fit as fit_command
+from ifdd_jax.experiments.cli import flags
+from ifdd_jax.experiments.cli import solve as solve_command
 from ifdd_jax.experiments.presets import BEST, PAPER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

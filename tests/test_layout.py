@@ -5,8 +5,8 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "ifdd_jax"
 # Each may import only those before it.
-LAYERS = """envs _backend status settings problem reference features learning episodes saving
-results running training solving logs fitting online plot adapters tuning loading extend _api
+LAYERS = """envs _backend status settings spaces reference features experience saving report
+policy analysis results running algorithms online plot adapters loading extend _api
 experiments""".split()  # noqa: SIM905
 
 
@@ -49,3 +49,9 @@ def test_only_the_backend_talks_to_the_compiler():
         name[0] for name, path in modules() if any(m in path.read_text("utf-8") for m in marks)
     }
     assert users == {"_backend"}
+
+
+def test_a_name_stands_for_one_class():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for _, path in modules())
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert sorted({name for name in names if names.count(name) > 1}) == []

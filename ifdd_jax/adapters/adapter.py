@@ -9,11 +9,11 @@ import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import MAX_ACTIONS, Variable, as_variables, whole
-from ..episodes.encoder import Encoder, Observation
-from ..episodes.masks import MaskReader
-from ..episodes.rebinning import Encoded
-from ..problem import Problem
+from ..experience.rebinning import Encoded
 from ..settings import Plain
+from ..spaces.masks import MaskReader
+from ..spaces.observations import Encoder, Observation
+from ..spaces.problem import Problem
 from .spaces import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
 
 MAX_SAMPLES = 1_000_000

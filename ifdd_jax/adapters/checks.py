@@ -6,8 +6,8 @@ import numpy as np
 
 from ..envs.base import whole
 from ..envs.check import check_attributes, check_episodes
-from ..episodes.python_envs import PythonEnvironment
-from ..episodes.rollouts import at_random, turns
+from ..experience.python_envs import PythonEnvironment
+from ..experience.rollouts import at_random, turns
 from ..status import TrainingWarning
 from .gym import from_gymnasium
 from .gymnax import Theirs, from_gymnax

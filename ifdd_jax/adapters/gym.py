@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..envs.base import whole
-from ..episodes.encoder import Observation
-from ..episodes.masks import KEYS, MaskOption, MaskReader
-from ..episodes.outcome import View
-from ..episodes.python_envs import PythonEnvironment, Step
+from ..experience.outcome import View
+from ..experience.python_envs import PythonEnvironment, Step
 from ..settings import Plain
+from ..spaces.masks import KEYS, MaskOption, MaskReader
+from ..spaces.observations import Observation
 from . import probing
 from .adapter import Adapter, list_actions
 from .spaces import ByVariable, kind_of

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from .. import envs
-from ..problem import Problem
+from ..spaces.problem import Problem
 
 
 class LegalActions(gymnasium.spaces.Discrete):

@@ -12,9 +12,9 @@ from .._backend.keys import typed
 from .._backend.pytrees import select
 from ..envs.base import MAX_STEPS, Environment, EnvState, Stepped, whole
 from ..envs.check import MASK_NAMES
-from ..episodes.encoder import Observation
-from ..episodes.masks import KEYS, MaskReader
 from ..settings import Plain
+from ..spaces.masks import KEYS, MaskReader
+from ..spaces.observations import Observation
 from .adapter import Adapter, list_actions
 from .spaces import ByVariable, kind_of
 

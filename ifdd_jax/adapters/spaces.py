@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..envs.base import MAX_VARIABLES, Variable, whole
-from ..episodes.encoder import Encoder, Observation, Part, flat_values
-from ..features import binning
 from ..features.conditions.table import MAX_VALUES
+from ..spaces import binning
+from ..spaces.observations import Encoder, Observation, Part, flat_values
 
 DEFAULT_BINS, MAX_BINS = 8, 4096
 UNBOUNDED = 1e38

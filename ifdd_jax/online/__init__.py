@@ -1,1 +1,1 @@
-"""`Learner`: the same learning, in a loop that the user owns."""
+"""Where pickles of format 2 look for `Learner`."""

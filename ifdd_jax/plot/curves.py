@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from ..results.statistics import interval
+from ..report.statistics import interval
 from .canvas import canvas, plain, side_legend, wrapped
 from .series import Series, series_of
 

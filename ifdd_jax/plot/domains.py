@@ -17,7 +17,7 @@ from .._backend.keys import one_key, typed
 from ..envs import BlocksWorld, Inventory, Pendulum, Rescue, Surveillance, SysAdmin, inventory
 from ..envs.base import Environment, EnvState, real, whole
 from ..envs.surveillance import LOCATIONS
-from ..results.matching import match
+from ..policy.matching import match
 from ..results.policy import Policy
 from ..saving.archive import PathLike
 from ..settings import Plain

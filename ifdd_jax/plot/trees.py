@@ -4,8 +4,8 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from ..policy.tree import Node, leaf_text
 from ..results.policy import Tree
-from ..results.trees import Node, leaf_text
 from .canvas import canvas, plain, wrapped
 
 GAP, LINE = 0.55, 0.15  # inches between two columns, and of a line of text

@@ -1,1 +1,1 @@
-"""What learning leaves behind: runs, policies, and their tables."""
+"""What users get back: `Run`, `Policy` and `Tree`."""

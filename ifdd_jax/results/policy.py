@@ -13,28 +13,31 @@ import numpy.typing as npt
 from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, is_traced, lane
+from ..analysis import checks, ranking
+from ..analysis.arena import Arena, best_legal, greedy_by, sample
+from ..analysis.checks import Checks
+from ..analysis.ranking import MOST_STATES
+from ..analysis.trees import simplifying
 from ..envs.base import Variable, whole
-from ..episodes.encoder import INVALID, Observation
-from ..episodes.evaluation import Scores
-from ..episodes.python_envs import AnyEnvironment
-from ..episodes.rebinning import Encoded
-from ..episodes.rollouts import States
+from ..experience.evaluation import Scores
+from ..experience.python_envs import AnyEnvironment
+from ..experience.rebinning import Encoded
+from ..experience.rollouts import States
 from ..features.active import Active
 from ..features.base import Features, Snapshot, Table
 from ..features.conditions.table import Conditions, ConditionTable
 from ..features.initial import offsets
-from ..learning.exploration import choose_action
-from ..problem import Problem
+from ..policy import export
+from ..policy import tree as trees
+from ..policy.matching import match
+from ..report.listing import Listing, printable
 from ..saving import archive, snapshots
 from ..saving.archive import PathLike
 from ..settings import Plain
-from . import checks, export, ranking, simplifying, trees
-from .arena import Arena, best_legal, greedy_by, sample
-from .checks import Checks
-from .interface import Action, Interface, misread
-from .listing import Listing, printable
-from .matching import match
-from .ranking import MOST_STATES
+from ..spaces.choice import choose_action
+from ..spaces.forms import Action, Interface, misread
+from ..spaces.observations import INVALID, Observation
+from ..spaces.problem import Problem
 
 if TYPE_CHECKING:
     import pandas

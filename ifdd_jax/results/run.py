@@ -12,22 +12,22 @@ import numpy as np
 from .. import status
 from .._backend.keys import Keys
 from .._backend.pytrees import Array, arrays, lane, static
+from ..analysis import checks
+from ..analysis.checks import Checks
 from ..envs.base import Variable, whole
-from ..episodes.python_envs import AnyEnvironment
-from ..episodes.rollouts import States
+from ..experience.python_envs import AnyEnvironment
+from ..experience.rollouts import States
 from ..features.base import Features, Snapshot, Table
-from ..problem import Problem
+from ..report.listing import Listing
+from ..report.statistics import interval
 from ..saving import archive
 from ..saving.snapshots import read_table, reindexed
 from ..saving.trimming import Spooled
 from ..saving.versions import upgraded
 from ..settings import Plain, Settings
+from ..spaces.problem import Problem
 from ..status import CANDIDATES_FULL, FEATURES_FULL
-from . import checks
-from .checks import Checks
-from .listing import Listing
 from .policy import Policy
-from .statistics import interval
 
 if TYPE_CHECKING:
     import pandas

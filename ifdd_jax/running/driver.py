@@ -18,7 +18,7 @@ from .. import status
 from .._backend.devices import Placement, cores
 from .._backend.fusion import Device
 from .._backend.pytrees import T, lane
-from ..episodes.evaluation import Scores
+from ..experience.evaluation import Scores
 from ..features.base import Snapshot
 from ..results.run import Run, Timing
 from ..saving import snapshots

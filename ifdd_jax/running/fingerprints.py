@@ -7,9 +7,9 @@ from pathlib import Path
 import jax
 
 from .. import envs
-from ..episodes.outcome import Relay
-from ..episodes.python_envs import AnyEnvironment
-from ..episodes.simulator import Simulator
+from ..experience.outcome import Relay
+from ..experience.python_envs import AnyEnvironment
+from ..experience.simulator import Simulator
 from ..settings import Plain
 
 

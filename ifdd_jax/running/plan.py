@@ -14,12 +14,12 @@ from .._backend.fusion import Device
 from .._backend.pytrees import Array
 from ..envs.base import whole
 from ..envs.check import check_attributes, check_shapes
-from ..episodes.evaluation import MAX_EPISODES
-from ..episodes.outcome import Relay
-from ..episodes.python_envs import AnyEnvironment, PythonEnvironment
-from ..episodes.simulator import Simulator
-from ..problem import Problem
+from ..experience.evaluation import MAX_EPISODES
+from ..experience.outcome import Relay
+from ..experience.python_envs import AnyEnvironment, PythonEnvironment
+from ..experience.simulator import Simulator
 from ..results.run import Method, Request
+from ..spaces.problem import Problem
 from .fingerprints import fingerprint
 
 MAX_ENVS = 1 << 16

@@ -12,8 +12,8 @@ import numpy as np
 
 from .._backend.devices import Placement, program
 from .._backend.pytrees import is_traced
-from ..episodes.evaluation import Scores, evaluate
-from ..episodes.python_envs import PythonEnvironment, PythonEpisodes, actor
+from ..experience.evaluation import Scores, evaluate
+from ..experience.python_envs import PythonEnvironment, PythonEpisodes, actor
 from ..features.base import Snapshot, Table
 from .plan import Budget
 

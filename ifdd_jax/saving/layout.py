@@ -11,7 +11,7 @@ from collections.abc import Callable
 import jax
 
 from .._backend.pytrees import Array, T, fields_marked
-from ..episodes.outcome import Outcome, View
+from ..experience.outcome import Outcome, View
 from ..features.active import Active
 from ..features.base import Table
 from ..features.baselines.atc import Tiles
@@ -23,7 +23,6 @@ from ..features.ifdd.dictionary import Dictionary
 from ..features.ifdd.on_device import Discovering
 from ..features.initial import InitialTable
 from ..features.weights import Weights
-from ..learning.model import Model, Traces
 
 
 def _names(same: str, **others: str) -> dict[str, str]:
@@ -34,9 +33,7 @@ _TABLE = "count full"
 _CONJUNCTIONS = f"{_TABLE} absent members parents born"
 
 NAMES: dict[type, dict[str, str]] = {  # attribute → its name in the file
-    Model: _names("table weights traces episodes status scale error"),
     Weights: _names("extras", values=""),
-    Traces: _names("obs active action strength"),
     Active: _names("index value"),
     InitialTable: _names(f"{_TABLE} absent"),
     Conjunctions: _names(_CONJUNCTIONS),

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._backend.pytrees import Array, T, fields_marked
 from ..features.base import Features, Snapshot, Table
-from ..problem import Problem
+from ..spaces.problem import Problem
 from .layout import map_saved
 
 

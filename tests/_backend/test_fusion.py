@@ -7,13 +7,13 @@ from helpers import SHELF_STATES, Bits, Shelf, assert_same, keys, solve_shelf
 import ifdd_jax as ifdd
 from ifdd_jax._backend import fusion
 from ifdd_jax._backend.devices import _jitted
+from ifdd_jax.algorithms.paper import loop
+from ifdd_jax.algorithms.paper.group import TrainingGroup
+from ifdd_jax.algorithms.paper.plan import TrainingPlan
+from ifdd_jax.algorithms.solve.group import SolvingGroup
+from ifdd_jax.algorithms.solve.solve import planned
 from ifdd_jax.running.driver import tell_if_slow
 from ifdd_jax.running.plan import Budget
-from ifdd_jax.solving.group import SolvingGroup
-from ifdd_jax.solving.solve import planned
-from ifdd_jax.training import loop
-from ifdd_jax.training.group import TrainingGroup
-from ifdd_jax.training.plan import TrainingPlan
 
 AGENT = ifdd.Agent(ifdd.IFDD(5.0), epsilon=0.5)
 

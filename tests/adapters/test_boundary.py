@@ -12,8 +12,8 @@ from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.episodes.masks import MaskReader
-from ifdd_jax.episodes.rollouts import at_random, roll_out
+from ifdd_jax.experience.rollouts import at_random, roll_out
+from ifdd_jax.spaces.masks import MaskReader
 
 
 class Walk(gymnasium.Env):

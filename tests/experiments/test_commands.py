@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
-from ifdd_jax.experiments import ablation, bench, painter, paper, study
+from ifdd_jax.experiments.bench import command as bench
+from ifdd_jax.experiments.cli import painter
+from ifdd_jax.experiments.paper import ablation, study
+from ifdd_jax.experiments.paper import report as paper
 from ifdd_jax.experiments.presets import METHODS, PAPER, PRESETS, preset
 from ifdd_jax.plot.series import Series
 

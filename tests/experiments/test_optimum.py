@@ -3,9 +3,9 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax import envs
-from ifdd_jax.experiments.optimum import solve
-from ifdd_jax.experiments.rollouts import mistakes, roll_out
-from ifdd_jax.results.statistics import interval
+from ifdd_jax.experiments.exact.mistakes import mistakes, roll_out
+from ifdd_jax.experiments.exact.optimum import solve
+from ifdd_jax.report.statistics import interval
 
 
 @pytest.mark.parametrize(

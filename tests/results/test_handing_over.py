@@ -7,7 +7,7 @@ import pytest
 from helpers import SHELF_BEST, SHELF_STATES, Bits, Shelf, exported, keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.results import checks
+from ifdd_jax.analysis import checks
 
 NAMES = [variable.name for variable in Shelf.variables]
 HOSTILE = '"""\n\\</pre><script>x</script>{0}$^'

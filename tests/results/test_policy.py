@@ -7,8 +7,8 @@ from helpers import Bits, keys
 from PIL import Image
 
 import ifdd_jax as ifdd
-from ifdd_jax.results.listing import Listing
-from ifdd_jax.results.statistics import difference, interval
+from ifdd_jax.report.listing import Listing
+from ifdd_jax.report.statistics import difference, interval
 
 HOSTILE = "=<b>$\\frac{$|"
 

@@ -15,8 +15,9 @@ from helpers import Bits, Constant, assert_same, keys
 
 import ifdd_jax as ifdd
 from ifdd_jax._backend.keys import raw_keys
-from ifdd_jax.episodes.simulator import Simulator
-from ifdd_jax.experiments import cli, flags, folder, targets
+from ifdd_jax.experience.simulator import Simulator
+from ifdd_jax.experiments.cli import commands as cli
+from ifdd_jax.experiments.cli import flags, folder, targets
 from ifdd_jax.running.interrupts import Terminated
 
 AGENT = ifdd.Agent(ifdd.IFDD(5.0), epsilon=0.5)

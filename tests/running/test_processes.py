@@ -174,7 +174,7 @@ import sys, jax
 before = dict(jax.config.values)
 from ifdd_jax import *
 import ifdd_jax.experiments.cli
-ifdd_jax.experiments.cli.parser()
+ifdd_jax.experiments.cli.commands.parser()
 del envs
 assert before == jax.config.values
 assert not {"numba", "matplotlib", "gymnasium", "gymnax", "pandas", "tqdm"} & set(sys.modules)

@@ -15,6 +15,7 @@ from ...envs.base import Variable
 from .codes import codebook
 from .table import MAX_DEPTH, ConditionTable, initial_conditions
 
+STRETCH = 25  # An episode's steps are stored, replayed and judged this many at a time.
 LEAST_Z = 2.0  # what a condition must reach in the rows that did not propose it
 TRIES = 6  # conditions that are tried, for each that is wanted
 FEW = 256  # While there are fewer features, each proposes a condition on every variable.

@@ -5,10 +5,10 @@ import pytest
 from helpers import Shelf
 
 import ifdd_jax as ifdd
-from ifdd_jax.features import binning
+from ifdd_jax.features.conditions.design import Design
 from ifdd_jax.features.conditions.table import Conditions
-from ifdd_jax.fitting.design import Design
-from ifdd_jax.problem import Problem
+from ifdd_jax.spaces import binning
+from ifdd_jax.spaces.problem import Problem
 
 ROWS = 4000
 

@@ -1,0 +1,150 @@
+"""What `ifdd bench` times. Each function returns the columns of one row."""
+
+import dataclasses
+import os
+import subprocess
+import sys
+import tempfile
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ...adapters.gym import GymEnvironment
+from ...algorithms.fit.fit import fit
+from ...algorithms.paper.agent import Agent
+from ...algorithms.paper.learner import Learner
+from ...algorithms.paper.train import train
+from ...algorithms.paper.tuning import quietly
+from ...algorithms.solve.solve import solve
+from ...analysis.recording import record
+from ...envs.base import MAX_VARIABLES, Environment, EnvState, Stepped, Variable, define, whole
+from ...envs.chance import uniforms
+from ...experience.python_envs import AnyEnvironment
+from ...results.run import Run
+from ...settings import Plain
+from ..cli import flags
+
+BARE_STEPS = 50_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Wide(Environment):
+    """Fresh random bits at each step. Action 1 pays if the first two agree, and else costs."""
+
+    width: int
+    num_actions, horizon, discount = 2, 100, 0.9
+
+    def __post_init__(self) -> None:
+        count = whole("the width", self.width, 2, MAX_VARIABLES)
+        define(self, variables=tuple(Variable(f"bit{i}", 2) for i in range(count)))
+
+    def reset(self, key: jax.Array) -> jax.Array:
+        return (uniforms(key, self.width) < 0.5).astype(jnp.int32)
+
+    def step(self, key: jax.Array, state: jax.Array, action: jax.Array) -> Stepped:
+        reward = action * jnp.where(state[0] == state[1], 1.0, -1.0)
+        return self.reset(key), reward, jnp.bool_(False)
+
+
+def _bare_speed(env: GymEnvironment) -> float:
+    """Steps a second of random actions, with nothing around the environment."""
+    bare, generator = env.make(), np.random.default_rng(0)
+    actions = [env.actions[a] for a in generator.integers(env.num_actions, size=BARE_STEPS)]
+    bare.reset(seed=0)
+    began = time.perf_counter()
+    for action in actions:
+        _, _, terminated, truncated, _ = bare.step(action)
+        if terminated or truncated:
+            bare.reset()
+    return BARE_STEPS / (time.perf_counter() - began)
+
+
+def _columns(run: Run, env: AnyEnvironment) -> Plain:
+    speed = len(run.returns) * run.steps / run.seconds.train
+    bare = {"of bare": speed / _bare_speed(env)} if isinstance(env, GymEnvironment) else {}
+    return {
+        "steps/s": speed,
+        **bare,
+        "compile s": round(run.seconds.compile, 1),
+        "device s": round(run.seconds.device, 2),
+        "host s": round(run.seconds.host, 2),
+        "features": round(run.feature_counts.mean()),
+    }
+
+
+def _protocol(case: Plain) -> Plain:
+    given = {name: case[name] for name in ("steps", "num_envs") if case[name]}
+    return given | {"keys": flags.keys_of(0, case["seeds"]), "checkpoints": 1, "eval_episodes": 0}
+
+
+def of_train(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+    with quietly():
+        run = train(env, agent, **_protocol(case))
+    book = "dictionary" if agent.features.on_host else "model.table.dictionary"
+    candidates = round(run.arrays[f"{book}.candidates"].mean())
+    return _columns(run, env) | {"candidates": candidates, "full": int(run.full.sum())}
+
+
+def of_solve(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+    return _columns(solve(env, max_features=case["max_features"], **_protocol(case)), env)
+
+
+def of_fit(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+    """From a DataFrame of random steps to the estimates."""
+    log, began = record(env, steps=case["steps"]), time.perf_counter()
+    run = fit(log, env.discount, max_features=case["max_features"])
+    seconds, features = time.perf_counter() - began, int(run.feature_counts[0, -1])
+    return {"steps/s": len(log) / seconds, "seconds": round(seconds, 1), "features": features}
+
+
+def of_command(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+    """The whole process of `ifdd train`, with empty caches and then with warm ones."""
+    seconds = []
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(["JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR"], folder)
+        for out in "cold", "warm":
+            words = [sys.executable, "-m", "ifdd_jax", "train", case["domain"]]
+            words += [f"--{name}={case[name]}" for name in ("seeds", "steps")]
+            words += [f"--out={os.path.join(folder, out)}"]
+            began = time.perf_counter()
+            done = subprocess.run(words, env=os.environ | caches, capture_output=True)
+            seconds.append(round(time.perf_counter() - began, 1))
+            if done.returncode:
+                raise ValueError(done.stderr.decode(errors="replace").splitlines()[-1])
+    speed = case["seeds"] * case["steps"] / seconds[1]
+    return {"steps/s": speed, "cold s": seconds[0], "warm s": seconds[1]}
+
+
+def of_learner(env: Environment, agent: Agent, case: Plain) -> Plain:
+    """A user's loop, environment included: one jitted step, `act` and `update` a transition."""
+
+    @jax.jit
+    def move(state: EnvState, orders: jax.Array) -> tuple:
+        t, action, restart = orders
+        key = jax.random.fold_in(jax.random.key(0), t)
+        after, reward, terminated = env.step(key, state, action)
+        after = jax.numpy.where(restart > 0, env.reset(key), after)
+        parts = reward[None], terminated[None], env.observe(after), env.legal_actions(after)
+        return after, jax.numpy.concatenate(parts, dtype=np.float32)
+
+    def step(t: int, state: EnvState, action: int, restart: bool) -> tuple:
+        state, seen = move(state, np.array([t, action, restart], np.int32))
+        seen, split = np.asarray(seen), 2 + len(env.variables)
+        return state, seen[0], bool(seen[1]), seen[2:split], seen[split:]
+
+    learner = Learner(env.variables, env.num_actions, agent.replace(discount=env.discount))
+    state, age, warm_up, began = env.reset(jax.random.key(0)), 0, 1000, time.perf_counter()
+    for t in range(warm_up + case["steps"]):
+        if t == warm_up:
+            compiled, began = time.perf_counter() - began, time.perf_counter()
+        if age == 0:
+            state, _, _, obs, legal = step(2 * t, state, 0, True)
+            action = learner.act(obs, legal)
+        state, reward, terminated, after, legal = step(2 * t + 1, state, action, False)
+        then, truncated = None if terminated else learner.act(after, legal), age + 1 == env.horizon
+        learner.update(obs, action, reward, after, then, terminated, truncated, legal)
+        obs, action, age = after, then, 0 if terminated or truncated else age + 1  # type: ignore[assignment]
+    speed = case["steps"] / (time.perf_counter() - began)
+    return {"steps/s": speed, "compile s": round(compiled, 1), "features": len(learner.weights)}

@@ -1,0 +1,32 @@
+"""`ifdd solve`: find a policy, report, and leave the results in a folder."""
+
+import argparse
+
+from ...algorithms.solve.solve import STEPS, planned, solve
+from ...algorithms.solve.solver import Solver
+from ...features.conditions.table import Conditions
+from . import flags, runs
+
+SEEDS, EVAL_EPISODES = 4, 100
+SETTINGS = flags.fields_of(Conditions) | flags.fields_of(Solver)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    flags.add_problem(parser)
+    runs.add_flags(parser, str(SEEDS))
+    flags.add_settings(parser, SETTINGS, "None of these is needed.")
+    parser.set_defaults(steps=STEPS, seeds=SEEDS, eval_episodes=EVAL_EPISODES)
+
+
+def run(args: argparse.Namespace) -> None:
+    runs.join_processes(args)
+    env, keys = flags.read_problem(args), flags.keys_of(args.seed, args.seeds)
+    options = {k: vars(args)[k] for k in ("steps", "num_envs", "checkpoints", "eval_episodes")}
+    options |= flags.given_settings(args, SETTINGS)
+    planned(env, keys, **options).deal(None)  # Refuse before touching any file.
+    runs.learn_into_folder(
+        args,
+        "solve",
+        None,
+        lambda path: solve(env, keys, save=path, resume=args.resume, progress=True, **options),
+    )

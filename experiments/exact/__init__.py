@@ -1,0 +1,1 @@
+"""Exact optima of the domains, and a policy's mistakes against them."""

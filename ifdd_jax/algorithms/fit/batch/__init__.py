@@ -1,0 +1,1 @@
+"""The published batch methods: LSTD, LSPI, Batch-iFDD and OMP-TD."""

@@ -1,0 +1,103 @@
+"""The default method of `fit`: fitted Q-iteration that leaves the logger only on evidence.
+
+The policy follows Q + β·(the logger's logits). β is at least of the order of Q's standard error,
+and is raised until the policy hardly ever chooses an action that the log leaves untried. Targets
+follow that policy, and rounds of discovery read their errors.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...experience.logs.log import Log
+from ...features.conditions.design import Design
+from .behaviour import chances, supported
+from .methods import Fitter, Learned, Round
+from .regression import FIRST_RIDGE, Regression
+
+ROUNDS, MOST_ROWS = 12, 120_000  # of discovery, and of the log in each
+UNTRIED = 0.002  # the share of the log's states in which an untried action may be chosen
+SPREAD = 4.0  # the least β, in standard errors
+WORK, FEWEST, MOST = 5e8, 6, 30  # multiplications in a round, and its iterations
+SETTLED = 0.1  # the share of decisions that may still change in the last iteration
+PROBES = 8192
+
+
+class Estimate(NamedTuple):
+    weights: np.ndarray  # of Q
+    prior: np.ndarray  # for the next round's `Regression`
+    errors: np.ndarray = np.zeros(0)  # of the steps
+    pull: float = 0.0  # β
+    moving: float = 0.0  # the share of the decisions that changed in the last iteration
+
+
+def _least_pull(q: np.ndarray, logits: np.ndarray, tried: np.ndarray, floor: float) -> float:
+    """β. An illegal action has the logit −∞."""
+    pull, states = max(floor, 1e-6 * float(q.std()), 1e-30), np.arange(len(q))
+    for _ in range(100):
+        if (~tried[states, (q + pull * logits).argmax(1)]).mean() <= UNTRIED:
+            break
+        pull *= 1.3
+    return pull
+
+
+def _iterate(
+    log: Log, design: Design, start: Estimate, logger: np.ndarray, fitter: Fitter, effort: int
+) -> Estimate:
+    regression, steps, rows = Regression(log, design, start.prior), log.steps, np.arange(len(log))
+    phi, actions, probes = regression.phi, log.legal.shape[1], steps[:: 1 + len(log) // PROBES]
+    weights, logits = design.widened(start.weights), phi.times(design.widened(logger))
+    tried = supported(
+        chances(logits[probes], log.legal[probes]),
+        log.legal[probes],
+        log.action[probes],
+        len(steps),
+    )
+    logits[~log.legal] = -np.inf
+    reach = log.reach(fitter.discount)
+    bounds = reach * min(0, log.reward.min()), reach * max(0, log.reward.max())
+    going_on, chosen = np.where(log.terminated, 0, fitter.discount), log.action
+    iterations = effort * int(np.clip(WORK / (phi.entries + 30 * len(log)) / actions, FEWEST, MOST))
+    errors, pull, earlier = log.reward[steps], 1e-30, 0.0
+    for turn in range(iterations + 1):
+        q = phi.times(weights)
+        if fitter.caution and turn in (0, 1, 3, iterations // 2, iterations):
+            floor = fitter.caution * SPREAD * errors.std() * (actions / len(steps)) ** 0.5
+            pull = _least_pull(q[probes], logits[probes], tried, floor)
+        before, chosen = chosen, (q + np.float32(pull) * logits).argmax(1)
+        earlier = float((before != chosen).mean()) if turn < iterations else earlier
+        targets = log.reward + going_on * np.roll(q[rows, chosen], -1).clip(*bounds)
+        errors = (targets - q[rows, log.action])[steps]
+        weights = regression(targets, weights) if turn < iterations else weights
+    return Estimate(weights, regression.likeliest_prior(weights, errors), errors, pull, earlier)
+
+
+def cautious(
+    log: Log,
+    design: Design,
+    logits: np.ndarray,
+    fitter: Fitter,
+    generator: np.random.Generator,
+    report: Callable[[Round], None],
+) -> Learned:
+    """`logits` are the weights of the logger's, in the features that `design` has so far."""
+    found = Estimate(np.zeros_like(logits), FIRST_RIDGE * np.eye(logits.shape[1]))
+    share = -(-(design.ceiling - design.count) // ROUNDS)
+    for turn in range(ROUNDS):
+        part = log.sample(generator, MOST_ROWS)
+        found = _iterate(part, design, found, logits, fitter, 1)
+        report(Round.of(design.count, found.errors))
+        rows = part.obs[part.steps], part.action[part.steps], found.errors
+        if not design.grow(*rows, share, turn + 1) and turn > 2:
+            break
+    weights, _, errors, pull, moving = _iterate(log, design, found, logits, fitter, 4)
+    report(Round.of(design.count, errors))
+    troubles = [
+        f"the fit has not settled: {moving:.0%} of its decisions changed in the last iteration; "
+        "lower the discount, or give more rows"
+    ] * (moving > SETTLED)
+    values, logits = design.widened(weights), design.widened(logits)
+    q = design.matrix(log.obs[:: 1 + len(log) // PROBES]).times(values)
+    diverged = not log.plausible(q, fitter.discount)
+    return Learned(design.table, values + pull * logits, values, troubles, diverged)

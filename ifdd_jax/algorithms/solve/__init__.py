@@ -1,0 +1,1 @@
+"""`solve`: a good policy from a simulator, with nothing to tune."""

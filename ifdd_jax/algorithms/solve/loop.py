@@ -1,0 +1,359 @@
+"""The loop of `solve` for one seed, as pure functions.
+
+A *chunk* is one stretch in each of the `num_envs` episodes. The weights stand still while it is
+played. Then they learn from it, and from stretches out of the memory. Random numbers follow from
+the key and the number of the transition.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ... import status
+from ..._backend.fusion import fused
+from ..._backend.hashing import hash_values
+from ..._backend.keys import ACTION, NOISE, REPLAY, START, many_bits, stream, typed
+from ..._backend.ops import arange, if_any, take
+from ..._backend.pytrees import T, lane, select
+from ...envs.base import EnvState
+from ...envs.chance import scramble
+from ...experience.outcome import Outcome, Relay, View, count_clipped, faults, last_step, unpacked
+from ...experience.simulator import Simulator
+from ...features.base import Sizes
+from ...features.conditions.codes import codebook
+from ...features.conditions.discovery import STRETCH
+from ...features.conditions.table import ConditionTable
+from ...saving.layout import saved_as
+from ...spaces.choice import choose
+from ..paper.step import DIVERGENCE_LIMIT, DIVERGENCE_RATIO
+from .solver import Solver
+from .sweep import Rates, Seen, Steps, pack_legal, sweep
+
+FORGETTING = 0.8  # what a round leaves of the earlier counts of a feature's rows
+
+
+@dataclasses.dataclass(frozen=True)
+class SolvingSpec:
+    """What is static in a run: code is compiled once for each."""
+
+    world: Simulator | Relay
+    sizes: Sizes
+    widths: tuple[int, ...]  # values that are one to the bonus for novelty
+    num_actions: int
+    num_envs: int
+    stretches: int  # in the memory; a multiple of `num_envs`
+    window: int  # the stretches that a round of discovery reads
+    kernels: bool  # whether the learner's loops are fused
+    simple: bool  # whether the environment can be fused with them
+
+    def kernel(self, function: Callable[..., T]) -> Callable[..., T]:
+        return fused(function) if self.kernels else function
+
+
+@saved_as("steps novel")
+class Stored(NamedTuple):
+    steps: Steps
+    novel: jax.Array  # where `Memory.visits` counts the state that each step reached
+
+
+@saved_as("stored written visits")
+class Memory(NamedTuple):
+    stored: Stored  # [stretch, step]
+    written: jax.Array  # stretches so far; the newest replace the oldest
+    visits: jax.Array
+
+
+@saved_as("table running seen episodes status scale error")
+class ValueModel(NamedTuple):
+    table: ConditionTable
+    running: jax.Array  # [feature, action]: the weights, of which a policy gets `exact` ones
+    seen: jax.Array  # [feature]: its rows in recent rounds of discovery
+    episodes: jax.Array
+    status: jax.Array
+    scale: jax.Array  # the mean |reward| so far
+    error: jax.Array  # a running mean of |δ|
+
+
+@saved_as("model memory episodes view clipped")
+class SolvingState(NamedTuple):
+    model: ValueModel
+    memory: Memory
+    episodes: EnvState
+    view: View
+    clipped: jax.Array
+
+
+class Span(NamedTuple):
+    """The transitions `begin` to `end` of one chunk, in a run of `total`."""
+
+    begin: jax.Array
+    end: jax.Array
+    total: jax.Array
+
+    @property
+    def done(self) -> jax.Array:
+        return self.begin.astype(jnp.float32) / self.total.astype(jnp.float32)
+
+    @property
+    def length(self) -> jax.Array:
+        return (self.end - self.begin).astype(jnp.float32)
+
+    def numbers(self, width: int) -> jax.Array:
+        """[round, episode]"""
+        first = self.begin - self.begin % (width * STRETCH)
+        return first + arange(STRETCH * width).reshape(STRETCH, width)
+
+    def has(self, numbers: jax.Array) -> jax.Array:
+        return (numbers >= self.begin) & (numbers < self.end)
+
+
+def _seen(spec: SolvingSpec, view: View) -> Seen:
+    return Seen(codebook(spec.sizes).encode(view.obs), pack_legal(jnp.asarray(view.legal)))
+
+
+def _stored(spec: SolvingSpec, view: View, action: jax.Array, outcome: Outcome) -> Stored:
+    reached = jnp.where(outcome.terminated, view.obs, outcome.last.obs)
+    novel = hash_values(reached // np.array(spec.widths, np.int32))
+    ending = outcome.terminated, outcome.truncated
+    steps = Steps(_seen(spec, view), action, outcome.reward, *ending, _seen(spec, outcome.last))
+    return Stored(steps, scramble(novel + outcome.terminated.astype(jnp.uint32)))
+
+
+def init(
+    spec: SolvingSpec, table: ConditionTable, key: jax.Array, given: Outcome | None
+) -> SolvingState:
+    """Start every episode. A Python environment has `given` them."""
+    episodes, outcome = jax.vmap(spec.world.start)(stream(key, START, arange(spec.num_envs)), given)
+    every, zero, nothing = jnp.ones(spec.num_envs, bool), jnp.int32(0), jnp.float32(0)
+    weights = jnp.zeros((table.capacity, spec.num_actions), jnp.float32)
+    fault = faults(spec.sizes, outcome.view, every)
+    model = ValueModel(table, weights, weights[:, 0], zero, fault, nothing, nothing)
+    one = _stored(spec, lane(outcome.view, 0), zero, lane(outcome, 0))
+    stored = jax.tree.map(lambda x: jnp.zeros((spec.stretches, STRETCH, *x.shape), x.dtype), one)
+    visits = jnp.zeros(2 << (spec.stretches * STRETCH).bit_length(), jnp.int32)
+    clipped = jnp.zeros(len(spec.sizes), jnp.int32) + count_clipped(outcome, every)
+    episodes = None if given is not None else episodes
+    return SolvingState(model, Memory(stored, zero, visits), episodes, outcome.view, clipped)
+
+
+def act(
+    spec: SolvingSpec,
+    table: ConditionTable,
+    weights: jax.Array,
+    view: View,
+    bits: jax.Array,
+    epsilon: jax.Array,
+) -> jax.Array:
+    """An ε-greedy action in each episode."""
+
+    def one(table: ConditionTable, weights: jax.Array, obs: jax.Array) -> jax.Array:
+        return table.sums(weights, codebook(spec.sizes).encode(obs))
+
+    q = spec.kernel(jax.vmap(one, (None, None, 0)))(table, weights, view.obs)
+    return jax.vmap(choose, (0, 0, 0, None))(bits, q, view.legal, epsilon)
+
+
+def act_on_rows(
+    spec: SolvingSpec,
+    table: ConditionTable,
+    weights: jax.Array,
+    rows: jax.Array,
+    draws: tuple[jax.Array, jax.Array],
+    turn: jax.Array,
+) -> jax.Array:
+    """`act` in one round of a Python environment, with the `chances` of the chunk."""
+    view = unpacked(rows, len(spec.sizes)).view
+    return act(spec, table, weights, view, draws[0][turn], draws[1])
+
+
+def chances(
+    spec: SolvingSpec, solver: Solver, key: jax.Array, span: Span
+) -> tuple[jax.Array, jax.Array]:
+    """The `bits` of each round's `act`, and its `epsilon`."""
+    bits = many_bits(key, ACTION, span.begin, (STRETCH, spec.num_envs, 2))
+    return bits, solver.at(span.done).epsilon
+
+
+class Played(NamedTuple):
+    """One round, or with a first axis for the rounds, one chunk."""
+
+    stored: Stored
+    fault: jax.Array
+    clipped: jax.Array
+
+
+def _played(
+    spec: SolvingSpec, view: View, action: jax.Array, outcome: Outcome, live: jax.Array
+) -> Played:
+    terminated, fault = last_step(spec.sizes, outcome, live)
+    fault = jnp.maximum(fault, faults(spec.sizes, outcome.view, live, outcome.reward))
+    outcome = outcome._replace(terminated=terminated)
+    stored = jax.vmap(functools.partial(_stored, spec))(view, jnp.where(live, action, -1), outcome)
+    return Played(stored, fault, jnp.asarray(count_clipped(outcome, live), jnp.int32))
+
+
+def _play(spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, epsilon: jax.Array) -> tuple:
+    def one_round(carry: tuple, draw: tuple) -> tuple:
+        (episodes, view), (bits, chance, live) = carry, draw
+        action = act(spec, *model, view, bits, epsilon)  # type: ignore[call-arg]
+        episodes, outcome = jax.vmap(spec.world.step)(episodes, action, chance)
+        carry = jax.vmap(select)(live, (episodes, outcome.view), carry)
+        return carry, _played(spec, view, action, outcome, live)
+
+    return jax.lax.scan(one_round, start, draws)
+
+
+def _rates(solver: Solver, model: ValueModel, span: Span) -> Rates:
+    now = solver.at(span.done)
+    step_size = jnp.where(model.status == 0, now.step_size, 0)
+    limit = jnp.minimum(_unit(model) * (DIVERGENCE_RATIO * span.end), DIVERGENCE_LIMIT)
+    length = span.end.astype(jnp.float32) / jnp.maximum(model.episodes, 1).astype(jnp.float32)
+    trace_decay = solver.trace_decay_at(now.discount, length)
+    return Rates(step_size, now.discount, trace_decay, now.action_gap, limit)
+
+
+def _unit(model: ValueModel) -> jax.Array:
+    """The mean |reward|. Until there is one, the bonus alone is learned, in units of 1."""
+    return jnp.where(model.scale > 0, model.scale, 1)
+
+
+def _recalled(
+    solver: Solver, model: ValueModel, memory: Memory, span: Span, stretches: jax.Array
+) -> Steps:
+    """Stretches from the memory as one row of steps, with the bonus that they earn by now."""
+    stored, _, visits = memory
+    steps, novel = jax.tree.map(lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored)
+    count = jnp.maximum(take(visits, novel % np.uint32(len(visits))), 1).astype(jnp.float32)
+    bonus = solver.at(span.done).novelty * _unit(model) / jnp.sqrt(count)
+    return steps._replace(reward=steps.reward + bonus)
+
+
+def _remembered(spec: SolvingSpec, memory: Memory, stored: Stored) -> Memory:
+    steps, novel = stored = jax.tree.map(lambda x: x.swapaxes(0, 1), stored)
+    live = steps.action >= 0
+    last = ~jnp.pad(live[:, 1:], ((0, 0), (0, 1)))
+    stored = Stored(steps._replace(cut=(steps.cut | last) & ~steps.terminated), novel)
+    head = memory.written % spec.stretches
+    write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=head, axis=0)
+    visits = memory.visits.at[novel % np.uint32(len(memory.visits))].add(live.astype(jnp.int32))
+    return Memory(jax.tree.map(write, memory.stored, stored), memory.written + len(live), visits)
+
+
+def _taken_in(
+    spec: SolvingSpec, solver: Solver, state: SolvingState, played: Played, span: Span
+) -> SolvingState:
+    model, steps = state.model, played.stored.steps
+    live = steps.action >= 0
+    rewards = jnp.where(live, abs(steps.reward), 0).sum()
+    scale = model.scale + (rewards - span.length * model.scale) / jnp.maximum(span.end, 1)
+    unit = jnp.where(scale > 0, scale, solver.at(span.done).novelty > 0)
+    model = model._replace(
+        running=model.running * jnp.where(model.scale > 0, 1, unit),
+        scale=scale,
+        episodes=model.episodes + (live & (steps.terminated | steps.cut)).sum(dtype=jnp.int32),
+        status=jnp.where(model.status == 0, played.fault.max(), model.status),
+    )
+    memory = _remembered(spec, state.memory, played.stored)
+    clipped = state.clipped + played.clipped.sum(0, jnp.int32)
+    return state._replace(model=model, memory=memory, clipped=clipped)
+
+
+def play(
+    spec: SolvingSpec, solver: Solver, key: jax.Array, state: SolvingState, span: Span
+) -> SolvingState:
+    """Play a chunk in a JAX environment, and store it."""
+    numbers, (bits, epsilon) = span.numbers(spec.num_envs), chances(spec, solver, key, span)
+    words = many_bits(key, NOISE, span.begin, (2, *numbers.shape, 2))
+    keys = typed(words)
+    draws = bits, jax.vmap(jax.vmap(spec.world.draw))(*keys), span.has(numbers)
+    rounds: Callable = functools.partial(_play, spec)
+    rounds = spec.kernel(rounds) if spec.simple else rounds
+    (episodes, view), played = rounds(state.model[:2], (state.episodes, state.view), draws, epsilon)
+    return _taken_in(spec, solver, state._replace(episodes=episodes, view=view), played, span)
+
+
+def absorb(
+    spec: SolvingSpec,
+    solver: Solver,
+    key: jax.Array,
+    state: SolvingState,
+    actions: jax.Array,
+    rows: jax.Array,
+    span: Span,
+) -> SolvingState:
+    """Store a chunk that Python has played."""
+    outcomes = unpacked(rows, len(spec.sizes))
+    views = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), state.view, outcomes.view)
+    live = span.has(span.numbers(spec.num_envs))
+    played = jax.vmap(functools.partial(_played, spec))(views, actions, outcomes, live)
+    return _taken_in(spec, solver, state._replace(view=lane(outcomes.view, -1)), played, span)
+
+
+def learn(
+    spec: SolvingSpec, solver: Solver, key: jax.Array, model: ValueModel, memory: Memory, span: Span
+) -> ValueModel:
+    """Learn from the newest chunk, and then from earlier stretches.
+
+    In one program with `play`, which writes to the memory, XLA would copy all of it.
+    """
+    width = spec.num_envs
+    fresh = (memory.written - width) % spec.stretches + arange(width)
+    bits = many_bits(key, REPLAY, span.begin, (solver.replay * width,))
+    earlier = bits % jnp.clip(memory.written, 1, spec.stretches).astype(jnp.uint32)
+    stretches = jnp.concatenate([earlier.astype(jnp.int32), fresh])
+    steps = _recalled(solver, model, memory, span, stretches)
+
+    used = arange(model.table.capacity) < model.table.count
+    shares, rates = jnp.where(used, jax.lax.rsqrt(model.seen + 4), 0), _rates(solver, model, span)
+    weights, errors = spec.kernel(sweep)(model.table, model.running, shares, steps, rates)
+    sound = (model.status != 0) | (abs(errors) <= rates.limit).all()
+    surprise = abs(errors[-width * STRETCH :]).sum() - span.length * model.error
+    return model._replace(
+        running=weights,
+        status=jnp.where(sound, model.status, status.DIVERGED),
+        error=model.error + surprise / jnp.clip(span.end, 1, max(4096, width * STRETCH)),
+    )
+
+
+def advance(
+    spec: SolvingSpec, solver: Solver, key: jax.Array, state: SolvingState, span: Span
+) -> SolvingState:
+    """`play` and `learn` for any number of chunks, so that threads seldom meet at Python's lock."""
+    every = spec.num_envs * STRETCH
+
+    def chunk(number: jax.Array, state: SolvingState) -> SolvingState:
+        begin, end = number * every, jnp.minimum(span.end - number * every, every) + number * every
+        part, due = Span(jnp.maximum(begin, span.begin), end, span.total), end > span.begin
+        # As a loop of one turn, `play` cannot be merged with what reads the memory.
+        state = if_any(due, lambda state: play(spec, solver, key, state, part), state)
+        return state._replace(model=learn(spec, solver, key, *state[:2], part))
+
+    return jax.lax.fori_loop(span.begin // every, (span.end - 1) // every + 1, chunk, state)
+
+
+def survey(
+    spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span
+) -> tuple[jax.Array, ...]:
+    """The codes, actions and errors of stretches from all over the memory, for discovery."""
+    filled, turn = jnp.minimum(state.memory.written, spec.stretches), arange(spec.window)
+    apart = jnp.maximum(filled.astype(jnp.float32) / spec.window, 1)
+    stretches = ((turn + 0.5) * apart).astype(jnp.int32)
+    model = state.model
+    steps = _recalled(solver, model, state.memory, span, stretches)
+    rates = _rates(solver, model, span)
+    errors = spec.kernel(sweep)(model.table, model.running, None, steps, rates)[1]
+    return (
+        steps.state.codes,
+        jnp.where(jnp.repeat(turn < filled, STRETCH), steps.action, -1),
+        errors,
+    )
+
+
+def receive(model: ValueModel, table: ConditionTable, seen: jax.Array) -> ValueModel:
+    """Switch to the table of a round. Its new features have the weight 0, so no Q-value moves."""
+    return model._replace(table=table.reindexed(), seen=FORGETTING * model.seen + seen)

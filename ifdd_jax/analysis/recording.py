@@ -1,0 +1,96 @@
+"""`record`: a log of any policy in any environment."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from .._backend import memory
+from .._backend.keys import Keys, one_key
+from ..envs.base import real, whole
+from ..envs.check import check_attributes
+from ..experience.logs.reading import NAMES
+from ..experience.logs.sources import MAX_ROWS
+from ..experience.python_envs import AnyEnvironment
+from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
+from ..results.policy import Policy
+from ..spaces.forms import Interface
+from ..spaces.observations import flat_values
+from ..spaces.problem import Problem
+from ..spaces.standalone import folded
+from .arena import Arena, greedy_by, users_function
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+def acting(
+    env: AnyEnvironment, policy: Policy | Callable | None, key: np.ndarray, epsilon: float = 0
+) -> tuple[AnyEnvironment, Chooser]:
+    """The environment, with a policy's bins if it is an adapter, and what chooses in it."""
+    explore, coin = at_random(key), np.random.default_rng([*key, 1])
+    if policy is None:
+        return env, explore
+    if isinstance(policy, Policy):
+        arena = Arena(policy.problem, env, key)
+        env, choose = arena.env, arena.outward(greedy_by(policy.q_table))
+    else:
+        choose = users_function(policy, Problem.of(env))
+    return env, lambda x: np.where(coin.random(len(x.obs)) < epsilon, explore(x), choose(x))
+
+
+def record(
+    env: AnyEnvironment,
+    policy: Policy | Callable | None = None,
+    key: Keys | None = None,
+    *,
+    steps: int = 10_000,
+    epsilon: float = 0.0,
+) -> "DataFrame":
+    """A log of exactly `steps` rows, as `fit` reads it.
+
+    Args:
+        policy: a `Policy`, or a function as for `Policy.check`. None acts at random.
+        epsilon: the chance of a random legal action in its place.
+    """
+    import pandas
+
+    variables, steps = check_attributes(env), whole("steps", steps, 1, MAX_ROWS)
+    for name in (v.name for v in variables if folded(v.name) in NAMES):
+        raise ValueError(f"a log has a column {name!r} of its own; rename that variable")
+    memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + 100)})
+    words, interface = one_key(key), Interface(Problem.of(env))
+    env, choose = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
+
+    def values(sight: Sight) -> np.ndarray:
+        if not interface.parts:
+            return sight.obs
+        rows = [flat_values(interface.parts, sight.own(i)) for i in range(len(sight.obs))]
+        return np.array(rows) + np.array(interface.starts, np.float32)
+
+    parts, rows, episodes, length = [], 0, 0, int(env.horizon)
+    while rows < steps:
+        wave = range(episodes, episodes + min(MOST_AT_ONCE, -(-(steps - rows) // length)))
+        for turn in turns(env, choose, words, wave):
+            outcome = turn.action, turn.reward, turn.terminated, turn.cut, turn.sight.legal
+            parts.append((turn.episodes, values(turn.sight), *outcome))
+            rows += len(turn.action)
+            if turn.t == steps:
+                break
+        episodes, length = wave.stop, max(1, rows // wave.stop)
+    whole_log = [np.concatenate(column) for column in zip(*parts, strict=True)]
+    order = np.argsort(whole_log[0], kind="stable")[:steps]
+    episode, obs, action, reward, terminated, truncated, legal = jax.tree.map(
+        lambda x: x[order], whole_log
+    )
+    truncated[-1] |= ~terminated[-1]
+    table: dict[str, object] = {"episode": episode}
+    for variable, column in zip(variables, obs.T, strict=True):
+        table[variable.name] = column if interface.parts and variable.edges else column.astype(int)
+    own = interface.actions[action]
+    table |= {"action": own if own.ndim == 1 else list(map(tuple, own.tolist())), "reward": reward}
+    table |= {"terminated": terminated, "truncated": truncated}
+    if not legal.all():
+        table |= dict(zip(interface.legal_columns, legal.T, strict=True))
+    return pandas.DataFrame(table)

@@ -1,0 +1,47 @@
+"""Random changes of a tree, mostly on the path of a state in which it errs."""
+
+import copy
+from collections.abc import Sequence
+
+import numpy as np
+
+from ...envs.base import Variable
+from ..arena import best_legal
+from .growing import Branch, Lessons, holds
+
+
+class Changer:
+    def __init__(
+        self, variables: Sequence[Variable], given: Lessons, random: np.random.Generator
+    ) -> None:
+        self.variables, self.given, self.random = variables, given, random
+        self.best = best_legal(-given.regret, given.legal)
+
+    def _ask_otherwise(self, node: Branch, obs: np.ndarray) -> None:
+        assert node.condition
+        (number, low, high), random = node.condition, self.random
+        if low == 0 and self.variables[number].size > 2 and random.random() < 0.7:
+            reach = max(1, self.variables[number].size // 16)
+            high += round(random.choice([-1, 1]) * (0.5 + random.exponential(reach)))
+        else:
+            number = int(random.integers(len(obs)))
+            variable, high = self.variables[number], max(0, int(obs[number]))
+            equal = variable.size == 2 or (not variable.is_binned and random.random() < 0.5)
+            low, node.children = high * equal, node.children[:: random.choice([1, -1])]
+        node.condition = number, low, max(low, min(high, self.variables[number].size - 2))
+
+    def changed(self, tree: Branch) -> Branch:
+        """A copy with another answer or question."""
+        (obs, legal, regret), random, tree = self.given, self.random, copy.deepcopy(tree)
+        everything = np.arange(len(obs))
+        lost = regret[everything, best_legal(tree.scores(obs, legal.shape[1]), legal)]
+        row = int((lost.astype(float) ** 2 / random.exponential(size=len(obs))).argmax())
+        path = [tree]
+        while path[-1].condition:
+            path.append(path[-1].children[not holds(obs, np.array(row), path[-1].condition)])
+        if len(path) == 1 or random.random() < 0.35:
+            rest = [] if legal[:, self.best[row]].all() else path[-1].ranking
+            path[-1].ranking = list(dict.fromkeys([int(self.best[row]), *rest]))
+        else:
+            self._ask_otherwise(path[random.integers(len(path) - 1)], obs[row])
+        return tree

@@ -1,0 +1,196 @@
+"""Grow a decision tree, best split first, that gives up as little of a policy's value as it can."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy
+
+from ...envs.base import Variable
+from ...experience.rollouts import States
+from ...features.conditions.table import MAX_DEPTH, Conditions, ConditionTable
+from ...spaces.problem import Problem
+from ..arena import best_legal
+
+SHORTLIST = 4  # The splits that look best are costed exactly.
+RANKED = 32  # A leaf ranks at most so many actions.
+
+
+class Lessons(NamedTuple):
+    obs: np.ndarray  # [row, variable]
+    legal: np.ndarray  # [row, action]
+    regret: np.ndarray  # [row, action]; 0 where illegal
+
+
+def lessons(states: States, q: np.ndarray) -> Lessons:
+    """With the root of the regret, since many small mistakes add up as a few large ones do not."""
+    obs, legal = states
+    best = np.where(legal, q, -np.inf).max(1, keepdims=True)
+    return Lessons(obs, legal, np.sqrt(np.where(legal, best - q, 0)).astype(np.float32))
+
+
+@dataclasses.dataclass
+class Branch:
+    ranking: list[int]
+    condition: tuple[int, int, int] | None = None  # variable, low, high
+    children: tuple["Branch", ...] = ()
+
+    @property
+    def leaves(self) -> int:
+        return sum(child.leaves for child in self.children) or 1
+
+    def ranks(self, actions: int) -> np.ndarray:
+        ranks = np.zeros(actions, np.float32)
+        ranks[self.ranking] = np.arange(len(self.ranking), 0, -1)
+        return ranks
+
+    def scores(self, obs: np.ndarray, actions: int) -> np.ndarray:
+        """[row, action]: the ranks at each row's leaf."""
+        found, pending = np.zeros((len(obs), actions), "f4"), [(self, np.arange(len(obs)))]
+        while pending:
+            branch, rows = pending.pop()
+            if not branch.condition:
+                found[rows] = branch.ranks(actions)
+            elif len(rows):
+                inside = holds(obs, rows, branch.condition)
+                pending += zip(branch.children, (rows[inside], rows[~inside]), strict=True)
+        return found
+
+    def as_table(
+        self, problem: Problem, room: int = 0
+    ) -> tuple[Conditions, ConditionTable, np.ndarray]:
+        """With its weights. Trees with the same `room` for leaves share compiled code."""
+        branches, parents, conditions = [self], [0], [(0, -1, problem.sizes[0] - 1, 0)]
+        for number, branch in enumerate(branches):
+            for negated, child in enumerate(branch.children):
+                assert branch.condition
+                branches.append(child)
+                parents.append(number)
+                conditions.append((*branch.condition, negated))
+        features = Conditions(max_features=max(len(branches), 2 * room - 1))
+        table = features.listed(problem.sizes, np.array(parents), np.array(conditions))
+        weights = np.zeros((table.capacity, len(problem.action_names)), np.float32)
+        weights[: len(branches)] = [branch.ranks(weights.shape[1]) for branch in branches]
+        return features, table, weights
+
+    def pruned(self) -> "Branch":
+        """Without questions whose answers lead to the same."""
+        children = tuple(child.pruned() for child in self.children)
+        if not children or children[0] == children[1]:
+            return children[0] if children else self
+        return Branch([], self.condition, children)
+
+    def trimmed(self, obs: np.ndarray, legal: np.ndarray) -> "Branch":
+        """Without questions that change no choice in these states."""
+        if not self.condition or not len(obs):
+            return self
+
+        def choices(branch: Branch) -> np.ndarray:
+            return best_legal(branch.scores(obs, legal.shape[1]), legal)
+
+        ours, inside = choices(self), holds(obs, np.arange(len(obs)), self.condition)
+        for child in self.children:
+            if (choices(child) == ours).all():
+                return child.trimmed(obs, legal)
+        sides = zip(self.children, (inside, ~inside), strict=True)
+        return Branch([], self.condition, tuple(x.trimmed(obs[s], legal[s]) for x, s in sides))
+
+
+def holds(obs: np.ndarray, rows: np.ndarray, condition: tuple[int, int, int]) -> np.ndarray:
+    variable, low, high = condition
+    return (obs[rows, variable] >= low) & (obs[rows, variable] <= high)
+
+
+def _ranking(legal: np.ndarray, regret: np.ndarray) -> tuple[list[int], float]:
+    """The actions in order until every row has a legal one, and the regret of that.
+
+    The next is the one that does best against the other legal actions, in the rows that are left.
+    """
+    ranking, cost = list[int](), 0.0
+    while len(legal) and len(ranking) < RANKED:
+        counts, sums = legal.sum(0), regret.sum(0, np.float64)
+        usual = (regret.sum(1) / legal.sum(1)).astype(np.float32) @ legal
+        ranking.append(int(np.where(counts, (sums + 1e-9) / (usual + 1e-9), np.inf).argmin()))
+        left, cost = ~legal[:, ranking[-1]], cost + sums[ranking[-1]]
+        legal, regret = legal[left], regret[left]
+    return ranking, cost + float(regret.max(1, initial=0).sum())
+
+
+def _guess(tally: np.ndarray, impurity: float) -> np.ndarray:
+    """The cost of leaves from `tally[leaf] = [regrets, legal counts, rows]`, if actions were legal
+    independently. `impurity` credits a split that only pays together with a later one.
+    """
+    (sums, counts), rows = np.split(tally[:, :-1], 2, axis=1), tally[:, -1:] + 1e-9
+    means = sums / (counts + 1e-9)
+    order = np.argsort(means, axis=1)
+    mean, chance = (np.take_along_axis(x, order, 1) for x in (means, counts / rows))
+    reached = np.cumprod(np.hstack([np.ones_like(rows), 1 - chance[:, :-1]]), axis=1) * chance
+    cost = rows[:, 0] * (reached * mean).sum(1) / (reached.sum(1) + 1e-9)
+    return cost - impurity * (sums * means).sum(1)
+
+
+class Grower:
+    def __init__(self, variables: Sequence[Variable], given: Lessons) -> None:
+        self.given, sizes = given, np.array([variable.size + 1 for variable in variables])
+        first = np.cumsum(sizes) - sizes
+        slots = (given.obs + 1 + first).astype(np.int32)
+        ends = np.arange(0, slots.size + 1, len(sizes))
+        shape = len(slots), sizes.sum()
+        self.slots = scipy.sparse.csr_array((np.ones(slots.size, "f4"), slots.ravel(), ends), shape)
+        self.columns = np.hstack([given.regret, given.legal, np.ones((len(slots), 1), "f4")])
+        self.unit = float(given.regret.sum() / given.legal.sum()) * given.legal.sum(1).mean() or 1
+        conditions = []
+        for d, variable in enumerate(variables):
+            values = range(variable.size)
+            conditions += [(d, 0, x) for x in values if variable.size != 2 or x == 1]
+            conditions += [
+                (d, x, x) for x in values[1:] if not variable.is_binned or variable.size == 2
+            ]
+        self.conditions = np.array(conditions)
+        self.bounds = first[self.conditions[:, :1]] + self.conditions[:, 1:] + (1, 2)
+
+    def _best_split(self, rows: np.ndarray, cost: float, impurity: float) -> tuple | None:
+        given, tally = self.given, self.slots[rows].T @ self.columns[rows]
+        upto = np.cumsum(np.vstack([0 * tally[:1], tally]), axis=0, dtype=np.float64)
+        inside, whole = (
+            upto[self.bounds[:, 1]] - upto[self.bounds[:, 0]],
+            upto[-1:] / given.obs.shape[1],
+        )
+        useful = np.flatnonzero((inside[:, -1] > 0.5) & (inside[:, -1] < len(rows) - 0.5))
+        sides, weight = (
+            (inside[useful], np.maximum(whole - inside[useful], 0)),
+            impurity / self.unit,
+        )
+        guesses = sum(_guess(side, weight) for side in sides) - _guess(whole, weight)
+        credits = sum(_guess(side, 0) for side in sides) - _guess(whole, 0) - guesses
+        best = None
+        for i in np.argsort(guesses, kind="stable")[: 1 if given.legal.all() else SHORTLIST]:
+            condition = tuple(self.conditions[useful[i]].tolist())
+            yes = holds(given.obs, rows, condition)
+            parts = [
+                (r, *_ranking(given.legal[r], given.regret[r])) for r in (rows[yes], rows[~yes])
+            ]
+            gain = cost - parts[0][2] - parts[1][2] + credits[i]
+            if cost > 0 and gain > (best[0] if best else 0):
+                best = gain, condition, parts
+        return best
+
+    def tree(self, leaves: int, impurity: float) -> Branch:
+        """With at most so many leaves."""
+        ranking, cost = _ranking(*self.given[1:])
+        root, rows = Branch(ranking), np.arange(len(self.given.obs))
+        fresh, waiting = [(root, 0, rows, cost)], list[tuple]()
+        for _ in range(leaves - 1):
+            for branch, depth, rows, cost in fresh:
+                if depth < MAX_DEPTH and (split := self._best_split(rows, cost, impurity)):
+                    waiting.append((*split, branch, depth))
+            if not waiting:
+                break
+            waiting.sort(key=lambda split: split[0])
+            _, condition, parts, branch, depth = waiting.pop()
+            branch.condition, branch.children = condition, tuple(Branch(part[1]) for part in parts)
+            fresh = [
+                (b, depth + 1, p[0], p[2]) for b, p in zip(branch.children, parts, strict=True)
+            ]
+        return root.pruned()

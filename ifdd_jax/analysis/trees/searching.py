@@ -1,0 +1,131 @@
+"""The search for a good tree in an environment.
+
+Trees imitate the policy's Q-values, first in its states and then also in their own (DAgger). The
+best are then changed one node at a time, for as long as their return rises.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...experience.python_envs import PythonEnvironment
+from ...experience.rollouts import Chooser, States
+from ...spaces.problem import Problem
+from ..arena import Arena, Scorer, greedy_by, sample
+from .changing import Changer
+from .growing import Branch, Grower, Lessons, lessons
+
+ROUNDS, RESTART, CHANGES, FINALISTS = 40, 8, 900, 3
+# Long episodes end a search early. A turn or a step costs 10, and 1 a variable or action.
+TURNS_WORK, STEPS_WORK = 120_000, 3e8
+TRIAL_STEPS = 50_000  # Short episodes are tried in greater numbers.
+NEW_ROWS, MOST_VALUES = 4000, 1_000_000  # from each round; of rows × columns for one tree
+IMPURITIES = (0.01, 0.3, 3.0, 1.0, 10.0)
+REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
+
+
+class Tried(NamedTuple):
+    tree: Branch
+    returns: np.ndarray
+    visited: States
+
+
+def chooser(tree: Branch, problem: Problem) -> Chooser:
+    return greedy_by(lambda obs: tree.scores(obs, len(problem.action_names)))
+
+
+class Search:
+    def __init__(self, problem: Problem, q: Scorer, arena: Arena, episodes: int, room: int) -> None:
+        """No tree will have more than `room` leaves."""
+        self.room = room
+        self.problem, self.q, self.arena, self.episodes = problem, q, arena, episodes
+        self.generator, self.teacher = (
+            np.random.default_rng(arena.key),
+            arena.play(greedy_by(q), 2 * episodes, CHOOSING),
+        )
+        self.compiled = not isinstance(arena.env, PythonEnvironment)
+        self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
+        fitting = TRIAL_STEPS / self.teacher.scores.lengths.mean()
+        self.trials = (
+            int(np.clip(fitting, episodes / 2, 5 * episodes)) if self.compiled else episodes
+        )
+
+    def returns(self, tree: Branch, batch: int) -> np.ndarray:
+        """[episode]. The discounted return breaks ties."""
+        if self.compiled:
+            model = tree.as_table(self.problem, self.room)[1:]
+            scores = self.arena.scores(*model, self.trials, batch)
+        else:
+            scores = self.arena.play(chooser(tree, self.problem), self.trials, batch).scores
+        self.steps += float(scores.lengths.max()) * self.trials * (1 if self.compiled else 30)
+        return np.asarray(scores.returns) + 1e-4 * np.asarray(scores.discounted_returns, float)
+
+    def _lessons(self, states: States, most: int) -> Lessons:
+        states = sample(states, most, self.generator)
+        return lessons(states, self.q(states.obs))
+
+    def _visited(self, tree: Branch, batch: int) -> tuple[States, float]:
+        """Some of its states, and the turns that it took to get them."""
+        episodes = min(2 * self.episodes, self.trials)
+        played = self.arena.play(chooser(tree, self.problem), episodes, TRYING + batch)
+        return sample(played.visited, NEW_ROWS, self.generator), float(played.scores.lengths.max())
+
+    def _imitations(self, leaves: int, effort: float) -> list[Tried]:
+        """The best come last."""
+        tried, pool, work = list[Tried](), list[Lessons](), TURNS_WORK * effort
+        most = max(NEW_ROWS, MOST_VALUES // (self.cost + len(self.problem.action_names)))
+        for turn in range(round(ROUNDS * effort)):
+            if turn % RESTART == 0:  # A search that has gone astray starts anew, from the best.
+                pool = [self._lessons(self.teacher.visited, 3 * NEW_ROWS)]
+                pool += [self._lessons(each.visited, NEW_ROWS) for each in tried[-1:]]
+            everything = [np.concatenate(part) for part in zip(*pool, strict=True)]
+            rows = self.generator.permutation(len(everything[0]))[
+                : most if turn % 3 < 2 else NEW_ROWS // 2
+            ]
+            obs, legal, regret = (part[rows] for part in everything)
+            grower = Grower(self.problem.variables, Lessons(obs, legal, regret ** (1 + turn % 2)))
+            tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
+            if not (found := next((each for each in tried if each.tree == tree), None)):
+                visited, turns = self._visited(tree, turn)
+                found, work = (
+                    Tried(tree, self.returns(tree, TRYING), visited),
+                    work - turns * self.cost,
+                )
+                tried = sorted([*tried, found], key=lambda each: each.returns.mean())
+            pool.append(self._lessons(found.visited, NEW_ROWS))
+            if work <= 0:
+                break
+        return tried
+
+    def _climbed(self, start: Tried, changes: int, work: float) -> Tried:
+        tree, returns, visited = start
+        limit, taught = self.steps + work / self.cost, self._lessons(self.teacher.visited, NEW_ROWS)
+        given = Lessons(
+            *map(np.concatenate, zip(self._lessons(visited, NEW_ROWS), taught, strict=True))
+        )
+        changer = Changer(self.problem.variables, given, self.generator)
+        for _ in range(changes):
+            if self.steps > limit:
+                break
+            if (other := changer.changed(tree)) != tree:
+                gain = (theirs := self.returns(other, TRYING)) - returns
+                if gain.mean() > gain.std() / len(gain) ** 0.5:
+                    tree, returns = other, theirs
+        return Tried(tree, returns, visited)
+
+    def best(self, leaves: int, effort: float) -> tuple[Branch, float]:
+        """A tree with at most so many leaves, and its return in the episodes that chose it."""
+        changes, work = round(CHANGES * effort), STEPS_WORK * effort
+        tried = self._imitations(leaves, effort)[-FINALISTS:]
+        climbed = [self._climbed(each, changes // 6, work / 6) for each in tried]
+        top = max(climbed, key=lambda each: each.returns.mean())
+        top = self._climbed(
+            top._replace(visited=self._visited(top.tree, 0)[0]), changes // 2, work / 2
+        )
+        taught = sample(self.teacher.visited, 10 * NEW_ROWS, self.generator)
+        states = list(map(np.concatenate, zip(taught, top.visited, strict=True)))
+        trees = [each.tree.pruned().trimmed(*states) for each in (top, tried[-1])] + [
+            top.tree.pruned()
+        ]
+        merits = [float(self.returns(tree, CHOOSING).mean()) for tree in trees]
+        return trees[int(np.argmax(merits))], max(merits)

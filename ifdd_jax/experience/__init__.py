@@ -1,0 +1,1 @@
+"""Where steps come from: simulators, their episodes, and logs."""

@@ -1,0 +1,115 @@
+"""Greedy episodes, which measure a policy and teach it nothing."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.fusion import in_kernel
+from .._backend.keys import EVALUATION, stream, typed
+from .._backend.ops import arange, compensated, product, put, row, take, while_any
+from .._backend.pytrees import Array, select
+from ..envs.base import EnvState
+from ..features.base import Table
+from ..spaces.choice import choose
+from .outcome import View, faults
+from .simulator import Simulator
+
+MAX_EPISODES = 1_000_000  # in one evaluation
+
+
+class Scores(NamedTuple):
+    """The undiscounted return, the discounted return and the length of episodes."""
+
+    returns: Array
+    discounted_returns: Array
+    lengths: Array
+
+
+def greedy(table: Table, weights: jax.Array, view: View, bits: jax.Array) -> jax.Array:
+    """The best legal action of each episode, with ties broken by `bits[episode]`."""
+    q = jax.vmap(table.look, (None, 0))(weights, jnp.asarray(view.obs))[1]
+    return jax.vmap(choose)(bits, q, view.legal)
+
+
+class _Lanes(NamedTuple):
+    """The episodes that are under way."""
+
+    episode: jax.Array
+    state: EnvState
+    playing: jax.Array
+    t: jax.Array
+    weight: jax.Array  # γ to the power of t
+    sums: tuple[jax.Array, jax.Array]  # [lane, score], and what rounding has lost of them
+
+
+def evaluate_each(
+    world: Simulator,
+    episodes: int,
+    key: jax.Array,
+    table: Table,
+    weights: jax.Array,
+    step: jax.Array,
+    horizon: jax.Array,
+) -> tuple[Scores, jax.Array]:
+    """Greedy episodes that follow from the key and the step, and status bits for any fault.
+
+    A CPU kernel plays a few at a time, and a lane that has finished takes the next. Time then
+    follows the sum of their lengths, and not the longest.
+    """
+    width = min(episodes, int(np.clip(episodes // 5, 4, 16))) if in_kernel() else episodes
+    first = stream(key, EVALUATION, step)
+    keys = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(first, arange(episodes)))
+    starts = jax.vmap(lambda key: world.reset(jax.random.fold_in(typed(key), 0)))(keys)
+
+    def begun(episode: jax.Array) -> _Lanes:
+        zeros, playing = jnp.zeros((width, 3), jnp.float32), (episode < episodes) & (horizon > 0)
+        state = jax.vmap(lambda i: jax.tree.map(lambda x: row(x, i), starts))(episode)
+        return _Lanes(episode, state, playing, 0 * episode, zeros[:, 0] + 1, (zeros, zeros))
+
+    def move(carry: tuple[_Lanes, jax.Array]) -> tuple[_Lanes, jax.Array]:
+        (episode, states, playing, t, weight, sums), fault = carry
+        numbers = jnp.concatenate([2 * t + 1, 2 * t + 2])
+        chance = jax.vmap(jax.random.fold_in)(typed(take(keys, jnp.tile(episode, 2))), numbers)
+        view = jax.vmap(world.view, axis_size=width)(states)
+        action = greedy(table, weights, view, jax.random.key_data(chance[:width]))
+        noise = jax.vmap(world.noise)(chance[width:])
+        moved, reward, terminated = jax.vmap(world.transition)(states, action, noise)
+        fault = jnp.maximum(fault, faults(table.sizes, view, playing, reward))
+        gained = jnp.stack([reward, product(weight, reward), jnp.ones_like(reward)], axis=1)
+        sums = select(playing[:, None], compensated(*sums, gained), sums)
+        playing &= ~terminated & ~jax.vmap(world.is_cut)(moved, t + 1)
+        states = jax.vmap(select)(playing, moved, states)
+        return _Lanes(episode, states, playing, t + 1, weight * world.discount, sums), fault
+
+    def until_one_ends(carry: tuple) -> tuple:
+        lanes, fault, scores, following = carry
+        busy = lanes.playing
+
+        def goes_on(carry: tuple[_Lanes, jax.Array]) -> jax.Array:
+            playing = carry[0].playing
+            return playing.any() & ((playing == busy).all() | (following >= episodes))
+
+        lanes, fault = while_any(goes_on, move, (lanes, fault))
+        ended = busy & ~lanes.playing
+        scores = put(scores, lanes.episode, lanes.sums[0], ended)
+        ahead = (ended & np.tri(width, k=-1, dtype=bool)).sum(1, dtype=jnp.int32)
+        lanes = jax.vmap(select)(ended, begun(following + ahead), lanes)
+        return lanes, fault, scores, following + ended.sum(dtype=jnp.int32)
+
+    lanes, fault = begun(arange(width)), jnp.int32(0)
+    if width == episodes:
+        lanes, fault = while_any(lambda carry: carry[0].playing, move, (lanes, fault))
+        return Scores(*lanes.sums[0].T), fault
+    start = lanes, fault, jnp.zeros((episodes, 3), jnp.float32), jnp.int32(width)
+    _, fault, scores, _ = while_any(lambda carry: carry[0].playing, until_one_ends, start)
+    return Scores(*scores.T), fault
+
+
+def evaluate(world: Simulator, episodes: int, *given: object) -> tuple[Scores, jax.Array]:
+    """The means of `evaluate_each`."""
+    scores, fault = evaluate_each(world, episodes, *given)  # type: ignore[arg-type]
+    each, zeros = jnp.stack(scores, axis=1), jnp.zeros(3, jnp.float32)
+    total = jax.lax.scan(lambda sums, x: (compensated(*sums, x), None), (zeros, zeros), each)[0][0]
+    return Scores(*total / episodes), fault

@@ -1,0 +1,1 @@
+"""Logs of what was done and what came of it: reading and checking them."""

@@ -1,0 +1,113 @@
+"""The features of `solve` on a log's rows: as a sparse matrix, and growing by the same rounds."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from ..._backend.pytrees import T
+from ..._backend.threads import each
+from ...spaces.problem import Problem
+from .codes import codebook
+from .discovery import STRETCH, Discovery, Errors
+from .table import Conditions, indexed, initial_conditions
+
+BLOCK = 8192  # rows
+WORTH_THREADS = 1 << 21  # multiplications
+
+
+class Block(NamedTuple):
+    group: int
+    rows: np.ndarray
+    phi: scipy.sparse.csc_array
+
+
+class Matrix:
+    """Φ[row, feature] in blocks of rows, each of which belongs to one group, such as an action."""
+
+    def __init__(self, design: "Design", obs: np.ndarray, groups: np.ndarray | None) -> None:
+        from . import tallies  # Numba takes a moment to import.
+
+        self.shape, book = (len(obs), design.count), design.book
+        groups = np.zeros(len(obs), int) if groups is None else groups
+        order, allowed = np.argsort(groups, kind="stable"), np.asarray(design.table.allowed)
+        parts = [
+            rows[first : first + BLOCK]
+            for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+            for first in range(0, len(rows), BLOCK)
+        ]
+
+        def listed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            codes = book.encode_rows(obs[part]) + book.first_code
+            return tallies.rows_by_feature(allowed, codes, design.count)
+
+        lists, self.blocks = each(listed, parts), list[Block]()
+        ones = np.ones(max((len(index) for _, index in lists), default=0), np.float32)
+        for part, (start, index) in zip(parts, lists, strict=True):
+            phi = scipy.sparse.csc_array((len(part), design.count), dtype=np.float32)
+            # All blocks share one array of ones, which the constructor would copy.
+            phi.data, phi.indices = ones[: len(index)], index.view(np.int32)
+            phi.indptr = start.astype(np.int32)
+            self.blocks.append(Block(int(groups[part[0]]), part, phi))
+        self.entries = sum(block.phi.nnz for block in self.blocks)
+
+    def _each(self, work: Callable[[Block], T], width: int) -> list[T]:
+        small = self.entries * width < WORTH_THREADS
+        return list(map(work, self.blocks)) if small else each(work, self.blocks)
+
+    def times(self, weights: np.ndarray) -> np.ndarray:
+        """Φ·weights"""
+        result, weights = np.empty((self.shape[0], *weights.shape[1:]), "f4"), weights.astype("f4")
+
+        def fill(block: Block) -> None:
+            result[block.rows] = block.phi @ weights
+
+        self._each(fill, weights[0].size)
+        return result
+
+    def totals(self, values: np.ndarray, groups: int = 1) -> np.ndarray:
+        """[group, feature, …]: Φᵀ·values, over the rows of each group."""
+
+        def total(block: Block) -> np.ndarray:
+            return block.phi.T @ values[block.rows].astype(np.float32, copy=False)
+
+        result = np.zeros((groups, self.shape[1], *values.shape[1:]))
+        for block, part in zip(self.blocks, self._each(total, result[0, 0].size), strict=True):
+            result[min(block.group, groups - 1)] += part
+        return result
+
+    def dense(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Each block with its group and its rows."""
+        return ((group, rows, phi.toarray()) for group, rows, phi in self.blocks)
+
+
+class Design:
+    """A table of features that grows."""
+
+    def __init__(self, problem: Problem, features: Conditions, actions: int) -> None:
+        conditions = initial_conditions(problem.variables)
+        self.table = features.listed(problem.sizes, np.zeros(len(conditions), int), conditions)
+        self.book, self.ceiling = codebook(problem.sizes), features.max_features or 0
+        self._discovery = Discovery(problem.variables, actions)
+
+    @property
+    def count(self) -> int:
+        return int(self.table.count)
+
+    def matrix(self, obs: np.ndarray, groups: np.ndarray | None = None) -> Matrix:
+        return Matrix(self, obs, groups)
+
+    def grow(
+        self, obs: np.ndarray, action: np.ndarray, error: np.ndarray, most: int, born: int
+    ) -> int:
+        """One round of discovery on rows in the log's order. Returns how many features it added."""
+        before, stretch = self.count, np.arange(len(obs)) // min(STRETCH, 1 + len(obs) // 100)
+        errors = Errors(self.book.encode_rows(obs), action, error.astype(np.float32), stretch)
+        ceiling = min(self.ceiling, before + most)
+        self.table = indexed(self._discovery.round(self.table, errors, ceiling, born)[0])
+        return self.count - before
+
+    def widened(self, weights: np.ndarray) -> np.ndarray:
+        """With the weight 0 for the features that came since."""
+        return np.pad(weights, [(0, self.count - len(weights))] + [(0, 0)] * (weights.ndim - 1))

@@ -1,1 +1,0 @@
-"""The TD learner: its settings, its state, and the one step that changes it."""

@@ -1,1 +1,0 @@
-"""Logs of what was done and what came of it: reading, checking and making them."""

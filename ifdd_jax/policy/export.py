@@ -1,0 +1,122 @@
+"""A policy as one Python file that needs only the standard library."""
+
+import inspect
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..features.base import Table
+from ..features.baselines.tabular import StateTable
+from ..features.conditions.table import ConditionTable
+from ..features.ifdd.conjunctions import Conjunctions
+from ..features.initial import InitialTable
+from ..spaces import standalone
+from ..spaces.forms import Interface
+from ..spaces.masks import KEYS
+from .tree import Node
+
+_HEAD = '''"""A policy exported by ifdd_jax. It needs Python 3.10 or later, and nothing else.
+
+    action = predict(observation, legal=None)
+
+An observation is a list with a value for each of VARIABLES, or a dict by their names. `legal` has a
+flag for each of ACTIONS. The policy itself is at the end of this file.
+"""'''
+_PREDICT = '''def predict(observation, legal=None):
+    """The best legal action."""
+    if legal is None and isinstance(observation, Mapping):
+        named = {folded(key): value for key, value in observation.items()}
+        flags = [TRUTH.get(folded(named.get(key, True))) for key in LEGAL_COLUMNS]
+        legal = next((named[key] for key in MASK_KEYS if key in named), flags)
+    return first_legal(ranking(encode(observation, VARIABLES, PATHS)), legal, ACTIONS)'''
+_RANKING = '''def ranking(x):
+    """The actions, from the highest total weight down."""
+    rules = {rules}
+    q = total([rule[2] for rule in rules] + [{rest}])
+    return sorted(range(len(q)), key=lambda a: -q[a])'''
+
+
+def _floats(values: np.ndarray) -> list[float]:
+    """With the fewest digits that give the same 32 bits."""
+    return [float(str(x)) for x in np.asarray(values, np.float32)]
+
+
+def _among(holds: np.ndarray) -> str:
+    values = (np.flatnonzero(holds) - 1).tolist()
+    if len(values) > 2 and values[-1] - values[0] + 1 == len(values):
+        return f"range({values[0]}, {values[-1] + 1})"
+    return str(values)
+
+
+def _problem(interface: Interface) -> Iterator[str]:
+    yield "VARIABLES = ["
+    for variable, start in zip(interface.variables, interface.starts, strict=True):
+        facts: dict[str, object] = {"name": variable.name, "size": variable.size}
+        if variable.edges:
+            facts["edges"] = _floats(np.nan_to_num(np.array(variable.edges, np.float32)))
+        elif variable.labels:
+            facts["labels"] = list(variable.labels)
+        if interface.unseen is not None:
+            facts["unseen"] = interface.unseen.get(variable.name, [])
+        elif interface.parts and not variable.edges:
+            facts["start"] = start
+        yield f"    {facts!r},"
+    yield "]"
+    yield f"PATHS = {[list(part.path) for part in interface.parts]!r}"
+    yield f"ACTIONS = {interface.actions.tolist()!r}"
+    own = set(map(standalone.folded, interface.names))
+    yield f"MASK_KEYS = {[key for key in map(standalone.folded, KEYS) if key not in own]!r}"
+    columns = map(standalone.folded, interface.legal_columns)
+    yield f"LEGAL_COLUMNS = {[None if key in own else key for key in columns]!r}"
+
+
+def rules(interface: Interface, table: Table, weights: np.ndarray, kind: str) -> Iterator[str]:
+    """The lines of a linear policy. Users' text appears only inside literals."""
+    chosen, rest = "holding(x, RULES)", "[0.0] * len(ACTIONS)"
+    if isinstance(table, InitialTable) and type(table).__module__.startswith("ifdd_jax."):
+        chosen = f"covering({chosen})" if isinstance(table, Conjunctions) else chosen
+        if table.absent:
+            rest = f"[{float(table.absent)!r} * x.count(-1)] * len(ACTIONS)"
+    elif type(table) not in (StateTable, ConditionTable):
+        raise ValueError(
+            f"a policy with the features of {kind} cannot be exported; export the tree of "
+            "policy.simplify(env) instead"
+        )
+    yield "# A rule has a name, the values that it asks of variables, and each action's weight."
+    yield "RULES = ["
+    for feature in range(table.count):
+        asked = {d: _among(holds) for d, holds in table.conditions(feature).items()}
+        if isinstance(table, StateTable):
+            asked = {d: f"[{x}]" for d, x in enumerate(table.values(feature).tolist())}
+        conditions = ", ".join(f"{d}: {values}" for d, values in asked.items())
+        name = table.describe(feature, interface.variables)
+        yield f"    ({name!r}, {{{conditions}}}, {_floats(weights[feature])}),"
+    yield "]\n\n"
+    if isinstance(table, StateTable):
+        yield "STATES = {tuple(x for (x,) in rule[1].values()): [rule] for rule in RULES}\n\n"
+        chosen = "STATES.get(tuple(x), [])"
+    yield _RANKING.format(rules=chosen, rest=rest)
+
+
+def branches(interface: Interface, root: Node) -> Iterator[str]:
+    """The lines of a tree."""
+
+    def below(node: Node, indent: str) -> Iterator[str]:
+        if not node.children:
+            names = [interface.problem.action_names[a] for a in node.ranking]
+            yield f"{indent}return {node.ranking}  # {', '.join(map(repr, names))}"
+            return
+        yield f"{indent}if x[{node.variable}] in {_among(node.holds)}:  # {node.question!r}"
+        yield from below(node.children[0], indent + "    ")
+        yield from below(node.children[1], indent)
+
+    yield "\ndef ranking(x):"
+    yield '    """The actions to try, in order. `x` has the number of each value or bin."""'
+    yield from below(root, "    ")
+
+
+def source(interface: Interface, policy: Iterator[str]) -> str:
+    """The whole file, around the lines of `rules` or `branches`."""
+    runtime = inspect.getsource(standalone).split('"""', 2)[2]
+    parts = _HEAD + runtime, _PREDICT, "\n".join([*_problem(interface), "", *policy])
+    return "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -1,0 +1,136 @@
+"""A policy's variables and actions against those of an environment."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.pytrees import Array, arrays, static
+from ..envs.base import Variable
+from ..envs.check import check_attributes
+from ..experience.python_envs import AnyEnvironment
+from ..experience.rebinning import Rebinnable
+from ..features.active import Active
+from ..features.base import Table
+from ..spaces.forms import Interface
+from ..spaces.problem import Problem
+from ..spaces.standalone import folded
+
+Values = tuple[tuple[int, ...], ...]
+"""[variable, the environment's value + 1]: the policy's value."""
+
+
+@arrays
+class Rearranged(Table):
+    """A table for observations whose variables come in another order, or have other values."""
+
+    inner: Table
+    order: tuple[int, ...] = static()
+    renumbered: Values | None = static()
+
+    @property
+    def is_simple(self) -> bool:
+        return self.inner.is_simple
+
+    def look(self, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
+        obs = obs[np.array(self.order)]
+        if self.renumbered:
+            obs = jnp.array(self.renumbered, jnp.int32)[
+                np.arange(len(obs), dtype=np.int32), obs + 1
+            ]
+        return self.inner.look(weights, obs)
+
+
+class Match(NamedTuple):
+    env: AnyEnvironment  # with the policy's bins, if it is an adapter
+    variables: tuple[int, ...]  # for each of the policy's, the environment's
+    actions: tuple[int, ...]  # for each of the environment's, the policy's; -1 if a log lacked it
+    values: Values | None = None
+
+    def arranged(self, table: Table, weights: Array) -> tuple[Table, np.ndarray]:
+        """A policy's table and weights, in the environment's order."""
+        sizes = Problem.of(self.env).sizes
+        if self.values or list(self.variables) != list(range(len(sizes))):
+            table = Rearranged(sizes, table.count, table.full, table, self.variables, self.values)
+        last_resort = np.zeros((len(weights), 1), np.float32)
+        last_resort[0] = -1e30
+        return table, np.hstack([weights, last_resort])[:, self.actions]
+
+    def observed(self, obs: np.ndarray) -> np.ndarray:
+        """The environment's `obs[…, variable]` as the policy's."""
+        obs = obs[..., list(self.variables)]
+        return np.array(self.values)[np.arange(obs.shape[-1]), obs + 1] if self.values else obs
+
+
+def _unnamed(names: Sequence[str]) -> bool:
+    """Whether these are the names that we give to what has none."""
+    numbered = list(names) in ([f"{p}{i}" for i in range(len(names))] for p in ("", "x"))
+    return numbered or all(re.fullmatch(r"obs(\[[\d, ]+\])*", name) for name in names)
+
+
+def _order(what: str, wanted: Sequence[str], given: Sequence[str]) -> tuple[int, ...]:
+    """Where each of `wanted` is in `given`: by name, or by position if one side has no names."""
+    wanted, given = list(wanted), list(given)
+    if sorted(wanted) == sorted(given) and len(set(given)) == len(given):
+        return tuple(map(given.index, wanted))
+    if len(wanted) == len(given) and (wanted == given or _unnamed(wanted) or _unnamed(given)):
+        return tuple(range(len(given)))
+    odd = ", ".join([name for name in wanted + given if (name in wanted) != (name in given)][:6])
+    raise ValueError(
+        f"the policy and the environment differ in their {what} ({odd or 'their number'}); use the "
+        "environment that it learned on"
+    )
+
+
+def check_values(mine: Variable, theirs: Variable) -> None:
+    """Refuse a variable whose values mean something else."""
+    for what in ("size", "edges", "labels"):
+        ours, other = getattr(mine, what), getattr(theirs, what)
+        if what == "edges" and ours and other:
+            ours, other = (np.array(x, np.float32).tolist() for x in (ours, other))
+        if None not in (ours, other) and ours != other:
+            raise ValueError(
+                f"the policy's {mine.name!r} has the {what} {ours}, but the environment's {other}; "
+                "use the environment that it learned on"
+            )
+
+
+def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
+    """A log has some of an environment's variables, values and actions, by name or by value."""
+    mine, given = Interface(problem), [folded(variable.name) for variable in check_attributes(env)]
+    named = all(folded(name) in given for name in mine.names)
+    order = tuple(given.index(folded(name)) for name in mine.names) if named else None
+    order = order or _order("variables", mine.names, [v.name for v in check_attributes(env)])
+    if isinstance(env, Rebinnable):
+        ours = dict(zip(order, problem.variables, strict=True))
+        env = env.binned_as([ours.get(d, variable) for d, variable in enumerate(env.variables)])
+    theirs = Interface(Problem.of(env))
+    values = np.full((len(order), max(theirs.problem.sizes) + 1), -1)
+    for d, place in enumerate(order):
+        other = theirs.variables[place]
+        cells: list = list(range(theirs.starts[place], theirs.starts[place] + other.size))
+        if other.edges and (theirs.parts or problem.variables[d].is_binned):
+            cells = np.convolve(other.edges, [0.5, 0.5], "valid").tolist()
+        elif other.labels and set(other.labels) & set(problem.variables[d].labels or ()):
+            cells = cells if problem.variables[d].edges else list(other.labels)
+        values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell, True)) for cell in cells]
+    actions = np.full(len(theirs.actions), -1)
+    actions[[theirs.number(action) for action in mine.actions]] = range(len(mine.actions))
+    return Match(env, order, tuple(actions.tolist()), tuple(map(tuple, values.tolist())))
+
+
+def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
+    """Pair variables and actions by name, or refuse."""
+    if "unseen" in (problem.interface or {}):
+        return _match_log(problem, env)
+    names = [[v.name for v in each] for each in (problem.variables, check_attributes(env))]
+    variables = _order("variables", *names)
+    if rebin and isinstance(env, Rebinnable):
+        env = env.binned_as([problem.variables[i] for i in np.argsort(variables)])
+    theirs = Problem.of(env)
+    for mine, place in zip(problem.variables, variables, strict=True):
+        check_values(mine, theirs.variables[place])
+    return Match(env, variables, _order("actions", theirs.action_names, problem.action_names))

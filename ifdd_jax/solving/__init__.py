@@ -1,1 +1,0 @@
-"""`solve`: a good policy for any problem, with nothing to tune."""

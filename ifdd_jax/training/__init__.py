@@ -1,1 +1,0 @@
-"""`train`: the paper's iFDD and its baselines, on many seeds."""
