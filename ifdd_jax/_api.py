@@ -1,9 +1,9 @@
 """Where the names of the package come from."""
 
 from .adapters.checks import check_env
+from .adapters.entries import Discretizer
 from .adapters.gym import from_gymnasium, register_gymnasium
 from .adapters.gymnax import from_gymnax
-from .adapters.spaces import Discretizer
 from .algorithms.fit.fit import estimate, fit
 from .algorithms.paper.agent import Agent
 from .algorithms.paper.learner import Learner
@@ -26,5 +26,5 @@ from .loading import load
 from .results.policy import Policy, Tree
 from .results.run import Run
 from .spaces.choice import choose_action
-from .spaces.forms import UnseenWarning
+from .spaces.observations import UnseenWarning
 from .status import TrainingWarning

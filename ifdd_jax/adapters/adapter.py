@@ -8,55 +8,51 @@ from typing import Self
 import numpy as np
 
 from .._backend.pytrees import Array
-from ..envs.base import MAX_ACTIONS, Variable, as_variables, whole
-from ..experience.rebinning import Encoded
-from ..settings import Plain
-from ..spaces.masks import MaskReader
-from ..spaces.observations import Encoder, Observation
-from ..spaces.problem import Problem
-from .spaces import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
+from ..envs.base import MAX_ACTIONS, Variable, whole
+from ..spaces.actions import ActionSpace
+from ..spaces.forms import Observation
+from ..spaces.observations import Encoded, ObservationSpace
+from .entries import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
 
 MAX_SAMPLES = 1_000_000
 FITTING_STEPS = 10_000
 REPEAT = 0.9  # To get farther, every other episode of those repeats its action with this chance.
 
 
-class OwnFunction:
-    """The user's function, in the place of an `Encoder`."""
+class OwnFunction(ObservationSpace):
+    """A space whose codes come from the user's function."""
 
     def __init__(self, function: Callable, variables: Sequence[Variable | int]) -> None:
-        self.function, self.variables = function, as_variables(variables)
-        self._problem = Problem(self.variables, (), {})
+        super().__init__(variables, by_function=True)
+        self.function = function
 
-    def encode(self, observation: Observation, xp: ModuleType) -> tuple[Array, None]:
-        return xp.asarray(self.function(observation)), None
+    def encode(self, observation: Observation, xp: ModuleType) -> tuple[Array, Array]:
+        return xp.asarray(self.function(observation)), np.zeros(len(self.sizes), bool)
 
     def checked(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         result = self.function(observation)
         result = list(result) if hasattr(result, "__next__") else result
-        values = self._problem.observation(result, "the result of encode")
-        return values, np.zeros(len(values), bool)
+        return self.checked_codes(result, "the result of encode"), np.zeros(len(self.sizes), bool)
 
 
 class Adapter:
     """An environment of another library, seen through an encoder."""
 
-    encoder: Encoder | OwnFunction
+    encoder: ObservationSpace
     variables: Sequence[Variable]
-    _masks: MaskReader
+    _actions: ActionSpace
     unbinned: str | None = None  # why `train` refuses it
 
     def _sample(self, count: int, repeat: float = 0.0) -> list[Observation]:
         """The observations of a random policy, the same at every call."""
         raise NotImplementedError
 
-    @property
-    def interface(self) -> Plain:
+    def own_spaces(self, names: Sequence[str]) -> tuple[ObservationSpace, ActionSpace]:
         """What lets a policy take the library's observations, and give its actions."""
-        parts = self.encoder.parts if isinstance(self.encoder, Encoder) else None
-        actions = self._masks.actions
-        forms = {"action_type": np.asarray(actions).dtype.name, "action_space": self._masks.kind}
-        return {"parts": parts, "actions": actions} | forms
+        observations = ObservationSpace(
+            self.variables, self.encoder.pieces, self.encoder.by_function
+        )
+        return observations, ActionSpace(names, self._actions.values, self._actions.kind)
 
     def _read(
         self,
@@ -80,7 +76,7 @@ class Adapter:
                 samples = self._sample(whole("samples", samples, 2, MAX_SAMPLES))
             self._entries = Entries(space, samples=samples, **options)  # type: ignore[arg-type]
             try:
-                self.encoder = Encoder(self._entries.parts, self._entries.variables())
+                self.encoder = ObservationSpace(self._entries.variables(), self._entries.pieces)
             except Unbounded as error:
                 self.encoder, self.unbinned = self.fitted().encoder, str(error)
         self.variables = self.encoder.variables
@@ -103,17 +99,17 @@ class Adapter:
             for own, given in zip(getattr(self, "variables", variables), variables, strict=True)
         ]
         twin = copy.copy(self)
-        twin.encoder = Encoder(self._entries.parts, kept)
+        twin.encoder = ObservationSpace(kept, self._entries.pieces)
         twin.variables = twin.encoder.variables
         vars(twin).pop("unbinned", None)
         return twin
 
     def encode(self, observation: Observation) -> np.ndarray:
         """The library's observation as one integer a variable, for `Policy` and `Learner`."""
-        return Encoded.of(self.encoder.checked(observation)[0], copy.deepcopy(observation), self)
+        return Encoded.of(self.encoder(observation), copy.deepcopy(observation), self.variables)
 
 
-def list_actions(space: Space) -> list:
+def action_space(space: Space) -> ActionSpace:
     """The space's actions, in the order in which the learner numbers them."""
     kind = kind_of(space)
     if kind not in ("Discrete", "MultiDiscrete", "MultiBinary"):
@@ -125,4 +121,5 @@ def list_actions(space: Space) -> list:
     counts = (high - low + 1).ravel().tolist()
     whole("the number of actions", int(np.prod(counts, dtype=object)), 1, MAX_ACTIONS)
     actions = [(low + np.reshape(i, low.shape)).astype(space.dtype) for i in np.ndindex(*counts)]
-    return [int(action) for action in actions] if kind == "Discrete" else actions
+    values = np.array(actions, int if kind == "Discrete" else space.dtype)
+    return ActionSpace(list(map(str, values)), values, kind)

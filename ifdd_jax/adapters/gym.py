@@ -12,11 +12,11 @@ from ..envs.base import whole
 from ..experience.outcome import View
 from ..experience.python_envs import PythonEnvironment, Step
 from ..settings import Plain
-from ..spaces.masks import KEYS, MaskOption, MaskReader
-from ..spaces.observations import Observation
+from ..spaces.forms import Observation
+from ..spaces.masks import KEYS, MaskOption
 from . import probing
-from .adapter import Adapter, list_actions
-from .spaces import ByVariable, kind_of
+from .adapter import Adapter, action_space
+from .entries import ByVariable
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -75,7 +75,7 @@ class _Instance:
 
     def move(self, action: int) -> tuple[Observation, float, bool, bool, Mapping]:
         own = self.adapter.actions[action]
-        result = self.env.step(own if type(own) is int else own.copy())
+        result = self.env.step(own if isinstance(own, int) else own.copy())
         if len(result) != 5:
             raise ValueError(
                 f"step must return (observation, reward, terminated, truncated, info), {_OLD_API}"
@@ -159,11 +159,12 @@ class GymEnvironment(Adapter, PythonEnvironment):
         self.options = env.spec.kwargs if env.spec else {}
         self.horizon = _own_horizon(env) if horizon is None else whole("horizon", horizon)
         self.discount = discount
-        self.actions = list_actions(env.action_space)
+        own = self._actions = action_space(env.action_space)
+        self.actions = own.values.tolist() if own.kind == "Discrete" else list(own.values)
         self.num_actions = len(self.actions)
         names = getattr(env.unwrapped, "action_names", None)
-        self.action_names = tuple(map(str, self.actions if names is None else names))
-        self._mask, self._masks = mask, MaskReader(kind_of(env.action_space), self.actions)
+        self.action_names = own.names if names is None else tuple(map(str, names))
+        self._mask, self._masks = mask, own.masks
         space, self._mask_keys = env.observation_space, list[str]()
         if isinstance(space, Dict) and mask is not False:  # A mask is no variable.
             self._mask_keys = self._masks.keys_in(space.spaces, mask)

@@ -62,7 +62,7 @@ class DomainEnv(gymnasium.Env):
         return obs, info
 
     def step(self, action: Any) -> tuple:
-        return self._advance(self._problem.action(action, self._legal))
+        return self._advance(self._problem.actions.checked(action, self._legal))
 
     def render(self) -> Any:
         from ..plot.domains import frame

@@ -13,10 +13,10 @@ from .._backend.pytrees import select
 from ..envs.base import MAX_STEPS, Environment, EnvState, Stepped, whole
 from ..envs.check import MASK_NAMES
 from ..settings import Plain
-from ..spaces.masks import KEYS, MaskReader
-from ..spaces.observations import Observation
-from .adapter import Adapter, list_actions
-from .spaces import ByVariable, kind_of
+from ..spaces.forms import Observation
+from ..spaces.masks import KEYS
+from .adapter import Adapter, action_space
+from .entries import ByVariable, kind_of
 
 Theirs = Any
 """An environment of gymnax, a wrapper around one, or its parameters."""
@@ -43,12 +43,12 @@ class GymnaxEnvironment(Adapter, Environment):
             params = params.replace(max_steps_in_episode=whole("horizon", horizon))
         self._env, self._given, self.id, self.options = env, params, env.name, vars(params)
         self.horizon, self.discount = int(params.max_steps_in_episode), discount
-        self._actions = list_actions(env.action_space(params))
+        self._actions = action_space(env.action_space(params))
         self.num_actions, space = len(self._actions), env.observation_space(params)
-        masks = self._masks = MaskReader(kind_of(env.action_space(params)), self._actions)
+        masks = self._actions.masks
         self._mask_keys = masks.keys_in(space.spaces, None) if kind_of(space) == "Dict" else []
         self._mask_methods = [name for name in MASK_NAMES if callable(getattr(env, name, None))]
-        self._check_info(masks)
+        self._check_info()
         self._read(space, **binning)
 
     @property
@@ -61,10 +61,10 @@ class GymnaxEnvironment(Adapter, Environment):
         return state[0]
 
     def _their_action(self, action: jax.Array) -> jax.Array:
-        counted = np.array_equal(self._actions, np.arange(self.num_actions))
-        return action if counted else jnp.asarray(np.array(self._actions))[action]
+        counted = np.array_equal(self._actions.values, np.arange(self.num_actions))
+        return action if counted else jnp.asarray(self._actions.values)[action]
 
-    def _check_info(self, masks: MaskReader) -> None:
+    def _check_info(self) -> None:
         def info(key: jax.Array) -> Plain:
             state = self._env.reset(key, self._params)[1]
             return self._env.step(key, state, self._their_action(jnp.int32(0)), self._params)[-1]
@@ -121,8 +121,9 @@ class GymnaxEnvironment(Adapter, Environment):
         return jnp.asarray(self.encoder.encode(state[0], jnp)[0])
 
     def clipped(self, state: EnvState) -> jax.Array | None:
-        clipped = self.encoder.encode(state[0], jnp)[1]
-        return None if clipped is None else jnp.asarray(clipped)
+        if self.encoder.by_function:
+            return None
+        return jnp.asarray(self.encoder.encode(state[0], jnp)[1])
 
     def legal_actions(self, state: EnvState) -> jax.Array:
         for name in self._mask_keys:

@@ -21,7 +21,6 @@ from ..experience.rollouts import Chooser, Rollout, Sight, States, roll_out
 from ..experience.simulator import Simulator
 from ..features.base import Table
 from ..policy.matching import match
-from ..spaces.forms import Interface
 from ..spaces.problem import Problem
 
 Scorer = Callable[[np.ndarray], np.ndarray]
@@ -41,14 +40,14 @@ def users_function(function: Callable, problem: Problem) -> Chooser:
     """`function(observation)` or `function(observation, legal)`, in the environment's forms."""
     if not callable(function):
         raise ValueError(f"a policy must be a function of the observation, not {function!r}")
-    interface, wanted = Interface(problem), inspect.signature(function).parameters.values()
+    wanted = inspect.signature(function).parameters.values()
     needed = [p for p in wanted if p.default is p.empty or p.name in ("legal", "mask")]
     takes_legal = len(needed) > 1
 
     def choose(sight: Sight) -> np.ndarray:
         rows = enumerate(sight.legal)
         given = [function(*(sight.own(i), legal)[: 1 + takes_legal]) for i, legal in rows]
-        actions = np.array(list(map(interface.number, given)))
+        actions = np.array(list(map(problem.actions.number, given)))
         for i in np.flatnonzero(~sight.legal[np.arange(len(actions)), actions])[:1]:
             raise ValueError(
                 f"the function chose {given[i]!r} at {sight.own(i)}, where it is not legal; let it "

@@ -15,8 +15,7 @@ from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
 from ..results.policy import Policy
-from ..spaces.forms import Interface
-from ..spaces.observations import flat_values
+from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
 from .arena import Arena, greedy_by, users_function
@@ -60,14 +59,15 @@ def record(
     for name in (v.name for v in variables if folded(v.name) in NAMES):
         raise ValueError(f"a log has a column {name!r} of its own; rename that variable")
     memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + 100)})
-    words, interface = one_key(key), Interface(Problem.of(env))
+    words, problem = one_key(key), Problem.of(env)
+    space = problem.observations
     env, choose = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
 
     def values(sight: Sight) -> np.ndarray:
-        if not interface.parts:
+        if not space.pieces:
             return sight.obs
-        rows = [flat_values(interface.parts, sight.own(i)) for i in range(len(sight.obs))]
-        return np.array(rows) + np.array(interface.starts, np.float32)
+        rows = [flat_values(space.pieces, sight.own(i)) for i in range(len(sight.obs))]
+        return np.array(rows) + np.array(space.starts, np.float32)
 
     parts, rows, episodes, length = [], 0, 0, int(env.horizon)
     while rows < steps:
@@ -87,10 +87,10 @@ def record(
     truncated[-1] |= ~terminated[-1]
     table: dict[str, object] = {"episode": episode}
     for variable, column in zip(variables, obs.T, strict=True):
-        table[variable.name] = column if interface.parts and variable.edges else column.astype(int)
-    own = interface.actions[action]
+        table[variable.name] = column if space.pieces and variable.edges else column.astype(int)
+    own = problem.actions.values[action]
     table |= {"action": own if own.ndim == 1 else list(map(tuple, own.tolist())), "reward": reward}
     table |= {"terminated": terminated, "truncated": truncated}
     if not legal.all():
-        table |= dict(zip(interface.legal_columns, legal.T, strict=True))
+        table |= dict(zip(problem.actions.legal_columns, legal.T, strict=True))
     return pandas.DataFrame(table)

@@ -6,7 +6,7 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 
 from ..envs.base import Variable
-from ..spaces.observations import Observation
+from ..spaces.forms import Observation
 
 
 @runtime_checkable
@@ -20,18 +20,3 @@ class Rebinnable(Protocol):
 
     def binned_as(self, variables: Sequence[Variable]) -> Self:
         """A copy with the bins of these variables, which are its own in name and order."""
-
-
-class Encoded(np.ndarray):
-    """What an adapter's `encode` returns. A policy with other bins encodes the original anew."""
-
-    original: tuple[Observation, Rebinnable] | None = None
-
-    @classmethod
-    def of(cls, values: np.ndarray, observation: Observation, env: Rebinnable) -> "Encoded":
-        encoded = values.view(cls)
-        encoded.original = observation, env
-        return encoded
-
-    def __repr__(self) -> str:
-        return repr(self.view(np.ndarray))

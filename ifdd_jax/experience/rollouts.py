@@ -13,7 +13,7 @@ from .._backend.ops import arange
 from .._backend.pytrees import lane, select
 from ..envs.base import Environment, EnvState, Variable
 from ..envs.check import check_shapes
-from ..spaces.observations import Observation
+from ..spaces.forms import Observation
 from .evaluation import Scores
 from .outcome import View, faults
 from .python_envs import AnyEnvironment, PythonEnvironment, episode_seed, going_on

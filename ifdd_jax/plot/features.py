@@ -93,7 +93,9 @@ def value_map(
         raise ValueError("give at=, an observation with the values of the other variables")
     across, up = (policy.variables[names.index(name)] for name in (x, y))
     cells = whole("the number of cells", across.size * up.size, 1, MAX_CELLS)
-    obs = np.tile(policy.problem.observation([0, 0] if at is None else at, "at"), (cells, 1))
+    obs = np.tile(
+        policy.problem.observations.checked_codes([0, 0] if at is None else at, "at"), (cells, 1)
+    )
     obs[:, names.index(y)], obs[:, names.index(x)] = np.divmod(np.arange(cells), across.size)
     q = policy.q_table(obs)
     if legal is not None:

@@ -11,8 +11,8 @@ from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
 from ..spaces import standalone
-from ..spaces.forms import Interface
 from ..spaces.masks import KEYS
+from ..spaces.problem import Problem
 from .tree import Node
 
 _HEAD = '''"""A policy exported by ifdd_jax. It needs Python 3.10 or later, and nothing else.
@@ -48,29 +48,30 @@ def _among(holds: np.ndarray) -> str:
     return str(values)
 
 
-def _problem(interface: Interface) -> Iterator[str]:
+def _problem(problem: Problem) -> Iterator[str]:
+    space = problem.observations
     yield "VARIABLES = ["
-    for variable, start in zip(interface.variables, interface.starts, strict=True):
+    for variable, start in zip(space.variables, space.starts, strict=True):
         facts: dict[str, object] = {"name": variable.name, "size": variable.size}
         if variable.edges:
             facts["edges"] = _floats(np.nan_to_num(np.array(variable.edges, np.float32)))
         elif variable.labels:
             facts["labels"] = list(variable.labels)
-        if interface.unseen is not None:
-            facts["unseen"] = interface.unseen.get(variable.name, [])
-        elif interface.parts and not variable.edges:
+        if space.unseen is not None:
+            facts["unseen"] = space.unseen.get(variable.name, [])
+        elif space.pieces and not variable.edges:
             facts["start"] = start
         yield f"    {facts!r},"
     yield "]"
-    yield f"PATHS = {[list(part.path) for part in interface.parts]!r}"
-    yield f"ACTIONS = {interface.actions.tolist()!r}"
-    own = set(map(standalone.folded, interface.names))
+    yield f"PATHS = {[list(piece.path) for piece in space.pieces]!r}"
+    yield f"ACTIONS = {problem.actions.values.tolist()!r}"
+    own = set(map(standalone.folded, space.names))
     yield f"MASK_KEYS = {[key for key in map(standalone.folded, KEYS) if key not in own]!r}"
-    columns = map(standalone.folded, interface.legal_columns)
+    columns = map(standalone.folded, problem.actions.legal_columns)
     yield f"LEGAL_COLUMNS = {[None if key in own else key for key in columns]!r}"
 
 
-def rules(interface: Interface, table: Table, weights: np.ndarray, kind: str) -> Iterator[str]:
+def rules(problem: Problem, table: Table, weights: np.ndarray, kind: str) -> Iterator[str]:
     """The lines of a linear policy. Users' text appears only inside literals."""
     chosen, rest = "holding(x, RULES)", "[0.0] * len(ACTIONS)"
     if isinstance(table, InitialTable) and type(table).__module__.startswith("ifdd_jax."):
@@ -89,7 +90,7 @@ def rules(interface: Interface, table: Table, weights: np.ndarray, kind: str) ->
         if isinstance(table, StateTable):
             asked = {d: f"[{x}]" for d, x in enumerate(table.values(feature).tolist())}
         conditions = ", ".join(f"{d}: {values}" for d, values in asked.items())
-        name = table.describe(feature, interface.variables)
+        name = table.describe(feature, problem.variables)
         yield f"    ({name!r}, {{{conditions}}}, {_floats(weights[feature])}),"
     yield "]\n\n"
     if isinstance(table, StateTable):
@@ -98,12 +99,12 @@ def rules(interface: Interface, table: Table, weights: np.ndarray, kind: str) ->
     yield _RANKING.format(rules=chosen, rest=rest)
 
 
-def branches(interface: Interface, root: Node) -> Iterator[str]:
+def branches(problem: Problem, root: Node) -> Iterator[str]:
     """The lines of a tree."""
 
     def below(node: Node, indent: str) -> Iterator[str]:
         if not node.children:
-            names = [interface.problem.action_names[a] for a in node.ranking]
+            names = [problem.action_names[a] for a in node.ranking]
             yield f"{indent}return {node.ranking}  # {', '.join(map(repr, names))}"
             return
         yield f"{indent}if x[{node.variable}] in {_among(node.holds)}:  # {node.question!r}"
@@ -115,8 +116,8 @@ def branches(interface: Interface, root: Node) -> Iterator[str]:
     yield from below(root, "    ")
 
 
-def source(interface: Interface, policy: Iterator[str]) -> str:
+def source(problem: Problem, policy: Iterator[str]) -> str:
     """The whole file, around the lines of `rules` or `branches`."""
     runtime = inspect.getsource(standalone).split('"""', 2)[2]
-    parts = _HEAD + runtime, _PREDICT, "\n".join([*_problem(interface), "", *policy])
+    parts = _HEAD + runtime, _PREDICT, "\n".join([*_problem(problem), "", *policy])
     return "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -1,6 +1,5 @@
 """A policy's variables and actions against those of an environment."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from ..experience.python_envs import AnyEnvironment
 from ..experience.rebinning import Rebinnable
 from ..features.active import Active
 from ..features.base import Table
-from ..spaces.forms import Interface
+from ..spaces.observations import is_unnamed
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
 
@@ -65,18 +64,12 @@ class Match(NamedTuple):
         return np.array(self.values)[np.arange(obs.shape[-1]), obs + 1] if self.values else obs
 
 
-def _unnamed(names: Sequence[str]) -> bool:
-    """Whether these are the names that we give to what has none."""
-    numbered = list(names) in ([f"{p}{i}" for i in range(len(names))] for p in ("", "x"))
-    return numbered or all(re.fullmatch(r"obs(\[[\d, ]+\])*", name) for name in names)
-
-
 def _order(what: str, wanted: Sequence[str], given: Sequence[str]) -> tuple[int, ...]:
     """Where each of `wanted` is in `given`: by name, or by position if one side has no names."""
     wanted, given = list(wanted), list(given)
     if sorted(wanted) == sorted(given) and len(set(given)) == len(given):
         return tuple(map(given.index, wanted))
-    if len(wanted) == len(given) and (wanted == given or _unnamed(wanted) or _unnamed(given)):
+    if len(wanted) == len(given) and (wanted == given or is_unnamed(wanted) or is_unnamed(given)):
         return tuple(range(len(given)))
     odd = ", ".join([name for name in wanted + given if (name in wanted) != (name in given)][:6])
     raise ValueError(
@@ -100,31 +93,35 @@ def check_values(mine: Variable, theirs: Variable) -> None:
 
 def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
     """A log has some of an environment's variables, values and actions, by name or by value."""
-    mine, given = Interface(problem), [folded(variable.name) for variable in check_attributes(env)]
+    mine, given = (
+        problem.observations,
+        [folded(variable.name) for variable in check_attributes(env)],
+    )
     named = all(folded(name) in given for name in mine.names)
     order = tuple(given.index(folded(name)) for name in mine.names) if named else None
     order = order or _order("variables", mine.names, [v.name for v in check_attributes(env)])
     if isinstance(env, Rebinnable):
         ours = dict(zip(order, problem.variables, strict=True))
         env = env.binned_as([ours.get(d, variable) for d, variable in enumerate(env.variables)])
-    theirs = Interface(Problem.of(env))
-    values = np.full((len(order), max(theirs.problem.sizes) + 1), -1)
+    there = Problem.of(env)
+    theirs = there.observations
+    values = np.full((len(order), max(theirs.sizes) + 1), -1)
     for d, place in enumerate(order):
         other = theirs.variables[place]
         cells: list = list(range(theirs.starts[place], theirs.starts[place] + other.size))
-        if other.edges and (theirs.parts or problem.variables[d].is_binned):
+        if other.edges and (theirs.pieces or problem.variables[d].is_binned):
             cells = np.convolve(other.edges, [0.5, 0.5], "valid").tolist()
         elif other.labels and set(other.labels) & set(problem.variables[d].labels or ()):
             cells = cells if problem.variables[d].edges else list(other.labels)
-        values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell, True)) for cell in cells]
-    actions = np.full(len(theirs.actions), -1)
-    actions[[theirs.number(action) for action in mine.actions]] = range(len(mine.actions))
+        values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell)) for cell in cells]
+    actions = np.full(len(there.actions), -1)
+    actions[list(map(there.actions.number, problem.actions.values))] = range(len(problem.actions))
     return Match(env, order, tuple(actions.tolist()), tuple(map(tuple, values.tolist())))
 
 
 def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     """Pair variables and actions by name, or refuse."""
-    if "unseen" in (problem.interface or {}):
+    if problem.actions.logged:
         return _match_log(problem, env)
     names = [[v.name for v in each] for each in (problem.variables, check_attributes(env))]
     variables = _order("variables", *names)

@@ -21,7 +21,6 @@ from ..analysis.trees import simplifying
 from ..envs.base import Variable, whole
 from ..experience.evaluation import Scores
 from ..experience.python_envs import AnyEnvironment
-from ..experience.rebinning import Encoded
 from ..experience.rollouts import States
 from ..features.active import Active
 from ..features.base import Features, Snapshot, Table
@@ -34,9 +33,10 @@ from ..report.listing import Listing, printable
 from ..saving import archive, snapshots
 from ..saving.archive import PathLike
 from ..settings import Plain
+from ..spaces.actions import Action
 from ..spaces.choice import choose_action
-from ..spaces.forms import Action, Interface, misread
-from ..spaces.observations import INVALID, Observation
+from ..spaces.forms import Observation
+from ..spaces.observations import INVALID
 from ..spaces.problem import Problem
 
 if TYPE_CHECKING:
@@ -77,7 +77,6 @@ class Policy:
         self.problem, self._settings, self._states = problem, settings, states
         self._table, self._weights = jax.tree.map(np.array, (table, weights))
         self._on_device = jax.device_put((self._table, self._weights))
-        self._interface = Interface(problem)
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -118,26 +117,8 @@ class Policy:
         """The features that this one was made from, if any."""
         return self._table.origin(whole("feature", feature, 0, int(self._table.count) - 1))[0]
 
-    def _encoded(self, obs: npt.ArrayLike) -> np.ndarray:
-        if (
-            isinstance(obs, Encoded)
-            and obs.original
-            and obs.original[1].variables != self.variables
-        ):
-            observation, env = obs.original
-            found = match(self.problem, env)  # type: ignore[arg-type]
-            obs = found.observed(np.asarray(found.env.encode(observation)))  # type: ignore[union-attr]
-        values = self.problem.observation(obs)
-        given = [obs[v.name] for v in self.variables] if isinstance(obs, Mapping) else obs
-        if np.asarray(given).dtype.kind == "f" and misread(self.variables, values):
-            raise ValueError(
-                f"obs is {given!r}, which could be the numbers of bins or values in their units; "
-                "give bins as integers, or use policy.predict for the environment's observations"
-            )
-        return values
-
     def _look(self, obs: npt.ArrayLike) -> tuple[Active, np.ndarray]:
-        return jax.device_get(_look(*self._on_device, self._encoded(obs)))
+        return jax.device_get(_look(*self._on_device, self.problem.observations.own_codes(obs)))
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike."""
@@ -163,11 +144,11 @@ class Policy:
     @property
     def own_actions(self) -> list:
         """The actions in the environment's own form."""
-        return self._interface.actions.tolist()
+        return self.problem.actions.values.tolist()
 
     def encode(self, observation: Observation) -> np.ndarray:
         """What `predict` takes, as the integers that `act`, `q_values` and `explain` take."""
-        obs, _, shape = self._interface.read(observation)
+        obs, _, shape = self.problem.read(observation)
         return np.asarray(obs).reshape(*shape, obs.shape[1])
 
     def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
@@ -176,16 +157,16 @@ class Policy:
         `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
         the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
         """
-        obs, mask, shape = self._interface.read(observation, legal)
+        obs, mask, shape = self.problem.read(observation, legal)
         if not is_traced((obs, mask)):
             chunks = (np.s_[i : i + CHUNK] for i in range(0, len(obs) or 1, CHUNK))
             actions = [best_legal(self.q_table(obs[c]), np.asarray(mask[c])) for c in chunks]
-            return self._interface.own(np.concatenate(actions), shape)
+            return self.problem.actions.own(np.concatenate(actions), shape)
         q = jnp.where(
             mask, _q_values(self.table, self._on_device[1], jnp.maximum(obs, -1)), -jnp.inf
         )
         sound = (obs != INVALID).all(1) & mask.any(1)
-        return self._interface.own(jnp.where(sound, q.argmax(1), -1), shape)
+        return self.problem.actions.own(jnp.where(sound, q.argmax(1), -1), shape)
 
     def active(self, obs: npt.ArrayLike) -> list[int]:
         """The features that are active in a state."""
@@ -199,7 +180,7 @@ class Policy:
         key: jax.Array | None = None,
     ) -> int:
         """The best legal action. Ties go to the lowest, or are broken at random given a `key`."""
-        q, legal = self.q_values(obs), self.problem.mask(legal)
+        q, legal = self.q_values(obs), self.problem.actions.checked_mask(legal)
         if key is None:
             return int(best_legal(q, legal))
         return int(choose_action(key, jax.numpy.asarray(q), jax.numpy.asarray(legal)))
@@ -213,8 +194,8 @@ class Policy:
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, *, actions: int | None = None
     ) -> Listing:
         """Each active feature's share of the legal Q-values, best action first, and their total."""
-        features, names, shares = self._shares(self._encoded(obs))
-        q, allowed = shares[-1], np.flatnonzero(self.problem.mask(legal))
+        features, names, shares = self._shares(self.problem.observations.own_codes(obs))
+        q, allowed = shares[-1], np.flatnonzero(self.problem.actions.checked_mask(legal))
         best = allowed[np.argsort(-q[allowed], kind="stable")][:actions]
         counted = sum(feature is not None for feature in features)
         order = np.argsort(-abs(shares[:counted, best[0]]), kind="stable").tolist()
@@ -241,7 +222,7 @@ class Policy:
         self, observation: Observation, legal: npt.ArrayLike | None = None, *, top: int = 8
     ) -> Listing:
         """What puts the best action ahead of the next, for one observation of `predict`'s."""
-        obs, mask, shape = self._interface.read(observation, legal)
+        obs, mask, shape = self.problem.read(observation, legal)
         if shape:
             raise ValueError(f"why explains one observation, not a batch of the shape {shape}")
         return self.margins(States(np.asarray(obs[0]), np.asarray(mask[0])), top)
@@ -269,7 +250,7 @@ class Policy:
         if is_environment(env):
             states = Arena(self.problem, env, key).play(greedy_by(self.q_table), 100).visited
         elif env is not None:
-            states = States._make(self._interface.read(env)[:2])
+            states = States._make(self.problem.read(env)[:2])
         elif (states := self._states) is None:  # type: ignore[assignment]
             raise ValueError("give env: the environment, or a batch of its observations")
         if not len(states.obs):
@@ -349,11 +330,11 @@ class Policy:
 
     def _lines(self) -> Iterator[str]:
         kind = type(self._settings or self._table).__name__
-        return export.rules(self._interface, self._table, self._weights, kind)
+        return export.rules(self.problem, self._table, self._weights, kind)
 
     def export(self, path: PathLike) -> None:
         """Write one Python file with a `predict` that needs only the standard library."""
-        text = export.source(self._interface, self._lines())
+        text = export.source(self.problem, self._lines())
         with archive.atomic(path) as file:
             file.write(text.encode())
 
@@ -470,7 +451,7 @@ class Tree(Policy):
         return f"<pre>{html.escape(self.to_text())}</pre>{self.sizes._repr_html_()}"
 
     def _lines(self) -> Iterator[str]:
-        return export.branches(self._interface, self.root)
+        return export.branches(self.problem, self.root)
 
     def _facts(self) -> Plain:
         return {"sizes": self.sizes.columns}

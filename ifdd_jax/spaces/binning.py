@@ -1,12 +1,46 @@
-"""Variables whose bins follow the data."""
+"""Where the edges of bins lie, and which bin a value falls into."""
+
+from collections.abc import Sequence
+from types import ModuleType
 
 import numpy as np
 
+from .._backend.pytrees import Array
 from ..envs.base import Variable
 
 BINS = 64
 MOST_INTEGERS = 256  # Up to this many integers get one bin each.
 TAILS = np.array([0.125, 0.25, 0.5, 1, 2])  # bins beyond the data, in widths of their range
+
+
+class Bins:
+    """The edges of some variables. Host and device alike compare values with them in float32."""
+
+    def __init__(self, variables: Sequence[Variable]) -> None:
+        rows = [variable.edges or (-np.inf, np.inf) for variable in variables]
+        self._low, self._high = np.array([(row[0], row[-1]) for row in rows], np.float32).T
+        self._inner = np.full((len(rows), max(1, max(map(len, rows)) - 2)), np.nan, np.float32)
+        for inner, row in zip(self._inner, rows, strict=True):
+            inner[: len(row) - 2] = row[1:-1]
+
+    def of(self, x: Array, which: int | slice, xp: ModuleType) -> tuple[Array, Array]:
+        """The bins of one variable's values or of a value each, and which were clipped."""
+        x, inner = x.astype(np.float32), self._inner[which]
+        x = xp.where(xp.abs(x) < np.finfo(np.float32).tiny, 0, x)  # XLA reads subnormals as 0.
+        if inner.ndim == 1 and xp is np:
+            bins = np.searchsorted(inner, x, side="right")
+        else:
+            bins = (x[:, None] >= np.atleast_2d(inner)).sum(axis=1, dtype=np.int32)
+        return bins, (x < self._low[which]) | (x > self._high[which])
+
+
+def spread(count: int, low: float, high: float, seen: np.ndarray | None = None) -> np.ndarray:
+    """The edges of bins with equal shares of what was `seen`, or else with equal widths."""
+    if seen is None:
+        return np.linspace(low, high, count + 1)
+    return np.array(
+        [low, *np.quantile(np.clip(seen, low, high), np.arange(1, count) / count), high]
+    )
 
 
 def integers(name: str, low: float, high: float) -> Variable:
@@ -44,11 +78,8 @@ def fitted(
     beyond = (
         TAILS * (most - least or abs(most)) * ((tails and bins > 4 * len(TAILS)) or most == least)
     )
-    shares = np.linspace(0, 1, 1025)
-    points = np.concatenate([np.quantile(seen, shares), least + shares * (most - least)])
-    inner = np.quantile(
-        points, np.linspace(0, 1, max(2, bins - 2 * int(np.count_nonzero(beyond))) + 1)
-    )
+    points = np.concatenate([spread(1024, least, most, seen), spread(1024, least, most)])
+    inner = spread(max(2, bins - 2 * int(np.count_nonzero(beyond))), least, most, points)
     edges = _rounded(np.clip(np.concatenate([least - beyond, inner, most + beyond]), low, high))
     edges = edges if len(edges) > 1 else np.array([least, most])
     if edges[0] > least or edges[-1] < most:  # Rounding must not put the data outside.

@@ -1,110 +1,226 @@
-"""From observations as an environment gives them to one integer a variable."""
+"""From observations as users and environments give them to codes: one integer a variable."""
 
-from collections.abc import Sequence
+import re
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import ModuleType
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import Variable, as_variables
+from .binning import Bins
+from .forms import Forms, Observation, Piece, flat_values
+from .standalone import TRUTH
 
 INVALID = -2  # On the device, in place of a value that the host would refuse.
 
-Observation = Any
-"""An array or a number, or a nest of tuples and dicts of them."""
+
+class UnseenWarning(UserWarning):
+    """A policy from a log was asked about a value that the log never showed."""
 
 
-class Part(NamedTuple):
-    """One array of an observation."""
+class Encoded(np.ndarray):
+    """What an adapter's `encode` returns. A policy with other bins encodes the original anew."""
 
-    path: tuple[str | int, ...]
-    shape: tuple[int, ...]
-    start: tuple[int, ...] | None  # each entry's lowest value if it is discrete; None if binned
+    original: Observation = None
+    variables: Sequence[Variable] = ()
 
-    @property
-    def names(self) -> list[str]:
-        base = "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in self.path)
-        base = base[1:] if base.startswith(".") else f"obs{base}"
-        return [base + (str(list(i)) if i else "") for i in np.ndindex(self.shape)]
+    @classmethod
+    def of(cls, codes: np.ndarray, original: Observation, variables: Sequence) -> "Encoded":
+        encoded = codes.view(cls)
+        encoded.original, encoded.variables = original, variables
+        return encoded
 
-    def of(self, observation: Observation) -> Observation:
-        try:
-            for key in self.path:
-                observation = observation[key]
-        except (KeyError, IndexError, TypeError):
-            raise ValueError(f"the observation lacks {self.names[0]!r}") from None
-        return observation
+    def __repr__(self) -> str:
+        return repr(self.view(np.ndarray))
 
 
-def flat_values(parts: Sequence[Part], observation: Observation, xp: ModuleType = np) -> Array:
-    """float32[variable], with discrete values counted from 0."""
-    pieces = []
-    for part in parts:
-        value = xp.asarray(part.of(observation))
-        if value.shape != part.shape or value.dtype.kind not in "iufb":
-            raise ValueError(
-                f"{part.names[0]!r} belongs to numbers of shape {part.shape}, but the "
-                f"observation has {value.dtype} with shape {value.shape}"
-            )
-        pieces.append((value.reshape(-1) - np.array(part.start or 0, "i4")).astype(np.float32))
-    return xp.concatenate(pieces)
+def _has_floats(column: Array) -> bool:
+    if column.dtype.kind == "O":
+        return any(isinstance(x, float | np.floating) for x in column.ravel())
+    return column.dtype.kind == "f"
 
 
-def flushed(x: Array, xp: ModuleType) -> Array:
-    """float32 without subnormals, which XLA reads as 0."""
-    x = x.astype(np.float32)
-    return xp.where(xp.abs(x) < np.finfo(np.float32).tiny, 0, x)
+class ObservationSpace:
+    """The variables of a simulator or a log, and how their values are written.
 
+    Args:
+        pieces: the arrays of an observation. Without any, observations are codes already, as those
+            of a JAX environment are.
+        by_function: the codes come from a function of the user's.
+        unseen: for a log, the values of each variable that it never showed.
+    """
 
-class Encoder:
-    """The same on the host and on the device: values are compared with the edges in float32."""
+    def __init__(
+        self,
+        variables: Sequence[Variable | int],
+        pieces: Sequence[Piece] = (),
+        by_function: bool = False,
+        unseen: Mapping[str, list[int]] | None = None,
+    ) -> None:
+        self.variables, self.pieces = as_variables(variables), tuple(pieces)
+        self.by_function, self.unseen = by_function, unseen
+        self.names = [variable.name for variable in self.variables]
+        self.sizes = tuple(variable.size for variable in self.variables)
+        starts = [x for piece in pieces for x in piece.start or [0] * len(piece.names)]
+        self.starts = starts or [0] * len(self.names)
+        self._bins, self._sizes = Bins(self.variables), np.array(self.sizes, np.float32)
+        self._binned = np.array([variable.edges is not None for variable in self.variables])
+        self._unclipped = None if self._binned.any() else self._binned
 
-    def __init__(self, parts: Sequence[Part], variables: Sequence[Variable]) -> None:
-        self.parts, self.variables = tuple(parts), as_variables(variables)
-        self._discrete = np.array([p.start is not None for p in parts for _ in np.ndindex(p.shape)])
-        self._sizes = np.array([variable.size for variable in variables], np.float32)
-        rows = [variable.edges or (-np.inf, np.inf) for variable in variables]
-        self._low = np.array([row[0] for row in rows], np.float32)
-        self._high = np.array([row[-1] for row in rows], np.float32)
-        self._inner = np.full((len(rows), max(1, max(map(len, rows)) - 2)), np.nan, np.float32)
-        for inner, row in zip(self._inner, rows, strict=True):
-            inner[: len(row) - 2] = row[1:-1]
-        self._all_discrete, self._unclipped = self._discrete.all(), np.zeros(len(rows), bool)
+    def _codes(
+        self, x: Array, which: int | slice, in_units: bool, xp: ModuleType
+    ) -> tuple[Array, Array]:
+        """Of numbers that are counted from their start: the codes, and which were clipped."""
+        bins, clipped = self._bins.of(x, which, xp)
+        binned, least = self._binned[which] & in_units, 0 if self.pieces else -1
+        counts = (x >= least) & (x < self._sizes[which]) & (x == xp.floor(x))
+        valid, codes = xp.where(binned, x == x, counts), xp.where(binned, bins.astype(x.dtype), x)
+        return xp.where(valid, codes, INVALID).astype(np.int32), clipped
 
     def encode(self, observation: Observation, xp: ModuleType) -> tuple[Array, Array]:
         """The values, -2 where invalid, and which were clipped. `xp` is NumPy or `jax.numpy`."""
-        x = flushed(flat_values(self.parts, observation, xp), xp)
-        bins = (x[:, None] >= self._inner).sum(axis=1, dtype=np.int32)
-        valid = xp.where(self._discrete, (x >= 0) & (x < self._sizes) & (x == xp.floor(x)), x == x)
-        values = xp.where(valid, xp.where(self._discrete, x, bins.astype(np.float32)), INVALID)
-        return values.astype(np.int32), (x < self._low) | (x > self._high)
+        return self._codes(flat_values(self.pieces, observation, xp), slice(None), True, xp)
 
     def _plain_integers(self, observation: Observation) -> list[int] | None:
         """The quick way for the commonest case, since this runs at every step."""
         found = []
-        for part, variable in zip(self.parts, self.variables, strict=False):
-            value = part.of(observation)
-            if part.shape or not part.start or not isinstance(value, (int, np.integer)):
+        for piece, size in zip(self.pieces, self.sizes, strict=False):
+            value = piece.of(observation)
+            if piece.shape or not piece.start or not isinstance(value, (int, np.integer)):
                 return None
-            if not 0 <= (value := int(value) - part.start[0]) < variable.size:
+            if not 0 <= (value := int(value) - piece.start[0]) < size:
                 return None
             found.append(value)
         return found
 
     def checked(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """`encode` on the host, where an invalid value is refused by name."""
-        if self._all_discrete and (plain := self._plain_integers(observation)):
+        if self._unclipped is not None and (plain := self._plain_integers(observation)):
             return np.array(plain, np.int32), self._unclipped
         values, clipped = map(np.asarray, self.encode(observation, np))
         if values.min() == INVALID:
-            at = int(values.argmin())
-            variable = self.variables[at]
+            variable = self.variables[int(values.argmin())]
             allowed = f"one of {variable.label(0)} to {variable.label(variable.size - 1)}"
-            wanted = allowed if self._discrete[at] else "a number, not NaN"
+            wanted = "a number, not NaN" if variable.edges else allowed
             raise ValueError(f"{variable.name!r} must be {wanted}; observed {observation!r}")
         return values, clipped
 
     def __call__(self, observation: Observation) -> np.ndarray:
         """One integer a variable, for `Learner` and `Policy`."""
         return self.checked(observation)[0]
+
+    def _numbers(self, number: int, x: Array, in_units: bool, xp: ModuleType) -> tuple:
+        x = x.astype(np.int32) if x.dtype.kind in "bu" and x.itemsize < 4 else x
+        return self._codes((x - self.starts[number]).astype(np.float32), number, in_units, xp)
+
+    def cell(self, number: int, cell: object, in_units: bool = True) -> int:
+        """The code of one value, which may be text."""
+        variable = self.variables[number]
+        labels = list(variable.labels or map(str, range(variable.size)))
+        if isinstance(cell, str) and cell in labels:
+            return labels.index(cell)
+        if self.unseen is not None and not variable.edges:
+            text = f"{cell:g}" if isinstance(cell, float) else str(cell).strip()
+            text = str(TRUTH.get(text.lower(), text)) if labels == ["False", "True"] else text
+            missing = cell is None or text in ("", "nan", "<NA>")
+            return INVALID if missing else labels.index(text) if text in labels else -1
+        if not isinstance(cell, int | float | np.number | np.bool_):
+            return INVALID
+        return int(self._numbers(number, np.array([cell]), in_units, np)[0][0])
+
+    def column(self, number: int, x: np.ndarray, in_units: bool = True) -> np.ndarray:
+        """The codes of one variable on the host, where a fault is refused with its row."""
+        variable, logged, clipped = self.variables[number], self.unseen is not None, False
+        if x.dtype.kind in "iufb" and (variable.edges or not logged):
+            codes, clipped = self._numbers(number, x, in_units, np)
+        else:
+            cells = x.tolist()
+            known = {cell: self.cell(number, cell, in_units) for cell in set(cells)}
+            codes = np.array([known[cell] for cell in cells], np.int32)
+        for row in np.flatnonzero(codes == INVALID)[:1]:
+            first, last = self.starts[number], self.starts[number] + variable.size - 1
+            labels = ", ".join((variable.labels or ())[:12]) * (not variable.edges and not first)
+            wanted = f"an integer from {first} to {last}" + f", or one of {labels}" * bool(labels)
+            wanted = "a number" if variable.edges and in_units else labels if logged else wanted
+            raise ValueError(
+                f"row {row} has {x.tolist()[row]!r} for {variable.name!r}, which must be {wanted}"
+            )
+        unseen = [-1, *(self.unseen or {}).get(variable.name, ())]
+        if logged and (new := np.isin(codes, unseen) | clipped).any():
+            shown = ", ".join(map(repr, list(dict.fromkeys(x[new].tolist()))[:5]))
+            text = f"the log never showed {shown} for {variable.name!r}; the answer is a guess"
+            warnings.warn(text, UnseenWarning, stacklevel=5)
+        return codes
+
+    def read(self, observation: Observation, xp: ModuleType = np) -> tuple[Array, tuple[int, ...]]:
+        """`codes[row, variable]` of one observation or a batch, in any form, and its shape."""
+        if isinstance(observation, Encoded) and observation.variables and self.pieces:
+            observation = observation.original
+        hint = "; it learned on the result of your encode=" * self.by_function
+        columns = Forms(self.names, self.pieces, hint).columns(observation, xp)
+        floats = any(map(_has_floats, columns))
+        if floats and self.by_function:
+            raise ValueError("this policy learned on the integers of your encode=; give it those")
+        in_units = (
+            bool(self.pieces) or floats
+        )  # A JAX environment observes the numbers of its bins.
+        one: Callable = self.column if xp is np else lambda *x: self._numbers(*x, xp)[0]  # type: ignore[call-arg]
+        codes = [one(d, x.reshape(-1), in_units) for d, x in enumerate(columns)]
+        return xp.stack(codes, 1), columns[0].shape
+
+    def _from_labels(self, obs: Observation, name: str) -> np.ndarray:
+        if hasattr(obs, "keys"):
+            for missing in (x for x in self.names if x not in obs.keys()):  # noqa: SIM118
+                raise ValueError(f"{name} lacks {missing!r}")
+            obs = [obs[x] for x in self.names]
+        obs = list(obs) if isinstance(obs, Iterable) and not isinstance(obs, str) else [obs]
+        if len(obs) != len(self.variables):
+            return np.asarray(obs)
+        pairs = zip(self.variables, obs, strict=True)
+        return np.asarray([v.value(x) if isinstance(x, str) else x for v, x in pairs])
+
+    def checked_codes(self, obs: Observation, name: str = "obs") -> np.ndarray:
+        """Check one code a variable: numbers or labels, in order or in a dict by name."""
+        array = np.asarray(obs)
+        if array.dtype.kind in "OU" and obs is not None:
+            array = self._from_labels(obs, name)
+        if array.shape == () and len(self.variables) == 1:
+            array = array[None]
+        if array.shape != (len(self.variables),) or array.dtype.kind not in "iufb":
+            raise ValueError(
+                f"{name} must have shape ({len(self.variables)},), one integer a variable, "
+                f"not {array.dtype} with shape {array.shape}"
+            )
+        for variable, value in zip(self.variables, array.tolist(), strict=True):
+            if not -1 <= value < variable.size or value % 1:
+                raise ValueError(
+                    f"{name} has {value} for {variable.name!r}, whose values are the integers 0 to "
+                    f"{variable.size - 1}, or -1 for absent"
+                )
+        return array.astype(np.int32)
+
+    def own_codes(self, obs: Observation) -> np.ndarray:
+        """`checked_codes`, where what could be meant for other bins is encoded anew or refused."""
+        if isinstance(obs, Encoded) and obs.variables not in ((), self.variables) and self.pieces:
+            names = [variable.name for variable in obs.variables]
+            if names != self.names and not (is_unnamed(names) or is_unnamed(self.names)):
+                raise ValueError(f"obs has the variables {names}, and the policy {self.names}")
+            return np.asarray(self.read(obs)[0][0])
+        codes = self.checked_codes(obs)
+        given = [obs[name] for name in self.names] if isinstance(obs, Mapping) else obs
+        if np.asarray(given).dtype.kind == "f":
+            bins, clipped = self._bins.of(codes.astype(np.float32), slice(None), np)
+            if not clipped.any() and (bins != codes)[self._binned].any():
+                raise ValueError(
+                    f"obs is {given!r}, which could be the numbers of bins or values in their "
+                    "units; give bins as integers, or use policy.predict for observations"
+                )
+        return codes
+
+
+def is_unnamed(names: Sequence[str]) -> bool:
+    """Whether these are the names that we give to what has none."""
+    numbered = list(names) in ([f"{p}{i}" for i in range(len(names))] for p in ("", "x"))
+    return numbered or all(re.fullmatch(r"obs(\[[\d, ]+\])*", name) for name in names)

@@ -1,13 +1,18 @@
-"""What a run or a learner remembers of its environment, so that it can be read without it."""
+"""Both spaces of a simulator or a log, which a result keeps in order to be read without it."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
-from ..envs.base import Variable, as_variables, whole
+from .._backend.pytrees import Array, is_traced
+from ..envs.base import Variable
 from ..settings import Plain
+from .actions import ActionSpace
+from .forms import Observation, Piece
+from .observations import Encoded, ObservationSpace
 
 
 def _plain(value: Any) -> Any:
@@ -23,95 +28,85 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, bool | int | float | str) else None
 
 
+class Rows(NamedTuple):
+    obs: Array  # [row, variable]; under a trace, INVALID where the host would refuse
+    legal: Array  # [row, action]
+    shape: tuple[int, ...]  # of the batch; () for one observation
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Problem:
-    variables: tuple[Variable, ...]
-    action_names: tuple[str, ...]
+    observations: ObservationSpace
+    actions: ActionSpace
     environment: Plain  # its type and its attributes
-    interface: Plain | None = None  # an adapter's own forms of observations and actions
 
     @classmethod
     def of(cls, env: Any) -> "Problem":
+        """An adapter has `spaces` of its own, and a JAX environment speaks in codes."""
         names = getattr(env, "action_names", None)
+        names = list(map(str, range(int(env.num_actions)) if names is None else names))
         attributes = {
             name: _plain(value)
             for name, value in getattr(env, "__dict__", {}).items()
             if name not in ("variables", "action_names") and not name.startswith("_")
         }
         facts = {"horizon": int(env.horizon), "discount": float(env.discount)}
-        return cls(
-            as_variables(env.variables),
-            tuple(map(str, range(int(env.num_actions)) if names is None else names)),
-            {"type": type(env).__name__} | attributes | facts,
-            _plain(getattr(env, "interface", None)),
+        own = getattr(env, "own_spaces", None)
+        observations, actions = (
+            own(names) if own else (ObservationSpace(env.variables), ActionSpace(names))
         )
+        return cls(observations, actions, {"type": type(env).__name__} | attributes | facts)
 
     @classmethod
     def from_dict(cls, plain: Plain) -> "Problem":
-        variables = tuple(Variable(**variable) for variable in plain["variables"])
+        forms = plain.get("interface") or {}
+        variables = [Variable(**variable) for variable in plain["variables"]]
+        pieces = [
+            Piece(tuple(path), tuple(shape), start and tuple(start))
+            for path, shape, start in forms.get("parts") or ()
+        ]
+        values = None
+        if "actions" in forms:
+            values = np.array(forms["actions"], forms.get("action_type", np.int32))
+        kind, unseen = forms.get("action_space", "Discrete"), forms.get("unseen")
         return cls(
-            variables, tuple(plain["action_names"]), plain["environment"], plain.get("interface")
+            ObservationSpace(variables, pieces, bool(forms) and not pieces, unseen),
+            ActionSpace(plain["action_names"], values, kind, unseen is not None),
+            plain["environment"],
         )
 
     def to_dict(self) -> Plain:
-        return _plain(dataclasses.asdict(self))
+        """The names here are those of the file format."""
+        space, actions = self.observations, self.actions
+        forms = {"parts": _plain(space.pieces) or None, "actions": actions.values.tolist()}
+        forms |= {"action_type": actions.values.dtype.str, "action_space": actions.kind}
+        forms |= {} if space.unseen is None else {"unseen": space.unseen}
+        return {
+            "variables": [_plain(vars(variable)) for variable in space.variables],
+            "action_names": list(actions.names),
+            "environment": self.environment,
+            "interface": forms if space.pieces or space.by_function else None,
+        }
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.observations.variables
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return tuple(variable.size for variable in self.variables)
+        return self.observations.sizes
 
-    def _from_labels(self, obs: Any, name: str) -> np.ndarray:
-        if hasattr(obs, "keys"):
-            if missing := [v.name for v in self.variables if v.name not in obs.keys()]:  # noqa: SIM118
-                raise ValueError(f"{name} lacks {missing[0]!r}")
-            obs = [obs[variable.name] for variable in self.variables]
-        obs = list(obs) if isinstance(obs, Iterable) and not isinstance(obs, str) else [obs]
-        if len(obs) != len(self.variables):
-            return np.asarray(obs)
-        pairs = zip(self.variables, obs, strict=True)
-        return np.asarray([v.value(x) if isinstance(x, str) else x for v, x in pairs])
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return self.actions.names
 
-    def observation(self, obs: object, name: str = "obs") -> np.ndarray:
-        """Check one value a variable: numbers or labels, in order or in a dict by name."""
-        array = np.asarray(obs)
-        if array.dtype.kind in "OU" and obs is not None:
-            array = self._from_labels(obs, name)
-        if array.shape == () and len(self.variables) == 1:
-            array = array[None]
-        if array.shape != (len(self.variables),) or array.dtype.kind not in "iufb":
-            raise ValueError(
-                f"{name} must have shape ({len(self.variables)},), one integer a variable, "
-                f"not {array.dtype} with shape {array.shape}"
-            )
-        for variable, value in zip(self.variables, array.tolist(), strict=True):
-            if not -1 <= value < variable.size or value % 1:
-                raise ValueError(
-                    f"{name} has {value} for {variable.name!r}, whose values are the integers 0 to "
-                    f"{variable.size - 1}, or -1 for absent"
-                )
-        return array.astype(np.int32)
-
-    def mask(self, legal: object, name: str = "legal") -> np.ndarray:
-        """Check a mask of legal actions; None allows all."""
+    def read(self, observation: Observation, legal: Observation = None) -> Rows:
+        """Check and encode one observation or a batch, with its legal actions."""
         if legal is None:
-            return np.ones(len(self.action_names), bool)
-        array = np.asarray(legal)
-        fits = array.shape == (len(self.action_names),) and array.dtype.kind in "iufb"
-        if not fits or not (values := set(array.tolist())) <= {0, 1}:
-            raise ValueError(
-                f"{name} must be a bool mask with shape ({len(self.action_names)},), "
-                f"not {array.dtype} with shape {array.shape}"
-            )
-        if 1 not in values:
-            raise ValueError(f"{name} allows no action, although the episode goes on")
-        return array.astype(bool)
-
-    def action(self, action: object, legal: np.ndarray | None = None, name: str = "action") -> int:
-        """Check an action's number or name, and that `legal` allows it."""
-        if isinstance(action, str) and self.action_names.count(action) == 1:
-            action = self.action_names.index(action)
-        action = int(action) if isinstance(action, bool | np.bool_) else action
-        action = whole(name, action, 0, len(self.action_names) - 1)
-        if legal is not None and not legal[action]:
-            raise ValueError(f"{name} {action} ({self.action_names[action]}) is not legal here")
-        return action
+            whole = getattr(observation, "original", None) if type(observation) is Encoded else None
+            given = observation if whole is None else whole
+            legal = self.actions.carried(given, self.observations.names)
+        plain = hasattr(observation, "columns") or not is_traced((observation, legal))
+        xp: ModuleType = np if plain else jnp
+        obs, shape = self.observations.read(observation, xp)
+        return Rows(obs, self.actions.read_masks(legal, shape, xp), shape)

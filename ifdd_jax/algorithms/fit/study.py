@@ -35,7 +35,7 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
         own = functools.partial(_row, list(frame.columns), rows)
         return users_function(policy, log.problem)(Sight(log.obs, log.legal, own))
     theirs = policy.own_actions
-    logged = (log.problem.interface or {})["actions"]
+    logged = log.problem.actions.values.tolist()
     mine = [theirs.index(x) if x in theirs else _by_name(x, policy) for x in logged]
     legal = np.full((len(log), len(theirs)), log.legal.all())
     legal[:, mine] = log.legal
@@ -45,7 +45,7 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
 
 
 def _by_name(action: object, policy: Policy) -> int:
-    return policy.problem.action(str(action), name="the log's action")
+    return policy.problem.actions.checked(str(action), name="the log's action")
 
 
 class Row(dict):

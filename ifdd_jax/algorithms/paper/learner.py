@@ -13,7 +13,7 @@ from ... import status
 from ..._backend import memory
 from ..._backend.keys import one_key
 from ..._backend.pytrees import lane
-from ...envs.base import MAX_ACTIONS, MAX_STEPS, Variable, as_variables, whole
+from ...envs.base import MAX_ACTIONS, MAX_STEPS, Variable, whole
 from ...features.base import Records, Snapshot
 from ...results.policy import Policy
 from ...results.run import advice
@@ -22,6 +22,8 @@ from ...saving.archive import PathLike
 from ...saving.snapshots import reindexed
 from ...saving.versions import upgraded
 from ...settings import Plain, per_seed
+from ...spaces.actions import ActionSpace
+from ...spaces.observations import ObservationSpace
 from ...spaces.problem import Problem
 from .agent import Agent
 from .compiled import Session, compiled_calls, hold, layout_of, release, saved_parts
@@ -61,7 +63,7 @@ class Learner:
             num_actions = list(map(str, range(whole("num_actions", num_actions, 1, MAX_ACTIONS))))
         assert not isinstance(num_actions, int)
         count = whole("num_actions", len(num_actions), 1, MAX_ACTIONS)
-        self._problem = Problem(as_variables(sizes), tuple(map(str, num_actions)), {})
+        self._problem = Problem(ObservationSpace(sizes), ActionSpace(num_actions), {})
         counts, given = self._problem.sizes, head_start(start, self._problem)
         features = with_room(_checked(agent).features, counts, PLANNED_STEPS, given)
         self._agent = agent.replace(features=features.calibrated(counts, _no_trial))
@@ -119,7 +121,10 @@ class Learner:
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, greedy: bool = False
     ) -> int:
         """Choose a legal action. Greedy calls leave the random stream of the others alone."""
-        obs, legal = self._problem.observation(obs), self._problem.mask(legal)
+        obs, legal = (
+            self._problem.observations.checked_codes(obs),
+            self._problem.actions.checked_mask(legal),
+        )
         greedy = bool(greedy)
         head = self.steps, self._calls[greedy], greedy
         message = np.concatenate([head, obs, legal], dtype=np.int32)
@@ -147,13 +152,13 @@ class Learner:
         """
         problem = self._problem
         terminated, truncated = _flag("terminated", terminated), _flag("truncated", truncated)
-        obs, mask = problem.observation(obs), problem.mask(legal)
-        action, reward = problem.action(action, mask), _reward(reward)
+        obs, mask = problem.observations.checked_codes(obs), problem.actions.checked_mask(legal)
+        action, reward = problem.actions.checked(action, mask), _reward(reward)
         skipped = terminated and next_obs is None
-        next_obs = obs if skipped else problem.observation(next_obs, "next_obs")
-        next_mask = problem.mask(None if terminated else next_legal, "next_legal")
+        next_obs = obs if skipped else problem.observations.checked_codes(next_obs, "next_obs")
+        next_mask = problem.actions.checked_mask(None if terminated else next_legal, "next_legal")
         if next_action is not None:
-            next_action = problem.action(next_action, next_mask, "next_action")
+            next_action = problem.actions.checked(next_action, next_mask, "next_action")
         elif not terminated and self.agent.td_rule.on_policy:
             raise ValueError(
                 "an on-policy rule such as SARSA needs next_action unless the episode terminated"

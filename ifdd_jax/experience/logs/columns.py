@@ -9,7 +9,6 @@ import numpy as np
 
 from ...envs.base import Variable
 from ...spaces import binning
-from ...spaces.observations import flushed
 from ...spaces.standalone import TRUTH, folded
 
 if TYPE_CHECKING:
@@ -158,7 +157,6 @@ def encoded(column: "Series", bins: int) -> Column:
     values = numbers(column)
     low, high = values.min(), values.max()
     variable = binning.fitted(name, values, low, high, bins, tails=False)
-    inner = np.array((variable.edges or ())[1:-1], np.float32)
     kind = f"numbers in {variable.size} bins," if variable.is_binned else "integers"
-    codes = np.searchsorted(inner, flushed(values, np), side="right")
+    codes = np.asarray(binning.Bins([variable]).of(values, 0, np)[0])
     return Column(variable, codes, f"{kind} from {low:g} to {high:g}")

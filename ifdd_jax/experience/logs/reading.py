@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._backend import memory
-from ...envs.base import MAX_ACTIONS, MAX_VARIABLES, as_variables, whole
+from ...envs.base import MAX_ACTIONS, MAX_VARIABLES, whole
 from ...features.conditions.table import MAX_VALUES
 from ...spaces import binning
-from ...spaces.forms import LEGAL_PREFIX
+from ...spaces.actions import LEGAL_PREFIX, ActionSpace
+from ...spaces.forms import Piece
 from ...spaces.masks import KEYS
+from ...spaces.observations import ObservationSpace
 from ...spaces.problem import Problem
 from ...spaces.standalone import folded
 from . import columns, sources
@@ -221,13 +223,12 @@ def read(source: sources.Source, reading: Reading) -> Log:
         )
     if not reward.any():
         notes.append("every reward is 0, so there is nothing to learn")
-    interface = {
-        "parts": [[[d], [], None] for d in range(len(names))],
-        "actions": [list(x) if isinstance(x, tuple) else x for x in actions],
-        "action_type": np.array(actions).dtype.str,
-        "unseen": unseen,
-    }
-    problem = Problem(as_variables(variables), tuple(map(str, actions)), {"type": "log"}, interface)
+    pieces = [Piece((d,), (), None) for d in range(len(names))]
+    problem = Problem(
+        ObservationSpace(variables, pieces, unseen=unseen),
+        ActionSpace(list(map(str, actions)), np.array(actions), logged=True),
+        {"type": "log"},
+    )
     report = [{"column": name} | told[name] for name in frame]
     arrays = obs, legal, np.maximum(action, 0).astype(np.int32), reward, terminated
     return Log(

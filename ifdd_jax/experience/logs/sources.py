@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from ..._backend import memory
-from ...spaces.observations import Observation, Part
+from ...spaces.forms import Observation, Piece
 from ...spaces.standalone import folded
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def spread(name: str, value: Observation, rows: int | None = None) -> dict[str, 
     for path, leaf in jax.tree.leaves_with_path(value, lambda x: isinstance(x, list)):
         array = np.asarray(leaf)
         keys = tuple(key.key if hasattr(key, "key") else key.idx for key in path)
-        names = Part(keys if name == "obs" else (name, *keys), array.shape[1:], None).names
+        names = Piece(keys if name == "obs" else (name, *keys), array.shape[1:], None).names
         columns |= dict(zip(names, array[:rows].reshape(-1, len(names)).T, strict=True))
     return columns
 

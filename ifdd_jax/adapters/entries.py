@@ -8,7 +8,8 @@ import numpy as np
 from ..envs.base import MAX_VARIABLES, Variable, whole
 from ..features.conditions.table import MAX_VALUES
 from ..spaces import binning
-from ..spaces.observations import Encoder, Observation, Part, flat_values
+from ..spaces.forms import Observation, Piece, flat_values
+from ..spaces.observations import ObservationSpace
 
 DEFAULT_BINS, MAX_BINS = 8, 4096
 UNBOUNDED = 1e38
@@ -49,12 +50,12 @@ def discrete_range(space: Space) -> tuple[np.ndarray, np.ndarray]:
     return low, low + (np.asarray(getattr(space, count), np.int64) if count else 2) - 1
 
 
-def _parts(space: Space, path: tuple = ()) -> Iterator[tuple[Part, str, np.ndarray, np.ndarray]]:
+def _pieces(space: Space, path: tuple = ()) -> Iterator[tuple[Piece, str, np.ndarray, np.ndarray]]:
     """Each array of a space, with its kind and its flat bounds."""
     kind = kind_of(space)
     if kind in ("Tuple", "Dict"):
         for key, inner in space.spaces.items() if kind == "Dict" else enumerate(space.spaces):
-            yield from _parts(inner, (*path, key))
+            yield from _pieces(inner, (*path, key))
         return
     if kind == "Box":
         bounds = space.low, space.high
@@ -66,7 +67,7 @@ def _parts(space: Space, path: tuple = ()) -> Iterator[tuple[Part, str, np.ndarr
     shape = (space.shape,) if isinstance(space.shape, int) else tuple(map(int, space.shape))
     whole("the number of values in an observation", int(np.prod(shape)), 1, MAX_VARIABLES)
     low, high = (np.broadcast_to(np.asarray(x, np.float64), shape).ravel() for x in bounds)
-    yield Part(path, shape, tuple(map(int, low)) if kind == "discrete" else None), kind, low, high
+    yield Piece(path, shape, tuple(map(int, low)) if kind == "discrete" else None), kind, low, high
 
 
 def _by_variable(option: str, given: ByVariable, names: list[str]) -> list:
@@ -103,10 +104,9 @@ def _edges(entry: _Entry, seen: np.ndarray | None) -> np.ndarray:
             )
         if low == high and bounds is None:  # A constant.
             return np.array([low, high], np.float32)
-        edges = np.linspace(low, high, count + 1)
-        if seen is not None and low < high:
-            inner = np.quantile(np.clip(seen, low, high), np.arange(1, count) / count)
-            edges = np.unique(np.array([low, *inner, high], np.float32))
+        shared = seen is not None and low < high
+        edges = binning.spread(count, low, high, seen if shared else None)
+        edges = np.unique(edges.astype(np.float32)) if shared else edges
     sound = edges.ndim == 1 and 2 <= len(edges) <= MAX_BINS + 1 and (abs(edges) < UNBOUNDED).all()
     if not sound or not (np.diff(edges.astype(np.float32)) > 0).all():
         raise ValueError(f"the edges or bounds of {name!r} must be finite and rising, not {edges}")
@@ -136,8 +136,8 @@ class Entries:
         samples: Sequence[Observation] | None = None,
         names: Sequence[str] | None = None,
     ) -> None:
-        self.parts, kinds, lows, highs = zip(*_parts(space), strict=True)
-        own = [name for part in self.parts for name in part.names]
+        self.pieces, kinds, lows, highs = zip(*_pieces(space), strict=True)
+        own = [name for piece in self.pieces for name in piece.names]
         names = own if names is None else list(names)
         if len(names) != len(own):
             raise ValueError(f"names has {len(names)} entries for the variables {', '.join(own)}")
@@ -153,7 +153,7 @@ class Entries:
         ]
 
     def _columns(self, samples: Sequence[Observation]) -> np.ndarray:
-        seen = np.array([flat_values(self.parts, sample) for sample in samples]).T
+        seen = np.array([flat_values(self.pieces, sample) for sample in samples]).T
         if not seen.size or not np.isfinite(seen).all():
             raise ValueError("samples must be one or more observations, all finite")
         return seen
@@ -172,7 +172,7 @@ class Entries:
         ]
 
 
-class Discretizer(Encoder):
+class Discretizer(ObservationSpace):
     """Turn the observations of a space into one integer a variable, alike on host and device.
 
     Values are compared with the edges in float32. A bin holds its lower edge, and the last also
@@ -199,4 +199,4 @@ class Discretizer(Encoder):
         names: Sequence[str] | None = None,
     ) -> None:
         entries = Entries(space, bins=bins, bounds=bounds, samples=samples, names=names)
-        super().__init__(entries.parts, entries.variables())
+        super().__init__(entries.variables(), entries.pieces)

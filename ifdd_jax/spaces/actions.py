@@ -1,0 +1,140 @@
+"""Actions in the user's own form and as numbers, and which of them are legal."""
+
+import functools
+from collections.abc import Collection, Mapping, Sequence
+from types import ModuleType
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.pytrees import Array, is_traced
+from ..envs.base import whole
+from .forms import Observation
+from .masks import KEYS, MaskReader
+from .standalone import TRUTH, folded
+
+Action = int | float | str | Array
+"""One action as the environment takes it, or an array of them."""
+LEGAL_PREFIX = "legal_"  # In a table, the column `legal_left` says where `left` is legal.
+
+
+class ActionSpace:
+    """One choice among `names`.
+
+    Args:
+        values: the actions as the environment or the log has them; by default their numbers.
+        kind: the class of Gymnasium's space, which says how masks are written.
+        logged: these are the actions that a log showed, of possibly more.
+    """
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        values: np.ndarray | None = None,
+        kind: str = "Discrete",
+        logged: bool = False,
+    ) -> None:
+        self.names, self.kind, self.logged = tuple(map(str, names)), kind, logged
+        self.values = np.arange(len(names), dtype=np.int32) if values is None else values
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @functools.cached_property
+    def masks(self) -> MaskReader:
+        return MaskReader(self.kind, range(len(self)) if self.logged else list(self.values))
+
+    @functools.cached_property
+    def legal_columns(self) -> list[str]:
+        values = self.values.tolist()
+        return [f"{LEGAL_PREFIX}{tuple(x) if isinstance(x, list) else x}" for x in values]
+
+    def own(self, numbers: Array, shape: tuple[int, ...]) -> Action:
+        """Actions in their own form. Under a trace, -1 stands for a refused row."""
+        values = self.values
+        if not is_traced(numbers):
+            actions = values[numbers].reshape(shape + values.shape[1:])
+            return actions if actions.ndim else actions.item()
+        if values.dtype.kind in "UO":
+            return numbers.reshape(shape)
+        refused = (numbers < 0).reshape(-1, *[1] * (values.ndim - 1))
+        found = jnp.where(refused, min(values.min(), 0) - 1, jnp.array(values)[numbers])
+        return found.reshape(shape + values.shape[1:])
+
+    @functools.cached_property
+    def _numbers(self) -> dict[tuple, int]:
+        rows = self.values.reshape(len(self), -1).tolist()
+        return {(name,): i for i, name in enumerate(self.names)} | {
+            tuple(row): i for i, row in enumerate(rows)
+        }
+
+    def number(self, action: object) -> int:
+        """The inverse of `own`, for one action. Its name does too."""
+        if (number := self._numbers.get(tuple(np.ravel(np.asarray(action)).tolist()))) is None:
+            raise ValueError(f"{action!r} is none of the actions {', '.join(self.names[:12])}")
+        return number
+
+    def checked(self, action: object, legal: np.ndarray | None = None, name: str = "action") -> int:
+        """Check an action's number or name, and that `legal` allows it."""
+        if isinstance(action, str) and self.names.count(action) == 1:
+            action = self.names.index(action)
+        action = int(action) if isinstance(action, bool | np.bool_) else action
+        action = whole(name, action, 0, len(self.names) - 1)
+        if legal is not None and not legal[action]:
+            raise ValueError(f"{name} {action} ({self.names[action]}) is not legal here")
+        return action
+
+    def checked_mask(self, legal: object, name: str = "legal") -> np.ndarray:
+        """Check one flag an action; None allows all."""
+        if legal is None:
+            return np.ones(len(self.names), bool)
+        array = np.asarray(legal)
+        fits = array.shape == (len(self.names),) and array.dtype.kind in "iufb"
+        if not fits or not (values := set(array.tolist())) <= {0, 1}:
+            raise ValueError(
+                f"{name} must be a bool mask with shape ({len(self.names)},), "
+                f"not {array.dtype} with shape {array.shape}"
+            )
+        if 1 not in values:
+            raise ValueError(f"{name} allows no action, although the episode goes on")
+        return array.astype(bool)
+
+    def carried(self, observation: Observation, variables: Collection[str]) -> object:
+        """The legal actions that come with an observation, if any."""
+        if isinstance(observation, list | tuple) and observation:
+            rows = observation if isinstance(observation[0], Mapping) else [None]
+            masks = [self.carried(row, variables) for row in rows]
+            return None if masks[0] is None else masks
+        given = observation.keys() if hasattr(observation, "keys") else ()
+        keys = {folded(key): key for key in given if key not in variables}
+        for name in filter(keys.__contains__, map(folded, KEYS)):
+            found = observation[keys[name]]
+            return np.stack(list(found)) if hasattr(observation, "columns") else found
+        columns = [keys.get(folded(name)) for name in self.legal_columns] if keys else []
+        if not any(columns):
+            return None
+        truth = np.vectorize(lambda x: TRUTH.get(str(x).strip().lower(), x), otypes=[object])
+        flags = [np.asarray(True if key is None else observation[key]) for key in columns]
+        flags = [x if x.dtype.kind in "iufb" else np.array(truth(x).tolist()) for x in flags]
+        return np.stack(np.broadcast_arrays(*flags), -1)
+
+    def read_masks(self, legal: Observation, shape: tuple[int, ...], xp: ModuleType) -> Array:
+        """bool[row, action], for a batch of this `shape`."""
+        count, values = len(self), self.values
+        if legal is not None and xp is np and self.kind != "Discrete":
+            each = legal if shape else [legal]
+            legal = np.reshape([self.masks.read("mask", one) for one in each], (*shape, count))
+        mask = xp.ones(count, bool) if legal is None else xp.asarray(legal)
+        numbered = self.logged and values.dtype.kind == "i" and values.ndim == 1 and mask.ndim
+        if numbered and 0 <= values.min() <= values.max() < mask.shape[-1]:
+            mask = mask[..., values]  # It may cover actions that the log never showed.
+        fits = mask.shape in ((count,), (*shape, count)) and mask.dtype.kind in "iufb"
+        if not fits or (xp is np and mask.dtype != bool and not np.isin(mask, (0, 1)).all()):
+            raise ValueError(
+                f"legal must be a bool mask with the shape {(*shape, count)}, not {mask.dtype} "
+                f"with the shape {mask.shape}"
+            )
+        mask = xp.broadcast_to(mask != 0, (*shape, count)).reshape(-1, count)
+        for row in np.flatnonzero(~mask.any(1))[:1] if xp is np else ():
+            raise ValueError(f"legal allows no action in row {row}")
+        return mask
