@@ -3,11 +3,11 @@
 import argparse
 import re
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 
+from ..._backend.threads import meanwhile
 from ...loading import RUN_FILE
 from ...results.run import Run
 from ..presets import score_of
@@ -67,9 +67,8 @@ def learn_into_folder(
         run = learn(place / RUN_FILE)
         if jax.process_index() > 0:
             return run
-        with ThreadPoolExecutor(1) as pool:  # Its intervals import SciPy while the plot is drawn.
-            summary = pool.submit(run.summary)
-            folder.write_reports(run, place, origin, score_of(args.domain))
+        summary = meanwhile(run.summary)  # Its intervals import SciPy while the plot is drawn.
+        folder.write_reports(run, place, origin, score_of(args.domain))
     seeds, seconds = len(run.returns), run.seconds
     print(f"{args.domain}, {method}: means of {seeds} seeds with 95% intervals")
     print(summary.result().to_text())

@@ -7,7 +7,6 @@ import signal
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,10 +14,11 @@ import jax
 import numpy as np
 
 from .. import status
-from .._backend.devices import Placement, cores
+from .._backend.devices import Placement
 from .._backend.fusion import Device
 from .._backend.pytrees import T, lane
-from ..experience.evaluation import Scores
+from .._backend.threads import each
+from ..experience.steps import Scores
 from ..features.base import Snapshot
 from ..results.run import Run, Timing
 from ..saving import snapshots
@@ -81,12 +81,11 @@ class Driver:
         """All groups have the same programs. XLA compiles without Python's lock."""
         group = self.groups[0]
         calls = [*group.rehearsals(), lambda: group.measure(self.step, 0)]
-        with ThreadPoolExecutor(1 if group.python else len(calls)) as pool:
-            list(pool.map(operator.call, calls))
+        each(operator.call, calls, 1 if group.python else len(calls))
         group.host_seconds = 0.0
 
     def _each(self, work: Callable[[SeedGroup], T]) -> list[T]:
-        return list(self.pool.map(work, self.groups))
+        return each(work, self.groups, None if self.placement.on_cpu else len(self.groups))
 
     def _join(self, parts: list[Snapshot]) -> Snapshot:
         return gathered(snapshots.join(parts), len(self.budget.keys))
@@ -141,9 +140,7 @@ class Driver:
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of the run so far, not {callback!r}")
         quiet, total = not progress or jax.process_index() > 0, self.budget.steps
-        threads = max(cores(), 1 if self.placement.on_cpu else len(self.lanes))
         with contextlib.ExitStack() as stack:
-            self.pool = stack.enter_context(ThreadPoolExecutor(threads))
             with self._timed("compile"):
                 for seeds in self.lanes:
                     self._add_group(seeds, stack)

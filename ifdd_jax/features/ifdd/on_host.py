@@ -1,7 +1,6 @@
 """Discovery on the host: the dictionaries of a group of seeds, and what they send."""
 
 from collections.abc import Hashable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import cast
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from ..._backend.hashing import hash_values, slots_for
 from ..._backend.memory import sparse_zeros
 from ..._backend.pytrees import lane
+from ..._backend.threads import meanwhile
 from ..base import Records, Sizes, Table
 from ..initial import initial_members
 from ..relevance import Relevance
@@ -120,7 +120,7 @@ class RelevanceDictionary(HostDictionary):
         )
         # Compiling this takes longer than any program for the device, so it starts at once.
         nothing = Records(np.zeros((0, 0, 0), np.int32), np.zeros((0, 0), np.float32))  # type: ignore[arg-type]
-        ThreadPoolExecutor(1).submit(self.take_in, nothing, 0, 0)
+        meanwhile(lambda: self.take_in(nothing, 0, 0))
 
     def take_in(self, records: Records, step: int, stop: int) -> None:
         # Numba compiles anew for arrays that may be written to, and JAX's may not.
