@@ -45,8 +45,8 @@ def run(args: argparse.Namespace) -> None:
         **{field.name: vars(args)[field.name] for field in dataclasses.fields(Reading)}
     )
     log, out = read(args.log, reading), args.out or runs.default_folder(Path(args.log).stem, "fit")
-    ended = int(log.terminated.sum())
-    print(f"Read {len(log):,} rows in {log.first.sum():,} episodes, of which {ended:,} terminate.")
+    rows, ended = len(log.frame), int(log.steps.terminated.sum())
+    print(f"Read {rows:,} rows in {log.first.sum():,} episodes, of which {ended:,} terminate.")
     print(Listing.from_rows(log.columns).to_text(), end="\n\n", flush=True)
     origin = {"domain": args.log, "method": fitter.method, "preset": None, "seed": args.seed}
     with folder.claimed(out, False, args.overwrite) as place:

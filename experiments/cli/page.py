@@ -14,7 +14,7 @@ from ... import plot
 from ...algorithms.fit.result import FittedRun
 from ...analysis.checks import Checks
 from ...experience.python_envs import AnyEnvironment
-from ...experience.rollouts import States
+from ...experience.steps import View
 from ...features.wording import condition_text
 from ...report.listing import Listing
 from ...results.policy import Policy, Tree
@@ -96,11 +96,11 @@ def _tree(tree: Tree) -> Iterator[str]:
     yield _tag("p", "What trees of each size lose against the whole policy:") + _table(tree.sizes)
 
 
-def _decisions(policy: Policy, states: States) -> Iterator[str]:
+def _decisions(policy: Policy, states: View) -> Iterator[str]:
     """A typical state for each of the commonest actions."""
     yield _tag("h2", "Some decisions")
-    states = States(*(x[states.legal.sum(1) > 1] for x in states))
-    chosen = np.where(states.legal, policy.q_table(states.obs), -np.inf).argmax(1)
+    states = View(*(x[states.legal.sum(1) > 1] for x in states))
+    chosen = policy.choose(states)
     actions, first, counts = np.unique(chosen, return_index=True, return_counts=True)
     for i in np.argsort(-counts, kind="stable")[:DECISIONS]:
         obs, legal = states.obs[first[i]], states.legal[first[i]]
@@ -111,7 +111,7 @@ def _decisions(policy: Policy, states: States) -> Iterator[str]:
         ]
         yield _tag("h3", f"Why {policy.action_names[actions[i]]}")
         yield _tag("p", "When " + ", ".join(values + ["the rest are 0"] * (len(values) < len(obs))))
-        yield _table(policy.margins(States(obs, legal), 5))
+        yield _table(policy.margins(View(obs, legal), 5))
 
 
 def _body(facts: Facts, has_states: bool, top: int) -> Iterator[str]:

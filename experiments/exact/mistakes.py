@@ -6,8 +6,8 @@ import numpy as np
 from ..._backend.keys import one_key
 from ...envs.base import Environment
 from ...experience import rollouts
-from ...experience.evaluation import Scores
 from ...experience.rollouts import Sight
+from ...experience.steps import Scores
 from ...results.policy import Policy
 from .optimum import Optimum
 
@@ -31,16 +31,11 @@ def mistakes(
     An action gives up V*(s) − Q*(s, a). The discounted sum of that over an episode is, in the
     mean, how far the policy's value falls short of the optimum.
     """
-    any_of = rollouts.at_random(one_key(key))
-
-    def choose(sight: Sight) -> np.ndarray:
-        q = np.where(sight.legal, policy.q_table(sight.obs), -np.inf)
-        return any_of(sight._replace(legal=q == q.max(1, keepdims=True)))
-
+    choose = policy.choose
     counts, costs = np.zeros((2, len(MISTAKES) + 1))
     for turn in rollouts.turns(env, choose, one_key(key), range(episodes)):
-        q = optimum.q_values(turn.sight.obs)
-        loss = q.max(1) - q[np.arange(len(q)), turn.action]
+        q = optimum.q_values(turn.steps.state.obs)
+        loss = q.max(1) - q[np.arange(len(q)), turn.steps.action]
         classes = np.digitize(loss, MISTAKES)
         np.add.at(counts, classes, 1)
         np.add.at(costs, classes, env.discount**turn.t * loss)

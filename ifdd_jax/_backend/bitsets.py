@@ -18,6 +18,7 @@ from jax import lax
 
 from .fusion import in_kernel
 from .ops import arange, row
+from .pytrees import AnyArray
 
 STRIDE = 4  # Rows are listed and added this many at a time.
 _BITS = np.arange(32, dtype=np.uint32)
@@ -31,8 +32,10 @@ class Listed(NamedTuple):
 Selection = Listed | jax.Array
 
 
-def pack(mask: jax.Array) -> jax.Array:
+def pack(mask: AnyArray) -> AnyArray:
     """bool[..., 32·n] as uint32[..., n]."""
+    if isinstance(mask, np.ndarray):
+        return np.ascontiguousarray(np.packbits(mask, -1, bitorder="little")).view("<u4")
     bits = mask.reshape(*mask.shape[:-1], -1, 32).astype(jnp.uint32)
     return (bits << jnp.broadcast_to(_BITS, bits.shape)).sum(-1, dtype=jnp.uint32)
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..envs.base import whole
-from ..experience.outcome import View
 from ..experience.python_envs import PythonEnvironment, Step
+from ..experience.steps import View
 from ..settings import Plain
 from ..spaces.forms import Observation
 from ..spaces.masks import KEYS, MaskOption

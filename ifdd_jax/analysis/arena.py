@@ -1,6 +1,5 @@
 """An environment as a policy sees it: where its choices are tried, and its states come from."""
 
-import contextlib
 import functools
 import inspect
 from collections.abc import Callable
@@ -14,26 +13,15 @@ from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..envs.base import whole
 from ..envs.check import check_shapes
-from ..experience import python_envs
-from ..experience.evaluation import MAX_EPISODES, Scores, evaluate_each
+from ..experience.evaluation import MAX_EPISODES, SIDE_BY_SIDE, evaluate_each
 from ..experience.python_envs import AnyEnvironment, PythonEnvironment
-from ..experience.rollouts import Chooser, Rollout, Sight, States, roll_out
+from ..experience.rollouts import Chooser, Rollout, Sight, roll_out, scores_of, turns
 from ..experience.simulator import Simulator
+from ..experience.steps import Scores, View
 from ..features.base import Table
+from ..policy.linear import LinearPolicy
 from ..policy.matching import match
 from ..spaces.problem import Problem
-
-Scorer = Callable[[np.ndarray], np.ndarray]
-"""From `obs[row, variable]` to a score for each action, such as `Policy.q_table`."""
-
-
-def best_legal(scores: np.ndarray, legal: np.ndarray) -> np.ndarray:
-    """Ties go to the lowest action."""
-    return np.where(legal, scores, -np.inf).argmax(-1)
-
-
-def greedy_by(scorer: Scorer) -> Chooser:
-    return lambda sight: best_legal(scorer(sight.obs), sight.legal)
 
 
 def users_function(function: Callable, problem: Problem) -> Chooser:
@@ -58,10 +46,10 @@ def users_function(function: Callable, problem: Problem) -> Chooser:
     return choose
 
 
-def sample(states: States, most: int, generator: np.random.Generator) -> States:
+def sample(states: View, most: int, generator: np.random.Generator) -> View:
     """At most so many rows."""
     rows = generator.permutation(len(states.obs))[:most]
-    return States(states.obs[rows], states.legal[rows])
+    return View(states.obs[rows], states.legal[rows])
 
 
 class Arena:
@@ -72,9 +60,9 @@ class Arena:
         self.env, self._actions = self._match.env, np.array(self._match.actions)
         self._back = np.argsort(self._actions)[-len(problem.action_names) :]
 
-    def _view(self, view: States | Sight) -> States:
+    def _view(self, view: View | Sight) -> View:
         legal = view.legal[:, self._back]
-        return States(self._match.observed(view.obs), legal | ~legal.any(1, keepdims=True))
+        return View(self._match.observed(view.obs), legal | ~legal.any(1, keepdims=True))
 
     def chooser(self, function: Callable) -> Chooser:
         """For a function of the user's. It is in the environment's order already."""
@@ -84,7 +72,7 @@ class Arena:
         """The same choices in the environment's order. If none of ours is legal, its first."""
 
         def theirs(sight: Sight) -> np.ndarray:
-            actions = self._back[choose(Sight(*self._view(sight), sight.own))]
+            actions = self._back[choose(sight._replace(**self._view(sight)._asdict()))]
             allowed = sight.legal[np.arange(len(actions)), actions]
             return np.where(allowed, actions, sight.legal.argmax(1))
 
@@ -101,22 +89,24 @@ class Arena:
             return self.key
         return np.random.SeedSequence([*self.key.tolist(), batch]).generate_state(2)
 
-    def scores(
-        self, table: Table, weights: Array, episodes: int, batch: int | None = None
-    ) -> Scores:
-        """[episode]: greedy episodes, in compiled code where the environment allows it."""
+    def scores(self, table: Table, weights: Array, episodes: int, batch: int | None) -> Scores:
+        """[episode]: greedy episodes of a JAX environment, in compiled code."""
         env, keys, device = self.env, self._key(batch)[None], jax.local_devices()[:1]
         model = lane(self._match.arranged(table, weights), None)
-        episodes = whole("episodes", episodes, 1, MAX_EPISODES)
-        if isinstance(env, PythonEnvironment):
-            act = python_envs.actor(Placement.on(device, table.is_simple), *model)
-            with contextlib.closing(env.open()) as instance:
-                return lane(python_envs.play(env, [instance], act, keys, episodes), 0)
         placement = Placement.on(device, self._world.is_simple() and table.is_simple)
-        run = program(placement, evaluate_each, (self._world, episodes), 2)
+        run = program(placement, evaluate_each, (self._world, episodes, False), 2)
         scores, faults = jax.device_get(run(keys, *model, np.int32(0), np.int32(env.horizon)))
         status.raise_faults(faults, env.variables)
         return lane(scores, 0)
+
+    def evaluate(self, policy: LinearPolicy, episodes: int) -> Scores:
+        """[episode], by the quickest way that the environment allows."""
+        episodes = whole("episodes", episodes, 1, MAX_EPISODES)
+        if not isinstance(self.env, PythonEnvironment):
+            return self.scores(*policy.model, episodes, None)
+        choose = self.outward(policy.choose)
+        played = turns(self.env, choose, self.key, range(episodes), SIDE_BY_SIDE)
+        return Scores(*np.array(scores_of(played, episodes, self.env.discount), np.float32))
 
     def play(self, choose: Chooser, episodes: int, batch: int = 0) -> Rollout:
         """Episodes are the same for the same `batch`, and others for another."""
@@ -128,3 +118,7 @@ class Arena:
             self.env, choose, self._key(batch), whole("episodes", episodes, 1, MAX_EPISODES)
         )
         return Rollout(played.scores, *map(self._view, played[1:4]), played.tail)  # type: ignore
+
+
+def is_environment(env: object) -> bool:
+    return not hasattr(env, "keys") and (hasattr(env, "variables") or hasattr(env, "action_space"))

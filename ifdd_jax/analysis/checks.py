@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from ..experience.rollouts import Rollout, at_random
+from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, printable
 from ..report.statistics import interval
-from .arena import Arena, Scorer, greedy_by
+from .arena import Arena
 
 RISING = 0.1  # the share of its gain over a random policy that a run may make in its last third
 APART = 0.25  # the share of that gain by which seeds may differ
@@ -39,8 +40,11 @@ class Checks:
         return f"<ul>{items}</ul>{''.join(tables)}"
 
 
-def _values(q: Scorer, played: Rollout, chance: Rollout) -> tuple[Listing, list[str]]:
-    first, last = (np.where(x.legal, q(x.obs), -np.inf).max(1) for x in (played.first, played.last))
+def _values(policy: LinearPolicy, played: Rollout, chance: Rollout) -> tuple[Listing, list[str]]:
+    first, last = (
+        np.where(x.legal, policy.q_table(x.obs), -np.inf).max(1)
+        for x in (played.first, played.last)
+    )
     # Q looks beyond the time limit, so what it expects from there is no part of the prediction.
     predicted, realised = first - played.tail * last, played.scores.discounted_returns
     gap = interval(predicted - realised)
@@ -58,12 +62,16 @@ def _values(q: Scorer, played: Rollout, chance: Rollout) -> tuple[Listing, list[
 
 
 def of_policy(
-    q: Scorer, arena: Arena, baselines: Mapping[str, Callable], episodes: int, has_values: bool
+    policy: LinearPolicy,
+    arena: Arena,
+    baselines: Mapping[str, Callable],
+    episodes: int,
+    has_values: bool,
 ) -> Checks:
     """Every policy plays the same episodes, so the differences are paired."""
     choosers = [(name, arena.chooser(function)) for name, function in baselines.items()]
     choosers = [
-        ("this policy", arena.outward(greedy_by(q))),
+        ("this policy", arena.outward(policy.choose)),
         ("random", at_random(arena.key)),
         *choosers,
     ]
@@ -86,7 +94,7 @@ def of_policy(
                 )
         elif lead.mean < -lead.margin:
             warnings.append(f"The policy is behind {name!r}: it leads by {lead}. Try more steps.")
-    values, more = _values(q, *played[:2]) if has_values else (Listing({}), [])
+    values, more = _values(policy, *played[:2]) if has_values else (Listing({}), [])
     return Checks(Listing.from_rows(rows), values, warnings + more)
 
 

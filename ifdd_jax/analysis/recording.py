@@ -14,26 +14,26 @@ from ..experience.logs.reading import NAMES
 from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
-from ..results.policy import Policy
+from ..policy.linear import LinearPolicy
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
-from .arena import Arena, greedy_by, users_function
+from .arena import Arena, users_function
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
 def acting(
-    env: AnyEnvironment, policy: Policy | Callable | None, key: np.ndarray, epsilon: float = 0
+    env: AnyEnvironment, policy: LinearPolicy | Callable | None, key: np.ndarray, epsilon: float = 0
 ) -> tuple[AnyEnvironment, Chooser]:
     """The environment, with a policy's bins if it is an adapter, and what chooses in it."""
     explore, coin = at_random(key), np.random.default_rng([*key, 1])
     if policy is None:
         return env, explore
-    if isinstance(policy, Policy):
+    if isinstance(policy, LinearPolicy):
         arena = Arena(policy.problem, env, key)
-        env, choose = arena.env, arena.outward(greedy_by(policy.q_table))
+        env, choose = arena.env, arena.outward(policy.choose)
     else:
         choose = users_function(policy, Problem.of(env))
     return env, lambda x: np.where(coin.random(len(x.obs)) < epsilon, explore(x), choose(x))
@@ -41,7 +41,7 @@ def acting(
 
 def record(
     env: AnyEnvironment,
-    policy: Policy | Callable | None = None,
+    policy: LinearPolicy | Callable | None = None,
     key: Keys | None = None,
     *,
     steps: int = 10_000,
@@ -63,20 +63,22 @@ def record(
     space = problem.observations
     env, choose = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
 
-    def values(sight: Sight) -> np.ndarray:
-        if not space.pieces:
-            return sight.obs
-        rows = [flat_values(space.pieces, sight.own(i)) for i in range(len(sight.obs))]
-        return np.array(rows) + np.array(space.starts, np.float32)
+    parts, seen, rows, episodes, length = [], [], 0, 0, int(env.horizon)
 
-    parts, rows, episodes, length = [], 0, 0, int(env.horizon)
+    def noting(sight: Sight) -> np.ndarray:
+        values = sight.obs
+        if space.pieces:
+            each = [flat_values(space.pieces, sight.own(i)) for i in range(len(sight.obs))]
+            values = np.array(each) + np.array(space.starts, np.float32)
+        seen.append(values)
+        return choose(sight)
+
     while rows < steps:
         wave = range(episodes, episodes + min(MOST_AT_ONCE, -(-(steps - rows) // length)))
-        for turn in turns(env, choose, words, wave):
-            outcome = turn.action, turn.reward, turn.terminated, turn.cut, turn.sight.legal
-            parts.append((turn.episodes, values(turn.sight), *outcome))
-            rows += len(turn.action)
-            if turn.t == steps:
+        for t, which, step in turns(env, noting, words, wave):
+            parts.append((which, seen.pop(), *step[1:5], step.state.legal))
+            rows += len(which)
+            if t == steps:
                 break
         episodes, length = wave.stop, max(1, rows // wave.stop)
     whole_log = [np.concatenate(column) for column in zip(*parts, strict=True)]

@@ -1,5 +1,9 @@
-"""Greedy episodes, which measure a policy and teach it nothing."""
+"""Greedy episodes, which measure a policy and teach it nothing.
 
+`evaluate_each` is the compiled form of `rollouts.turns`, and plays the same episodes for a key.
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -9,27 +13,25 @@ import numpy as np
 from .._backend.fusion import in_kernel
 from .._backend.keys import EVALUATION, stream, typed
 from .._backend.ops import arange, compensated, product, put, row, take, while_any
-from .._backend.pytrees import Array, select
+from .._backend.pytrees import select
 from ..envs.base import EnvState
 from ..features.base import Table
-from ..spaces.choice import choose
-from .outcome import View, faults
+from ..spaces.choice import best_legal, choose
+from .outcome import faults
+from .python_envs import PythonEnvironment, episode_seed
+from .rollouts import PythonBatch, Sight, play, scores_of
 from .simulator import Simulator
+from .steps import Scores, View
 
 MAX_EPISODES = 1_000_000  # in one evaluation
+SIDE_BY_SIDE = 4  # Few seeds play several Python episodes at once, to share the compiled calls.
 
 
-class Scores(NamedTuple):
-    """The undiscounted return, the discounted return and the length of episodes."""
-
-    returns: Array
-    discounted_returns: Array
-    lengths: Array
-
-
-def greedy(table: Table, weights: jax.Array, view: View, bits: jax.Array) -> jax.Array:
-    """The best legal action of each episode, with ties broken by `bits[episode]`."""
+def greedy(table: Table, weights: jax.Array, view: View, bits: jax.Array | None) -> jax.Array:
+    """The best legal action of each episode. Given `bits[episode]`, they break its ties."""
     q = jax.vmap(table.look, (None, 0))(weights, jnp.asarray(view.obs))[1]
+    if bits is None:
+        return best_legal(q, jnp.asarray(view.legal))
     return jax.vmap(choose)(bits, q, view.legal)
 
 
@@ -47,6 +49,7 @@ class _Lanes(NamedTuple):
 def evaluate_each(
     world: Simulator,
     episodes: int,
+    random_ties: bool,
     key: jax.Array,
     table: Table,
     weights: jax.Array,
@@ -73,7 +76,9 @@ def evaluate_each(
         numbers = jnp.concatenate([2 * t + 1, 2 * t + 2])
         chance = jax.vmap(jax.random.fold_in)(typed(take(keys, jnp.tile(episode, 2))), numbers)
         view = jax.vmap(world.view, axis_size=width)(states)
-        action = greedy(table, weights, view, jax.random.key_data(chance[:width]))
+        action = greedy(
+            table, weights, view, jax.random.key_data(chance[:width]) if random_ties else None
+        )
         noise = jax.vmap(world.noise)(chance[width:])
         moved, reward, terminated = jax.vmap(world.transition)(states, action, noise)
         fault = jnp.maximum(fault, faults(table.sizes, view, playing, reward))
@@ -113,3 +118,32 @@ def evaluate(world: Simulator, episodes: int, *given: object) -> tuple[Scores, j
     each, zeros = jnp.stack(scores, axis=1), jnp.zeros(3, jnp.float32)
     total = jax.lax.scan(lambda sums, x: (compensated(*sums, x), None), (zeros, zeros), each)[0][0]
     return Scores(*total / episodes), fault
+
+
+class Referee:
+    """`evaluate` in a Python environment, for the seeds with these `keys`."""
+
+    def __init__(self, env: PythonEnvironment, keys: np.ndarray, episodes: int) -> None:
+        self.env, self.keys, self.each = env, keys, min(episodes, SIDE_BY_SIDE // len(keys) or 1)
+        self.batch = PythonBatch(env, len(keys) * self.each)
+
+    def __call__(
+        self, act: Callable[[View, np.ndarray], np.ndarray], step: int, episodes: int
+    ) -> Scores:
+        """[seed]: the means. `act` gets views `[seed, episode]`, and random bits for their ties."""
+        seeds = [episode_seed(*k, EVALUATION, step, n) for n in range(episodes) for k in self.keys]
+        shape, ties = (len(self.keys), self.each), dict[int, np.random.Generator]()
+        obs = np.zeros((*shape, len(self.env.variables)), np.int32)
+        legal, bits = np.ones((*shape, self.env.num_actions), bool), np.zeros((64, *shape, 2), "u4")
+
+        def choose(sight: Sight) -> np.ndarray:
+            at = np.divmod(sight.episodes % self.batch.width, len(self.keys))[::-1]
+            for n, *place in zip(sight.episodes, *at, strict=True) if sight.t % 64 == 0 else ():
+                chance = ties.setdefault(n, np.random.default_rng(seeds[n]))
+                bits[:, *place] = chance.integers(1 << 32, size=(64, 2))
+            obs[at], legal[at] = sight.obs, sight.legal
+            return act(View(obs, legal), bits[sight.t % 64])[at]
+
+        played = play(self.batch, choose, seeds.__getitem__, range(len(seeds)))
+        scores = np.array(scores_of(played, len(seeds), self.env.discount), np.float32)
+        return Scores(*scores.reshape(3, episodes, -1).mean(1, np.float64).astype(np.float32))

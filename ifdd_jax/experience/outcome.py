@@ -13,13 +13,7 @@ from .. import status
 from .._backend.ops import arange
 from .._backend.pytrees import Array
 from ..features.base import Sizes
-
-
-class View(NamedTuple):
-    """What the learner sees of a state."""
-
-    obs: Array
-    legal: Array
+from .steps import View
 
 
 class Outcome(NamedTuple):

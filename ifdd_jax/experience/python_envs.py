@@ -1,18 +1,17 @@
 """Environments that Python steps, such as Gymnasium's."""
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .._backend.devices import Placement, program
-from .._backend.keys import EVALUATION, RESET
-from .._backend.pytrees import Array, lane
+from .._backend.keys import RESET
+from .._backend.pytrees import Array
 from ..envs.base import Environment, Variable
-from ..features.base import Snapshot, Table
-from .evaluation import Scores, greedy
-from .outcome import Outcome, View, packed, unpacked
+from ..features.base import Snapshot
+from .outcome import Outcome, packed, unpacked
+from .steps import View
 
 
 class Step(NamedTuple):
@@ -48,8 +47,6 @@ class PythonEnvironment:
 
 
 AnyEnvironment = Environment | PythonEnvironment
-Actor = Callable[[View, np.ndarray], Array]
-"""Actions `[instance, 1]`, from views and from random bits to break ties."""
 
 
 def episode_seed(*numbers: int) -> int:
@@ -60,46 +57,6 @@ def going_on(view: View) -> View:
     if 1 not in view.legal.tobytes():  # A tenth of the time of `any`.
         raise ValueError("the action mask allows no action, although the episode goes on")
     return view
-
-
-def _stack(views: Sequence[View], *shape: int) -> View:
-    return View(*(np.array(part).reshape(*shape, -1) for part in zip(*views, strict=True)))
-
-
-def play(
-    env: PythonEnvironment,
-    instances: list[Instance],
-    act: Actor,
-    keys: Iterable,
-    episodes: int,
-) -> Scores:
-    """`episodes` greedy episodes in each instance, side by side: `Scores[instance, episode]`."""
-    scores = np.zeros((3, len(instances), episodes))
-    for episode in range(episodes):
-        seeds = [episode_seed(*key, episode) for key in keys]
-        views = [going_on(x.reset(seed).view) for x, seed in zip(instances, seeds, strict=True)]
-        ties, playing = [np.random.default_rng(seed) for seed in seeds], set(range(len(seeds)))
-        for t in range(int(env.horizon)):
-            if t % 64 == 0:
-                bits = np.array(
-                    [each.integers(1 << 32, size=(64, 1, 2)) for each in ties], np.uint32
-                )
-            actions = np.asarray(act(_stack(views, len(views), 1), bits[:, t % 64]))
-            for i in sorted(playing):
-                step = instances[i].step(int(actions[i, 0]))
-                scores[:, i, episode] += step.reward, env.discount**t * step.reward, 1
-                if step.terminated or step.truncated or t + 1 == env.horizon:
-                    playing.remove(i)
-                else:
-                    views[i] = going_on(step.view)
-            if not playing:
-                break
-    return Scores(*scores.astype(np.float32))
-
-
-def actor(placement: Placement, table: Table, weights: Array) -> Actor:
-    """Greedy actions for `play`, from the tables of a group of seeds."""
-    return functools.partial(program(placement, greedy, ()), table, weights)
 
 
 class _Episode:
@@ -142,7 +99,6 @@ class PythonEpisodes:
         self.episodes = [
             [_Episode(env, (*key, RESET, slot)) for slot in range(num_envs)] for key in self.keys
         ]
-        self.referees: list[Instance] = []
 
     def rows(self) -> np.ndarray:
         """[lane, episode, word]: what each episode's latest step gave, `packed`."""
@@ -160,17 +116,6 @@ class PythonEpisodes:
             for number in range(begin, end):
                 episodes[number % len(episodes)].step(chosen[number % len(episodes)])
         return self.rows()
-
-    def evaluate(self, everyone: Actor, step: int, episodes: int) -> Scores:
-        """[lane]: the mean scores of greedy episodes, in instances of their own."""
-
-        def act(view: View, bits: np.ndarray) -> np.ndarray:
-            return np.asarray(everyone(*lane((view, bits), self.lanes)))[self.real]
-
-        self.referees = self.referees or [self.env.open() for _ in self.real]
-        keys = [(*key, EVALUATION, step) for key in self.keys]
-        scores = play(self.env, self.referees, act, keys, episodes)
-        return Scores(*(x.mean(1, np.float64).astype(np.float32)[self.lanes] for x in scores))
 
     def snapshot(self) -> Snapshot:
         """What replays the episodes in progress."""
@@ -198,5 +143,5 @@ class PythonEpisodes:
                     )
 
     def close(self) -> None:
-        for instance in [*self.referees, *(e.instance for row in self.episodes for e in row)]:
-            instance.close()
+        for episode in itertools.chain(*self.episodes):
+            episode.instance.close()

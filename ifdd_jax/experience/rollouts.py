@@ -1,8 +1,10 @@
 """Episodes of any policy, with every step kept. The same key gives every policy the same chance."""
 
+import contextlib
+import copy
 import functools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -11,21 +13,17 @@ from .. import status
 from .._backend.keys import EVALUATION, stream
 from .._backend.ops import arange
 from .._backend.pytrees import lane, select
-from ..envs.base import Environment, EnvState, Variable
+from ..envs.base import Environment, EnvState
 from ..envs.check import check_shapes
 from ..spaces.forms import Observation
-from .evaluation import Scores
-from .outcome import View, faults
+from .outcome import faults
 from .python_envs import AnyEnvironment, PythonEnvironment, episode_seed, going_on
 from .simulator import Simulator
+from .steps import Scores, Steps, View
 
 MOST_INSTANCES, MOST_AT_ONCE = 25, 1024
+Chance = TypeVar("Chance", contravariant=True)  # what a batch draws its episodes from
 KEPT_VALUES = 1 << 25  # Beyond so many values of states and masks, only the scores go on.
-
-
-class States(NamedTuple):
-    obs: np.ndarray  # [row, variable]
-    legal: np.ndarray  # [row, action]
 
 
 class Sight(NamedTuple):
@@ -33,7 +31,9 @@ class Sight(NamedTuple):
 
     obs: np.ndarray  # [row, variable]
     legal: np.ndarray
-    own: Callable[[int], Observation]  # a row as the environment gives it
+    own: Callable[[int], Observation]  # a row as the environment gives it, until it moves on
+    episodes: np.ndarray = np.zeros(0, int)  # [row]: their numbers
+    t: int = 0
 
 
 Chooser = Callable[[Sight], np.ndarray]
@@ -45,12 +45,7 @@ class Turn(NamedTuple):
 
     t: int
     episodes: np.ndarray
-    sight: Sight
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    cut: np.ndarray
-    after: Sight
+    steps: Steps[View]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -73,28 +68,30 @@ def _move(
     return jax.vmap(one)(keys, states, actions)
 
 
-class _JaxEpisodes:
+class JaxBatch:
+    """Episodes side by side in a JAX environment."""
+
+    width = MOST_AT_ONCE
+
     def __init__(self, env: Environment) -> None:
-        self.variables: tuple[Variable, ...] = check_shapes(env)
-        self.world, self.width = Simulator(env), MOST_AT_ONCE
+        self.variables, self.world = check_shapes(env), Simulator(env)
         self.original: Callable | None = getattr(env, "original", None)
 
-    def sight(self, rows: np.ndarray) -> Sight:
-        (obs, legal), states = lane(self.view, rows), self.states
+    def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
+        view, states = View(self.view.obs[rows], self.view.legal[rows]), self.states
         if (original := self.original) is None:
-            return Sight(obs, legal, obs.__getitem__)
+            return view, view.obs.__getitem__
         given = functools.cache(lambda: jax.device_get(original(states)))
-        return Sight(obs, legal, lambda i: lane(given(), rows[i]))
+        return view, lambda i: lane(given(), rows[i])
 
     def start(self, key: np.ndarray, numbers: np.ndarray) -> None:
         self.keys, self.states, view = _start(self.world, key, numbers)
-        self.view = States(*map(np.asarray, view))
+        self.view = View(*map(np.asarray, view))
         self._check(np.arange(len(numbers)), np.zeros(1))
 
     def _check(self, rows: np.ndarray, reward: np.ndarray) -> None:
-        obs, legal = lane(self.view, rows)
-        sizes = tuple(variable.size for variable in self.variables)
-        if ((obs < -1) | (obs >= sizes)).any() or not legal.any(1).all():
+        (obs, legal), sizes = self.sight(rows)[0], tuple(v.size for v in self.variables)
+        if ((obs < -1) | (obs >= np.array(sizes))).any() or not legal.any(1).all():
             status.raise_faults(np.array([faults(sizes, View(obs, legal), True)]), self.variables)
         if not np.isfinite(reward).all():
             status.raise_faults(np.array([status.BAD_REWARD]), self.variables)
@@ -103,28 +100,26 @@ class _JaxEpisodes:
         actions = np.full(len(self.view.obs), -1, np.int32)
         actions[rows] = chosen
         self.states, found = _move(self.world, self.keys, self.states, actions, np.int32(t))
-        self.view = States(*map(np.asarray, found[0]))
+        self.view = View(*map(np.asarray, found[0]))
         reward, terminated, cut = (np.asarray(x)[rows] for x in found[1:])
         self._check(rows[~terminated & ~cut], reward)
         return reward, terminated, cut
 
-    def close(self) -> None:
-        pass
 
+class PythonBatch:
+    """Episodes side by side in instances of a Python environment."""
 
-class _PythonEpisodes:
-    def __init__(self, env: PythonEnvironment, count: int) -> None:
-        self.width, self.horizon = min(count, MOST_INSTANCES), env.horizon
-        self.instances = [env.open() for _ in range(self.width)]
+    def __init__(self, env: PythonEnvironment, width: int) -> None:
+        self.width, self.horizon = width, env.horizon
+        self.instances = [env.open() for _ in range(width)]
 
-    def sight(self, rows: np.ndarray) -> Sight:
-        obs, legal = map(np.array, zip(*(self.views[i] for i in rows), strict=True))
-        own = [jax.tree.map(_copy, self.instances[i].observation) for i in rows]
-        return Sight(obs, legal, own.__getitem__)
+    def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
+        view = View(*map(np.array, zip(*(self.views[i] for i in rows.tolist()), strict=True)))
+        return view, lambda i: copy.deepcopy(self.instances[rows[i]].observation)
 
-    def start(self, key: np.ndarray, numbers: np.ndarray) -> None:
-        pairs = zip(self.instances, numbers, strict=False)
-        self.views = [going_on(each.reset(episode_seed(*key, n)).view) for each, n in pairs]
+    def start(self, seed: Callable[[int], int], numbers: np.ndarray) -> None:
+        pairs = zip(self.instances, numbers.tolist(), strict=False)
+        self.views = [going_on(each.reset(seed(number)).view) for each, number in pairs]
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
         results = []
@@ -140,64 +135,86 @@ class _PythonEpisodes:
             instance.close()
 
 
-def _copy(leaf: object) -> object:
-    return leaf.copy() if isinstance(leaf, np.ndarray) else leaf
+class Batch(Protocol[Chance]):
+    width: int
+
+    def start(self, chance: Chance, numbers: np.ndarray, /) -> None: ...
+    def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]: ...
+    def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple: ...
 
 
-def turns(env: AnyEnvironment, choose: Chooser, key: np.ndarray, episodes: range) -> Iterator[Turn]:
-    """Play the episodes with these numbers side by side."""
-    is_python = isinstance(env, PythonEnvironment)
-    batch = _PythonEpisodes(env, len(episodes)) if is_python else _JaxEpisodes(env)  # type: ignore[arg-type]
-    try:
-        for first in range(0, len(episodes), batch.width):
-            numbers = np.array(episodes[first : first + batch.width], np.int32)
-            batch.start(key, numbers)
-            rows, t = np.arange(len(numbers)), 0
-            sight = batch.sight(rows)
-            while len(rows):
-                action = np.asarray(choose(sight))
-                reward, terminated, cut = batch.step(rows, action, t)
-                after, on = batch.sight(rows), ~(terminated | cut)
-                yield Turn(
-                    t, numbers[rows], sight, action, reward, terminated, cut & ~terminated, after
-                )
-                rows, t = rows[on], t + 1
-                sight = after if on.all() or not len(rows) else batch.sight(rows)
-    finally:
-        batch.close()
+def play(batch: Batch[Chance], choose: Chooser, chance: Chance, episodes: range) -> Iterator[Turn]:
+    """The loop of an episode, for those with these numbers."""
+    for first in range(0, len(episodes), batch.width):
+        numbers = np.array(episodes[first : first + batch.width], np.int32)
+        batch.start(chance, numbers)
+        rows, t = np.arange(len(numbers)), 0
+        view, own = batch.sight(rows)
+        while len(rows):
+            action = np.asarray(choose(Sight(view.obs, view.legal, own, numbers[rows], t)))
+            reward, terminated, cut = batch.step(rows, action, t)
+            (after, own), on = batch.sight(rows), ~(terminated | cut)
+            steps = Steps(view, action, reward, terminated, cut & ~terminated, after)
+            yield Turn(t, numbers[rows], steps)
+            rows, t = rows[on], t + 1
+            view, own = (after, own) if on.all() or not len(rows) else batch.sight(rows)
+
+
+def turns(
+    env: AnyEnvironment,
+    choose: Chooser,
+    key: np.ndarray,
+    episodes: range,
+    instances: int = MOST_INSTANCES,
+) -> Iterator[Turn]:
+    """`play` in any environment, of which at most so many `instances` are made."""
+    if not isinstance(env, PythonEnvironment):
+        yield from play(JaxBatch(env), choose, key, episodes)
+        return
+    with contextlib.closing(PythonBatch(env, min(len(episodes), instances))) as batch:
+        yield from play(batch, choose, functools.partial(episode_seed, *key), episodes)
+
+
+def scores_of(played: Iterable[Turn], episodes: int, discount: float) -> Scores:
+    """[episode]"""
+    returns, discounted, lengths = np.zeros((3, episodes))
+    for t, which, steps in played:
+        returns[which] += steps.reward
+        discounted[which] += float(discount) ** t * steps.reward
+        lengths[which] = t + 1
+    return Scores(returns, discounted, lengths)
 
 
 class Rollout(NamedTuple):
     scores: Scores  # [episode]
-    visited: States  # [row]
-    first: States  # [episode]
-    last: States  # the states in which episodes were cut off
+    visited: View  # [row]
+    first: View  # [episode]
+    last: View  # the states in which episodes were cut off
     tail: np.ndarray  # [episode]: γ to the power of its length if it was cut off, and else 0
 
 
 def roll_out(env: AnyEnvironment, choose: Chooser, key: np.ndarray, episodes: int) -> Rollout:
     """The scores and the states of episodes."""
-    sums, tail = np.zeros((3, episodes)), np.zeros(episodes)
-    seen, room = list[tuple](), KEPT_VALUES
-    first, last = (
-        States(
-            np.zeros((episodes, len(env.variables)), np.int32),
-            np.ones((episodes, env.num_actions), bool),
-        )
-        for _ in range(2)
-    )
-    for turn in turns(env, choose, key, range(episodes)):
-        weight, which = float(env.discount) ** turn.t, turn.episodes
-        sums[:, which] += turn.reward, weight * turn.reward, np.ones(len(which))
-        if (room := room - turn.sight.obs.size - turn.sight.legal.size // 4) > 0 or not seen:
-            seen.append(turn.sight[:2])
-        if turn.t == 0:
-            first.obs[which], first.legal[which] = turn.sight[:2]
-        if (cut := turn.cut & turn.after.legal.any(1)).any():
-            last.obs[which[cut]], last.legal[which[cut]] = lane(turn.after[:2], cut)
-            tail[which[cut]] = weight * env.discount
-    visited = States(*map(np.concatenate, zip(*seen, strict=True)))
-    return Rollout(Scores(*sums), visited, first, last, tail)
+    tail, seen = np.zeros(episodes), list[View]()
+    obs = np.zeros((2, episodes, len(env.variables)), np.int32)
+    legal = np.ones((2, episodes, env.num_actions), bool)
+
+    def noted() -> Iterator[Turn]:
+        room = KEPT_VALUES
+        for turn in turns(env, choose, key, range(episodes)):
+            t, which, (state, *_, cut, after) = turn
+            if (room := room - state.obs.size - state.legal.size // 4) > 0 or not seen:
+                seen.append(state)
+            if t == 0:
+                obs[0, which], legal[0, which] = state
+            if (cut := cut & after.legal.any(1)).any():
+                obs[1, which[cut]], legal[1, which[cut]] = lane(after, cut)
+                tail[which[cut]] = float(env.discount) ** (t + 1)
+            yield turn
+
+    scores = scores_of(noted(), episodes, env.discount)
+    visited = View(*map(np.concatenate, zip(*seen, strict=True)))
+    return Rollout(scores, visited, View(obs[0], legal[0]), View(obs[1], legal[1]), tail)
 
 
 def at_random(seed: np.ndarray | int) -> Chooser:

@@ -13,7 +13,8 @@ from .._backend.keys import typed
 from .._backend.pytrees import lane, select
 from .._backend.tracing import Frozen
 from ..envs.base import Environment, EnvState, Stepped
-from .outcome import Outcome, View
+from .outcome import Outcome
+from .steps import View
 
 
 def _key() -> jax.Array:

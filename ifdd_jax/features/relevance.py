@@ -2,16 +2,27 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 import jax
 import numpy as np
 
 from ..settings import Settings
 
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
 Number = TypeVar("Number", np.float32, np.ndarray, jax.Array)
 
 ONE = np.float32(1)  # A plain 1 would make Numba compute in double precision.
+
+
+def explained(total: Number, visits: Number) -> Number:
+    """The squared error that a mean explains: the square of iFDD+'s relevance.
+
+    It scores every split, of a feature as of a tree's leaf.
+    """
+    return total * total / visits
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,6 +45,20 @@ class Relevance(Settings, saved_as="Relevance"):
         """`score > threshold`. An override can spare a division."""
         return self.score(total, visits) > threshold  # type: ignore[return-value]
 
+    def totals(self, active: "csc_array", errors: np.ndarray) -> np.ndarray:
+        """Each candidate's total, after the `errors` of the rows in which it is `active`."""
+        visits = np.diff(active.indptr)
+        totals = np.zeros(len(visits), np.float32)
+        for visit in range(visits.max(initial=0)):
+            now = np.flatnonzero(visits > visit)
+            error = errors[active.indices[active.indptr[now] + visit]].astype(np.float32)
+            totals[now] = self.accumulate(totals[now], error, np.full(len(now), visit + 1, "f4"))
+        return totals
+
+    def over(self, active: "csc_array", errors: np.ndarray) -> np.ndarray:
+        """The relevance of each column of `active[row, candidate]`, for stored steps."""
+        return self.score(self.totals(active, errors), np.diff(active.indptr).astype(np.float32))
+
     threshold_in_errors: ClassVar[float | None] = None  # a good threshold, in typical |δ|
     search_span: ClassVar[float] = 30.0  # `tune` tries thresholds within this factor of that
 
@@ -46,6 +71,9 @@ class Absolute(Relevance, saved_as="Absolute"):
 
     def accumulate(self, total: Number, error: Number, visits: Number) -> Number:
         return total + abs(error)
+
+    def totals(self, active: "csc_array", errors: np.ndarray) -> np.ndarray:
+        return abs(errors) @ active
 
     def score(self, total: Number, visits: Number) -> Number:
         return total
@@ -61,6 +89,9 @@ class Plus(Relevance, saved_as="Plus"):
     def accumulate(self, total: Number, error: Number, visits: Number) -> Number:
         return total + error
 
+    def totals(self, active: "csc_array", errors: np.ndarray) -> np.ndarray:
+        return errors @ active
+
     def score(self, total: Number, visits: Number) -> Number:
         return abs(total) / (visits + ONE) ** 0.5  # type: ignore[return-value]
 
@@ -70,3 +101,8 @@ class Plus(Relevance, saved_as="Plus"):
 
 
 RELEVANCES: dict[str, Callable[[], Relevance]] = {"absolute": Absolute, "plus": Plus}
+PLUS_FIRST = dict(reversed(RELEVANCES.items()))
+
+
+def resolved(relevance: str | Relevance) -> Relevance:
+    return RELEVANCES[relevance]() if isinstance(relevance, str) else relevance

@@ -178,7 +178,7 @@ def animate(
     for t in range(steps):
         obs = np.asarray(env.observe(state))[list(found.variables)]
         legal = np.asarray(env.legal_actions(state))[np.argsort(found.actions)]
-        action = policy.act(obs, legal, key=keys[2 * t])
+        action = policy.act(obs, legal)
         state, reward, terminated = move(keys[2 * t + 1], state, found.actions.index(action))
         total += float(reward)
         title = f"step {t + 1}: {policy.action_names[action]}, return {total:.4g}"

@@ -4,7 +4,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from ..policy.tree import Node, leaf_text
+from ..policy.tree import Node
 from ..results.policy import Tree
 from .canvas import canvas, plain, wrapped
 
@@ -24,7 +24,7 @@ def decision_tree(tree: Tree) -> Figure:
 
     def place(node: Node, x: float) -> Text:
         nonlocal right, bottom
-        words = wrapped(node.question, 26) or wrapped(leaf_text(node, tree.action_names), 60)
+        words = wrapped(node.question, 26) or wrapped(node.answer(tree.action_names), 60)
         colour = "#eeeeee" if node.children else colours[node.ranking[0] % len(colours)]
         box = {"boxstyle": "round", "facecolor": colour, "edgecolor": "#777777"}
         text = axes.text(x, 0, plain(words), va="center", size=8, bbox=box)

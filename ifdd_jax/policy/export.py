@@ -103,11 +103,12 @@ def branches(problem: Problem, root: Node) -> Iterator[str]:
     """The lines of a tree."""
 
     def below(node: Node, indent: str) -> Iterator[str]:
-        if not node.children:
+        if not node.condition:
             names = [problem.action_names[a] for a in node.ranking]
             yield f"{indent}return {node.ranking}  # {', '.join(map(repr, names))}"
             return
-        yield f"{indent}if x[{node.variable}] in {_among(node.holds)}:  # {node.question!r}"
+        values = _among(node.allowed(problem.variables))
+        yield f"{indent}if x[{node.condition[0]}] in {values}:  # {node.question!r}"
         yield from below(node.children[0], indent + "    ")
         yield from below(node.children[1], indent)
 

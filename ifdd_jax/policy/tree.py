@@ -1,61 +1,135 @@
-"""A decision tree as a `ConditionTable`.
+"""A decision tree, whose leaves rank the actions. The first legal one is taken.
 
-Features 2i + 1 and 2i + 2 are the two sides of a question. Only leaves have weights: the ranks of
-the actions, from 0 for those that the leaf does not list.
+To act and to be saved, a tree is a `ConditionTable` in which each side of a question is a feature.
+Only leaves have weights: the ranks of the actions, from 0 for those that the leaf does not list.
 """
 
+import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from .._backend.pytrees import lane
 from ..envs.base import Variable
-from ..features.conditions.table import ConditionTable
+from ..experience.rollouts import Sight
+from ..experience.steps import View
+from ..features.conditions.table import Conditions, ConditionTable, holds
 from ..features.wording import condition_text
+from ..spaces.choice import best_legal
+from ..spaces.problem import Problem
 
 SHOWN_ACTIONS = 24
 
 
-class Node(NamedTuple):
+@dataclasses.dataclass
+class Node:
     ranking: list[int]  # at a leaf: the actions to try, in order
+    condition: tuple[int, int, int] | None = None  # variable, low, high
     children: tuple["Node", ...] = ()  # where the answer is yes, and where it is no
-    question: str = ""
-    variable: int = 0
-    holds: np.ndarray = np.zeros(0, bool)  # as for `condition_text`
+    question: str = dataclasses.field(default="", compare=False)  # once it has been in a table
 
+    @property
+    def leaves(self) -> int:
+        return sum(child.leaves for child in self.children) or 1
 
-def nodes(
-    table: ConditionTable, weights: np.ndarray, variables: Sequence[Variable], feature: int = 0
-) -> Node:
-    """The tree below a feature."""
-    below = np.flatnonzero(np.asarray(table.parent)[1 : table.count] == feature) + 1
-    if not len(below):
-        order = np.argsort(-weights[feature], kind="stable")
-        return Node(order[: max(1, int(np.count_nonzero(weights[feature])))].tolist())
-    number, low, high, _ = table.condition[below[0]].tolist()
-    values = np.arange(-1, variables[number].size)
-    holds = (low <= values) & (values <= high)
-    children = tuple(nodes(table, weights, variables, child) for child in below.tolist())
-    return Node([], children, condition_text(variables[number], holds), number, holds)
+    def asks(self, obs: np.ndarray, rows: np.ndarray | slice | int = slice(None)) -> np.ndarray:
+        """The answer in these rows."""
+        assert self.condition
+        return holds(obs[rows, self.condition[0]], *self.condition[1:])
 
+    def allowed(self, variables: Sequence[Variable]) -> np.ndarray:
+        """The answer if its variable is absent, and at each value."""
+        assert self.condition
+        return holds(np.arange(-1, variables[self.condition[0]].size), *self.condition[1:])
 
-def leaf_text(node: Node, names: Sequence[str]) -> str:
-    """Such as `left`, or `left, or else right` where `left` may be illegal."""
-    listed = [names[a] for a in node.ranking]
-    rest = listed[1:SHOWN_ACTIONS] + ["…"] * (len(listed) > SHOWN_ACTIONS)
-    return listed[0] + f", or else {', '.join(rest)}" * bool(rest)
+    def reached(self, obs: np.ndarray, rows: np.ndarray) -> Iterator[tuple["Node", np.ndarray]]:
+        """Each leaf, with those of the `rows` that end there."""
+        if not self.children:
+            yield self, rows
+            return
+        yes = self.asks(obs, rows)
+        for child, side in zip(self.children, (rows[yes], rows[~yes]), strict=True):
+            yield from child.reached(obs, side)
 
+    def ranks(self, actions: int) -> np.ndarray:
+        ranks = np.zeros(actions, np.float32)
+        ranks[self.ranking] = np.arange(len(self.ranking), 0, -1)
+        return ranks
 
-def lines(node: Node, names: Sequence[str], word: str = "if") -> Iterator[str]:
-    """The tree as text."""
-    if not node.children:
-        yield f"always: {leaf_text(node, names)}"
-        return
-    for child, head in zip(node.children, (f"{word} {node.question}:", "else:"), strict=True):
-        if not child.children:
-            yield f"{head} {leaf_text(child, names)}"
-        elif head == "else:":
-            yield from lines(child, names, "elif")
-        else:
-            yield head
-            yield from ("    " + line for line in lines(child, names))
+    def choose(self, states: View | Sight) -> np.ndarray:
+        """The number of the action in each row."""
+        ranks = np.zeros(states.legal.shape, np.float32)
+        for leaf, rows in self.reached(states.obs, np.arange(len(ranks))):
+            if len(rows):
+                ranks[rows] = leaf.ranks(ranks.shape[1])
+        return best_legal(ranks, states.legal)
+
+    def pruned(self) -> "Node":
+        """Without questions whose answers lead to the same."""
+        children = tuple(child.pruned() for child in self.children)
+        if not children or children[0] == children[1]:
+            return children[0] if children else self
+        return Node([], self.condition, children)
+
+    def trimmed(self, states: View) -> "Node":
+        """Without questions that change no choice in these states."""
+        if not self.children or not len(states.obs):
+            return self
+        ours, yes = self.choose(states), self.asks(states.obs)
+        for child in self.children:
+            if (child.choose(states) == ours).all():
+                return child.trimmed(states)
+        sides = zip(self.children, (yes, ~yes), strict=True)
+        return Node([], self.condition, tuple(x.trimmed(lane(states, rows)) for x, rows in sides))
+
+    def as_table(
+        self, problem: Problem, room: int = 0
+    ) -> tuple[ConditionTable, np.ndarray, Conditions]:
+        """With its weights and settings. Trees with equal `room` for leaves share compiled code."""
+        nodes, parents, conditions = [self], [0], [(0, -1, problem.sizes[0] - 1, 0)]
+        for number, node in enumerate(nodes):
+            for negated, child in enumerate(node.children):
+                assert node.condition
+                nodes.append(child)
+                parents.append(number)
+                conditions.append((*node.condition, negated))
+        features = Conditions(max_features=max(len(nodes), 2 * room - 1))
+        table = features.listed(problem.sizes, np.array(parents), np.array(conditions))
+        weights = np.zeros((table.capacity, len(problem.actions)), np.float32)
+        weights[: len(nodes)] = [node.ranks(weights.shape[1]) for node in nodes]
+        return table, weights, features
+
+    @classmethod
+    def from_table(
+        cls, table: ConditionTable, weights: np.ndarray, problem: Problem, feature: int = 0
+    ) -> "Node":
+        """The tree below a feature."""
+        below = (np.flatnonzero(table.parent[1 : table.count] == feature) + 1).tolist()
+        if not below:
+            order = np.argsort(-weights[feature], kind="stable")
+            return cls(order[: max(1, int(np.count_nonzero(weights[feature])))].tolist())
+        number, low, high, _ = table.condition[below[0]].tolist()
+        children = tuple(cls.from_table(table, weights, problem, child) for child in below)
+        node = cls([], (number, low, high), children)
+        node.question = condition_text(problem.variables[number], node.allowed(problem.variables))
+        return node
+
+    def answer(self, names: Sequence[str]) -> str:
+        """Such as `left`, or `left, or else right` where `left` may be illegal."""
+        listed = [names[a] for a in self.ranking]
+        rest = listed[1:SHOWN_ACTIONS] + ["…"] * (len(listed) > SHOWN_ACTIONS)
+        return listed[0] + f", or else {', '.join(rest)}" * bool(rest)
+
+    def lines(self, names: Sequence[str], word: str = "if") -> Iterator[str]:
+        """The tree as text."""
+        if not self.children:
+            yield f"always: {self.answer(names)}"
+            return
+        for child, head in zip(self.children, (f"{word} {self.question}:", "else:"), strict=True):
+            if not child.children:
+                yield f"{head} {child.answer(names)}"
+            elif head == "else:":
+                yield from child.lines(names, "elif")
+            else:
+                yield head
+                yield from ("    " + line for line in child.lines(names))

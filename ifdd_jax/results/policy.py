@@ -1,62 +1,46 @@
-"""A learned policy: it acts, gives its Q-values, and explains them."""
+"""`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
-import functools
 import html
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Self, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpy.typing as npt
 
-from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
-from .._backend.pytrees import Array, is_traced, lane
-from ..analysis import checks, ranking
-from ..analysis.arena import Arena, best_legal, greedy_by, sample
+from .._backend.pytrees import Array, lane
+from ..analysis import checks, explaining, ranking
+from ..analysis.arena import Arena, is_environment, sample
 from ..analysis.checks import Checks
 from ..analysis.ranking import MOST_STATES
 from ..analysis.trees import simplifying
 from ..envs.base import Variable, whole
-from ..experience.evaluation import Scores
 from ..experience.python_envs import AnyEnvironment
-from ..experience.rollouts import States
-from ..features.active import Active
+from ..experience.steps import Scores, View
 from ..features.base import Features, Snapshot, Table
 from ..features.conditions.table import Conditions, ConditionTable
 from ..features.initial import offsets
 from ..policy import export
-from ..policy import tree as trees
+from ..policy.linear import CHUNK, LinearPolicy
 from ..policy.matching import match
+from ..policy.tree import Node
 from ..report.listing import Listing, printable
 from ..saving import archive, snapshots
 from ..saving.archive import PathLike
 from ..settings import Plain
-from ..spaces.actions import Action
-from ..spaces.choice import choose_action
+from ..spaces.choice import best_legal, choose_action
 from ..spaces.forms import Observation
-from ..spaces.observations import INVALID
 from ..spaces.problem import Problem
 
 if TYPE_CHECKING:
     import pandas
 
-BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
 Where = AnyEnvironment | Observation
 """An environment, or a batch of observations. None stands for the log that a policy is from."""
 
 
-@jax.jit
-def _look(table: Table, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
-    return table.look(weights, obs)
-
-
-def _q_values(table: Table, weights: jax.Array, obs: jax.Array) -> jax.Array:
-    return jax.vmap(table.look, (None, 0))(weights, obs)[1]
-
-
-class Policy:
+class Policy(LinearPolicy):
     """One seed's features and weights.
 
     `predict` takes observations as the environment gives them. `act`, `q_values` and `explain`
@@ -71,12 +55,12 @@ class Policy:
         table: Table,
         weights: Array,
         settings: Features | None = None,
-        states: States | None = None,
+        states: View | None = None,
     ) -> None:
         """`settings` are those that made the table, and `states` some of a log that it is from."""
-        self.problem, self._settings, self._states = problem, settings, states
-        self._table, self._weights = jax.tree.map(np.array, (table, weights))
-        self._on_device = jax.device_put((self._table, self._weights))
+        super().__init__(problem, table, weights)
+        self._settings, self._states = settings, states
+        self._table, self._weights = self.model
 
     @property
     def variables(self) -> tuple[Variable, ...]:
@@ -85,16 +69,6 @@ class Policy:
     @property
     def action_names(self) -> tuple[str, ...]:
         return self.problem.action_names
-
-    @property
-    def table(self) -> Table:
-        """The features, for `ifdd.activate`."""
-        return self._on_device[0]
-
-    @property
-    def weights(self) -> np.ndarray:
-        """[feature, action]"""
-        return self._weights[: self._table.count].copy()
 
     @property
     def features(self) -> list[tuple[int, ...]]:
@@ -108,38 +82,17 @@ class Policy:
             for each in map(self._table.conditions, range(self._table.count))
         ]
 
-    def name(self, feature: int) -> str:
-        """Such as `uav0.location=target ∧ uav1.location=relay`."""
-        feature = whole("feature", feature, 0, int(self._table.count) - 1)
-        return self._table.describe(feature, self.variables)
-
     def parents(self, feature: int) -> tuple[int, ...]:
         """The features that this one was made from, if any."""
         return self._table.origin(whole("feature", feature, 0, int(self._table.count) - 1))[0]
 
-    def _look(self, obs: npt.ArrayLike) -> tuple[Active, np.ndarray]:
-        return jax.device_get(_look(*self._on_device, self.problem.observations.own_codes(obs)))
+    def _state(self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None) -> View:
+        problem = self.problem
+        return View(problem.observations.own_codes(obs), problem.actions.checked_mask(legal))
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike."""
-        return self._look(obs)[1]
-
-    @functools.cached_property
-    def _batch(self) -> Callable[[np.ndarray], jax.Array]:
-        placement = Placement.on(jax.local_devices()[:1], self._table.is_simple)
-        model = placement.put(lane((self._table, self._weights), None))
-        return functools.partial(program(placement, _q_values, ()), *model)
-
-    def __getstate__(self) -> dict:
-        return {name: value for name, value in vars(self).items() if name != "_batch"}
-
-    def q_table(self, obs: Array) -> np.ndarray:
-        """[row, action], for checked observations `[row, variable]`."""
-        size = next((n for n in BATCHES if len(obs) <= 4 * n), BATCHES[-1])
-        padded = np.zeros((-(-len(obs) // size), 1, size, obs.shape[1]), np.int32)
-        padded.reshape(-1, obs.shape[1])[: len(obs)] = obs
-        parts = [np.asarray(self._batch(rows))[0] for rows in padded]
-        return np.concatenate([np.zeros((0, len(self.action_names)), "f4"), *parts])[: len(obs)]
+        return self.at(self._state(obs).obs)[1]
 
     @property
     def own_actions(self) -> list:
@@ -151,26 +104,11 @@ class Policy:
         obs, _, shape = self.problem.read(observation)
         return np.asarray(obs).reshape(*shape, obs.shape[1])
 
-    def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
-        """The best legal action in the environment's own form, or an array of them for a batch.
-
-        `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
-        the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
-        """
-        obs, mask, shape = self.problem.read(observation, legal)
-        if not is_traced((obs, mask)):
-            chunks = (np.s_[i : i + CHUNK] for i in range(0, len(obs) or 1, CHUNK))
-            actions = [best_legal(self.q_table(obs[c]), np.asarray(mask[c])) for c in chunks]
-            return self.problem.actions.own(np.concatenate(actions), shape)
-        q = jnp.where(
-            mask, _q_values(self.table, self._on_device[1], jnp.maximum(obs, -1)), -jnp.inf
-        )
-        sound = (obs != INVALID).all(1) & mask.any(1)
-        return self.problem.actions.own(jnp.where(sound, q.argmax(1), -1), shape)
-
     def active(self, obs: npt.ArrayLike) -> list[int]:
         """The features that are active in a state."""
-        return sorted(f for f in self._look(obs)[0].index.tolist() if 0 <= f < self._table.count)
+        return sorted(
+            f for f in self.at(self._state(obs).obs)[0].index.tolist() if 0 <= f < self._table.count
+        )
 
     def act(
         self,
@@ -185,38 +123,11 @@ class Policy:
             return int(best_legal(q, legal))
         return int(choose_action(key, jax.numpy.asarray(q), jax.numpy.asarray(legal)))
 
-    def _weight_columns(self, weights: np.ndarray, actions: Iterable[int]) -> dict[str, np.ndarray]:
-        names = self.action_names
-        unique = len(set(names)) == len(names)
-        return {f"Q[{names[a] if unique else a}]": weights[:, a] for a in actions}
-
     def explain(
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, *, actions: int | None = None
     ) -> Listing:
         """Each active feature's share of the legal Q-values, best action first, and their total."""
-        features, names, shares = self._shares(self.problem.observations.own_codes(obs))
-        q, allowed = shares[-1], np.flatnonzero(self.problem.actions.checked_mask(legal))
-        best = allowed[np.argsort(-q[allowed], kind="stable")][:actions]
-        counted = sum(feature is not None for feature in features)
-        order = np.argsort(-abs(shares[:counted, best[0]]), kind="stable").tolist()
-        order += range(counted, len(shares))
-        columns = self._weight_columns(shares[order], best)
-        return Listing(
-            {"feature": [features[i] for i in order]}
-            | columns
-            | {"name": [names[i] for i in order]}
-        )
-
-    def _shares(self, obs: np.ndarray) -> tuple[list, list[str], np.ndarray]:
-        """The active features, their names and their shares of Q. The total comes last."""
-        (index, value), q = self._look(obs)
-        shares = (self._weights[index] * (1 if value is None else value[:, None]))[index >= 0]
-        features = index[index >= 0].tolist()
-        names = [self.name(f) if f < self._table.count else "(unseen state)" for f in features]
-        if rest := float(self._table.raised(jnp.float32(0), jnp.asarray(obs))):
-            shares = np.vstack([shares, np.full(len(q), rest)])
-            features, names = [*features, None], [*names, "(absent variables)"]
-        return [*features, None], [*names, "total"], np.vstack([shares, q])
+        return explaining.explain(self, self._state(obs, legal), actions)
 
     def why(
         self, observation: Observation, legal: npt.ArrayLike | None = None, *, top: int = 8
@@ -225,32 +136,18 @@ class Policy:
         obs, mask, shape = self.problem.read(observation, legal)
         if shape:
             raise ValueError(f"why explains one observation, not a batch of the shape {shape}")
-        return self.margins(States(np.asarray(obs[0]), np.asarray(mask[0])), top)
+        return self.margins(View(obs[0], mask[0]), top)
 
-    def margins(self, state: States, top: int) -> Listing:
+    def margins(self, state: View, top: int) -> Listing:
         """`why`, for a checked state."""
-        _, names, shares = self._shares(np.asarray(state.obs))
-        allowed = np.flatnonzero(state.legal)
-        best = allowed[np.argsort(-shares[-1, allowed], kind="stable")][:2]
-        first, second = (self.action_names[a] for a in best[[0, -1]])
-        if len(best) == 1:
-            return Listing({"action": [first], "because": ["no other action is legal"]})
-        leads = shares[:, best[0]] - shares[:, best[1]]
-        order = np.argsort(-abs(leads[:-1]), kind="stable")
-        shown, rest = np.split(order, [whole("top", top)])
-        rows = [(leads[i], names[i]) for i in shown]
-        rows += [(leads[rest].sum(), f"{len(rest)} other features")] * bool(len(rest))
-        values, texts = zip(*rows, (leads[-1], "total"), strict=True)
-        return Listing({f"{first} over {second}": np.array(values), "because": texts})
+        return explaining.margins(self, state, top)
 
-    def visited(
-        self, env: Where = None, key: Keys | None = None, most: int = MOST_STATES
-    ) -> States:
+    def visited(self, env: Where = None, key: Keys | None = None, most: int = MOST_STATES) -> View:
         """Checked states, in a random order: of this policy's episodes, or else of those given."""
         if is_environment(env):
-            states = Arena(self.problem, env, key).play(greedy_by(self.q_table), 100).visited
+            states = Arena(self.problem, env, key).play(self.choose, 100).visited
         elif env is not None:
-            states = States._make(self.problem.read(env)[:2])
+            states = View._make(self.problem.read(env)[:2])
         elif (states := self._states) is None:  # type: ignore[assignment]
             raise ValueError("give env: the environment, or a batch of its observations")
         if not len(states.obs):
@@ -265,26 +162,11 @@ class Policy:
         `costs` is the Q that those changes lose, per state, and `active` the share of the states
         in which a feature is active. It `favours` one action most, among those that are chosen.
         """
-        states, own = self.visited(env, key), self.weights
-        effects = own - self._table.inherited(own)
-        found = ranking.of_features(self.table, effects, self.q_table, states)
-        rows = found.order()[: top and whole("top", top)]
-        used = np.unique(best_legal(self.q_table(states.obs), np.asarray(states.legal)))
-        return Listing(
-            {"feature": rows}
-            | {name: column[rows] for name, column in found._asdict().items()}
-            | {"favours": [self.action_names[a] for a in used[effects[rows][:, used].argmax(1)]]}
-            | {"name": [self.name(int(row)) for row in rows]}
-        )
+        return ranking.rank_features(self, self.visited(env, key), top)
 
     def rank_variables(self, env: Where = None, key: Keys | None = None) -> Listing:
         """The variables by the share of decisions that change if their values are shuffled."""
-        found = ranking.of_variables(self.q_table, self.visited(env, key))
-        rows = found.order()
-        names = [self.variables[row].name for row in rows]
-        return Listing(
-            {"variable": names, "changes": found.changes[rows], "costs": found.costs[rows]}
-        )
+        return ranking.rank_variables(self, self.visited(env, key))
 
     def check(
         self,
@@ -302,7 +184,7 @@ class Policy:
         if callable(baselines):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
         arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
-        return checks.of_policy(self.q_table, arena, baselines or {}, episodes, self.kind != "tree")
+        return checks.of_policy(self, arena, baselines or {}, episodes, self.kind != "tree")
 
     def simplify(
         self,
@@ -320,11 +202,11 @@ class Policy:
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
         if is_environment(env):
             arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
-            found = simplifying.in_environment(self.problem, self.q_table, arena, leaves, episodes)
+            found = simplifying.in_environment(self, arena, leaves, episodes)
         else:
             states, sizes = self.visited(env, key, CHUNK), [leaves] if leaves else simplifying.SIZES
-            found = simplifying.on_states(self.problem, self.q_table, states, one_key(key), sizes)
-        tree = Tree(self.problem, found.table, found.weights, found.features, self._states)
+            found = simplifying.on_states(self, states, one_key(key), sizes)
+        tree = Tree(self.problem, *found.root.as_table(self.problem), self._states)
         tree.sizes = Listing.from_rows(found.sizes)
         return tree
 
@@ -372,27 +254,7 @@ class Policy:
         `top`, list only that many, by effect, and conjunctions before initial features.
         `weights` adds a column for each action.
         """
-        own = self.weights
-        origins = [self._table.origin(feature) for feature in range(len(own))]
-        change = own - self._table.inherited(own)
-        action = abs(change).argmax(axis=1)
-        effect = change[np.arange(len(own)), action]
-        rows = np.arange(len(own))
-        if top is not None:
-            orphans = [not parents for parents, _ in origins]
-            rows = np.lexsort((-abs(effect), orphans))[: whole("top", top)]
-        columns = {
-            "feature": rows,
-            "parents": [origins[row][0] or None for row in rows],
-            "step": [origins[row][1] for row in rows],
-            "action": [self.action_names[a] for a in action[rows]],
-            "weight": own[rows, action[rows]],
-            "effect": effect[rows],
-        }
-        actions = range(own.shape[1]) if weights else ()
-        # Last, since one long name would push all the columns after it off the screen.
-        names = {"name": [self.name(int(row)) for row in rows]}
-        return Listing(columns | self._weight_columns(own[rows], actions) | names)
+        return explaining.describe(self, top, weights)
 
     def to_dataframe(self) -> "pandas.DataFrame":
         """`describe(weights=True)` as a pandas DataFrame."""
@@ -419,11 +281,7 @@ class Policy:
 
         Variables and actions are matched by name, and an adapter takes on the policy's bins.
         """
-        return Arena(self.problem, env, key).scores(self.table, self._weights, episodes)
-
-
-def is_environment(env: Where) -> bool:
-    return not hasattr(env, "keys") and (hasattr(env, "variables") or hasattr(env, "action_space"))
+        return Arena(self.problem, env, key).evaluate(self, episodes)
 
 
 class Tree(Policy):
@@ -433,8 +291,8 @@ class Tree(Policy):
     sizes = Listing({})  # what `simplify` measured, for each size that it tried
 
     @property
-    def root(self) -> trees.Node:
-        return trees.nodes(cast(ConditionTable, self._table), self._weights, self.variables)
+    def root(self) -> Node:
+        return Node.from_table(cast(ConditionTable, self._table), self._weights, self.problem)
 
     @property
     def leaves(self) -> int:
@@ -442,7 +300,7 @@ class Tree(Policy):
 
     def to_text(self) -> str:
         """The tree alone."""
-        return "\n".join(trees.lines(self.root, self.action_names))
+        return "\n".join(self.root.lines(self.action_names))
 
     def __repr__(self) -> str:
         return printable(f"{self.to_text()}\n\n{self.sizes.to_text()}")

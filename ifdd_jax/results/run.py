@@ -16,7 +16,7 @@ from ..analysis import checks
 from ..analysis.checks import Checks
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
-from ..experience.rollouts import States
+from ..experience.steps import View
 from ..features.base import Features, Snapshot, Table
 from ..report.listing import Listing
 from ..report.statistics import interval
@@ -133,9 +133,7 @@ class Run:
             raise ValueError("this run was vmapped; pick one: jax.tree.map(lambda x: x[0], run)")
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
-        states = (
-            States._make(mine[f"log.{x}"] for x in States._fields) if "log.obs" in mine else None
-        )
+        states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
         return Policy(self.problem, table, mine["model.weights"], self.agent.features, states)
 
     @property

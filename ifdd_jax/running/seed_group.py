@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend.devices import Placement, program
-from .._backend.pytrees import is_traced
-from ..experience.evaluation import Scores, evaluate
-from ..experience.python_envs import PythonEnvironment, PythonEpisodes, actor
+from .._backend.pytrees import is_traced, lane
+from ..experience.evaluation import Referee, evaluate, greedy
+from ..experience.python_envs import PythonEnvironment, PythonEpisodes
+from ..experience.steps import Scores, View
 from ..features.base import Snapshot, Table
 from .plan import Budget
 
@@ -47,6 +48,8 @@ def selection(found: Snapshot) -> Snapshot:
 class SeedGroup:
     """Groups share nothing, so each can have its own thread. Each way to learn has its subclass."""
 
+    random_ties = False  # whether evaluation breaks ties as the learner does, not as its policy
+
     def __init__(self, budget: Budget, placement: Placement, seeds: np.ndarray) -> None:
         self.budget, self.placement, self.seeds = budget, placement, seeds
         keys = np.asarray(budget.keys)[seeds]
@@ -54,6 +57,7 @@ class SeedGroup:
         if isinstance(budget.env, PythonEnvironment):
             self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs)
         self.host_seconds = self.seconds = 0.0
+        self.referee: Referee | None = None
 
     def rehearsals(self) -> list[Callable[[], object]]:
         """Calls that compile the programs, and may run side by side. They change no state."""
@@ -90,16 +94,25 @@ class SeedGroup:
         jax.block_until_ready(self.status())
         self.seconds += time.perf_counter() - began
 
+    def _refereed(self, own: PythonEpisodes, now: Standing, step: int, episodes: int) -> Scores:
+        self.referee = self.referee or Referee(own.env, own.keys, self.budget.eval_episodes)
+        best = program(self.placement, greedy, ())
+
+        def act(view: View, bits: np.ndarray) -> np.ndarray:
+            given = lane((view, bits if self.random_ties else None), own.lanes)
+            return np.asarray(best(now.table, now.weights, *given))[own.real]
+
+        return lane(self.referee(act, step, episodes), own.lanes)
+
     def measure(self, step: int, horizon: int) -> Snapshot:
         """The readings of a checkpoint, with `faults`. A `horizon` of 0 only compiles."""
         standing, world, episodes = self.standing(), self.budget.world, self.budget.eval_episodes
         nothing = np.full(len(self.seeds), np.nan, np.float32)
         scores, faults = Scores(nothing, nothing, nothing), np.zeros(len(self.seeds), np.int32)
         if episodes and self.python:
-            act = actor(self.placement, standing.table, standing.weights)
-            scores = self.python.evaluate(act, step, episodes if horizon else 1)
+            scores = self._refereed(self.python, standing, step, episodes if horizon else 1)
         elif episodes:
-            run = program(self.placement.uneven(), evaluate, (world, episodes), 2)
+            run = program(self.placement.uneven(), evaluate, (world, episodes, self.random_ties), 2)
             shared = np.int32(step), np.int32(horizon)
             scores, faults = jax.device_get(run(self.keys, *standing[:2], *shared))
         return readings(standing, scores) | {"faults": faults}
@@ -110,3 +123,5 @@ class SeedGroup:
     def close(self) -> None:
         if self.python:
             self.python.close()
+        if self.referee:
+            self.referee.batch.close()

@@ -11,7 +11,8 @@ from collections.abc import Callable
 import jax
 
 from .._backend.pytrees import Array, T, fields_marked
-from ..experience.outcome import Outcome, View
+from ..experience.outcome import Outcome
+from ..experience.steps import Steps, View
 from ..features.active import Active
 from ..features.base import Table
 from ..features.baselines.atc import Tiles
@@ -45,6 +46,7 @@ NAMES: dict[type, dict[str, str]] = {  # attribute → its name in the file
     ConditionTable: _names(f"{_TABLE} parent condition born"),
     Outcome: _names("reward terminated truncated last view clipped"),
     View: _names("obs legal"),
+    Steps: _names("state action reward terminated cut after"),
 }
 
 

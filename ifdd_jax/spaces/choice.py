@@ -8,10 +8,18 @@ from jax.typing import ArrayLike
 
 from .._backend.fusion import fixed_loops
 from .._backend.ops import fold
+from .._backend.pytrees import AnyArray, Array
 from ..envs.base import MAX_ACTIONS
 from ..envs.chance import stretch, unit
 
 _ACTION_BITS = np.uint32(MAX_ACTIONS - 1)
+
+
+def best_legal(scores: AnyArray, legal: Array) -> AnyArray:
+    """What every policy chooses, from `[…, action]`: ties go to the lowest action."""
+    if isinstance(scores, np.ndarray):
+        return np.where(legal, scores, -np.inf).argmax(-1)
+    return jax.lax.argmax(jnp.where(legal, scores, -jnp.inf), scores.ndim - 1, jnp.int32)
 
 
 def best_value(q: jax.Array, legal: jax.Array) -> jax.Array:

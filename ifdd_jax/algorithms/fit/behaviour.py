@@ -60,7 +60,7 @@ def _regression(
 def logits_of(log: Log, design: Design, room: int, generator: np.random.Generator) -> np.ndarray:
     """Weights `[feature, action]` of the logits, with up to `room` more features in `design`."""
     log = log.sample(generator, MOST_ROWS)
-    obs, legal, action = log.obs[log.steps], log.legal[log.steps], log.action[log.steps]
+    (obs, legal), action = log.steps[:2]
     weights, share = np.zeros((design.count, legal.shape[1])), room // ROUNDS
     for _ in range(ROUNDS):
         phi = design.matrix(obs)

@@ -45,30 +45,30 @@ def _least_pull(q: np.ndarray, logits: np.ndarray, tried: np.ndarray, floor: flo
 def _iterate(
     log: Log, design: Design, start: Estimate, logger: np.ndarray, fitter: Fitter, effort: int
 ) -> Estimate:
-    regression, steps, rows = Regression(log, design, start.prior), log.steps, np.arange(len(log))
-    phi, actions, probes = regression.phi, log.legal.shape[1], steps[:: 1 + len(log) // PROBES]
-    weights, logits = design.widened(start.weights), phi.times(design.widened(logger))
-    tried = supported(
-        chances(logits[probes], log.legal[probes]),
-        log.legal[probes],
-        log.action[probes],
-        len(steps),
+    regression, steps, legal = Regression(log, design, start.prior), log.steps, log.states.legal
+    phi, actions, probes = (
+        regression.phi,
+        legal.shape[1],
+        np.s_[: len(log) : 1 + len(log) // PROBES],
     )
-    logits[~log.legal] = -np.inf
-    reach = log.reach(fitter.discount)
-    bounds = reach * min(0, log.reward.min()), reach * max(0, log.reward.max())
-    going_on, chosen = np.where(log.terminated, 0, fitter.discount), log.action
+    weights, logits = design.widened(start.weights), phi.times(design.widened(logger))
+    chance = chances(logits[probes], legal[probes])
+    tried = supported(chance, legal[probes], steps.action[probes], len(log))
+    logits[~legal] = -np.inf
+    reach, rows = log.reach(fitter.discount), np.arange(len(log))
+    bounds = reach * min(0, steps.reward.min()), reach * max(0, steps.reward.max())
+    going_on, chosen = np.where(steps.terminated, 0, fitter.discount), np.zeros(len(legal), int)
     iterations = effort * int(np.clip(WORK / (phi.entries + 30 * len(log)) / actions, FEWEST, MOST))
-    errors, pull, earlier = log.reward[steps], 1e-30, 0.0
+    errors, pull, earlier = steps.reward, 1e-30, 0.0
     for turn in range(iterations + 1):
         q = phi.times(weights)
         if fitter.caution and turn in (0, 1, 3, iterations // 2, iterations):
-            floor = fitter.caution * SPREAD * errors.std() * (actions / len(steps)) ** 0.5
+            floor = fitter.caution * SPREAD * errors.std() * (actions / len(log)) ** 0.5
             pull = _least_pull(q[probes], logits[probes], tried, floor)
         before, chosen = chosen, (q + np.float32(pull) * logits).argmax(1)
         earlier = float((before != chosen).mean()) if turn < iterations else earlier
-        targets = log.reward + going_on * np.roll(q[rows, chosen], -1).clip(*bounds)
-        errors = (targets - q[rows, log.action])[steps]
+        targets = steps.reward + going_on * q[log.ahead, chosen[log.ahead]].clip(*bounds)
+        errors = targets - q[rows, steps.action]
         weights = regression(targets, weights) if turn < iterations else weights
     return Estimate(weights, regression.likeliest_prior(weights, errors), errors, pull, earlier)
 
@@ -88,7 +88,7 @@ def cautious(
         part = log.sample(generator, MOST_ROWS)
         found = _iterate(part, design, found, logits, fitter, 1)
         report(Round.of(design.count, found.errors))
-        rows = part.obs[part.steps], part.action[part.steps], found.errors
+        rows = part.steps.state.obs, part.steps.action, found.errors
         if not design.grow(*rows, share, turn + 1) and turn > 2:
             break
     weights, _, errors, pull, moving = _iterate(log, design, found, logits, fitter, 4)
@@ -98,6 +98,6 @@ def cautious(
         "lower the discount, or give more rows"
     ] * (moving > SETTLED)
     values, logits = design.widened(weights), design.widened(logits)
-    q = design.matrix(log.obs[:: 1 + len(log) // PROBES]).times(values)
+    q = design.matrix(log.states.obs[:: 1 + len(log) // PROBES]).times(values)
     diverged = not log.plausible(q, fitter.discount)
     return Learned(design.table, values + pull * logits, values, troubles, diverged)

@@ -9,7 +9,7 @@ import numpy as np
 from ... import status
 from ..._backend import memory
 from ..._backend.keys import Keys, one_key
-from ...analysis.arena import best_legal, sample
+from ...analysis.arena import is_environment, sample
 from ...analysis.recording import acting
 from ...envs.base import real, whole
 from ...experience.logs.log import Log
@@ -18,9 +18,10 @@ from ...experience.logs.sources import Source
 from ...experience.rollouts import roll_out
 from ...features.base import Snapshot
 from ...features.conditions.table import Conditions, exact
+from ...features.relevance import resolved
 from ...report.listing import Listing
 from ...report.statistics import interval
-from ...results.policy import Policy, is_environment
+from ...results.policy import Policy
 from ...results.run import Request, Timing
 from ...running.driver import log as logger
 from ...running.driver import report
@@ -54,7 +55,7 @@ def checked(discount: float | None, policy: object, settings: Plain) -> Fitter:
 
 def _sized(features: Conditions, log: Log) -> Conditions:
     """By default, with as much room as the rows can fill and the memory can hold."""
-    variables, actions = log.problem.variables, log.legal.shape[1]
+    variables, actions = log.problem.variables, len(log.problem.actions)
     initial = Conditions().fitted(variables, 0).max_features or 0
     room = min(MOST_DISCOVERIES, len(log) // 40, int((MOST_ENTRIES / actions) ** 0.5) - initial)
     features = features.fitted(variables, max(0, room))
@@ -85,7 +86,7 @@ def fit_log(
     planned = {"cautious": cautious.ROUNDS, "lstd": 0, "lspi": 0}.get(fitter.method, fitter.rounds)
     with tqdm(total=planned + 3, unit="round", disable=not progress) as bar:
         features = _sized(fitter.features, log)
-        study = Study(log, features, fitter.held_out, words)
+        study = Study(log, features, fitter.held_out, words, resolved(fitter.relevance))
         train, ready = study.train, time.perf_counter()
         bar.update()
 
@@ -106,9 +107,7 @@ def fit_log(
             learned = least_squares(train, fitter, actions, note)
             features = Conditions(max_features=int(learned.table.count))
         trained, (found, weights) = time.perf_counter(), _policy(log, learned, learned.weights)
-        estimates = study.estimates(
-            lambda part: best_legal(found.q_table(part.obs), part.legal), fitter.discount
-        )
+        estimates = study.estimates(lambda part: found.choose(part.states), fitter.discount)
         departures = study.departures(found, _policy(log, learned, learned.values)[0])
         bar.update(bar.total - bar.n)
 
@@ -135,7 +134,7 @@ def fit_log(
         "model": model,
         "curves": curves,
         "keys": words,
-        "clipped": np.zeros(log.obs.shape[1], np.int32),
+        "clipped": np.zeros(len(log.problem.sizes), np.int32),
     }
     parts["log"] = sample(log.states, KEPT_STATES, study.generator)._asdict()
     arrays: Snapshot = {name: np.asarray(x)[None] for name, x in snapshots.flatten(parts).items()}
@@ -144,7 +143,7 @@ def fit_log(
         train=trained - began, host=trained - began, evaluate=time.perf_counter() - trained
     )
     filled, checkpoints = fitter.replace(features=features), tuple(range(len(rounds)))
-    return FittedRun(arrays, filled, log.problem, request, len(log.steps), checkpoints, seconds)
+    return FittedRun(arrays, filled, log.problem, request, len(log), checkpoints, seconds)
 
 
 def fit(

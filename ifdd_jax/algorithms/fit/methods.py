@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...features.conditions.table import Conditions, ConditionTable
-from ...settings import Hyperparameter, Settings, choice, nested, number, size
+from ...features.relevance import PLUS_FIRST, Relevance
+from ...settings import Hyperparameter, Settings, choice, nested, number, part, size
 
 METHODS = "cautious", "lstd", "lspi", "batch_ifdd", "omp_td"
 TAKEN_BY = {
@@ -15,7 +16,7 @@ TAKEN_BY = {
     "iterations": METHODS[2:],
     "rounds": METHODS[3:],
     "per_round": METHODS[3:],
-    "relevance": ("batch_ifdd",),
+    "relevance": ("cautious", "batch_ifdd"),
     "bag": ("omp_td",),
     "max_features": ("cautious",),
 }
@@ -36,7 +37,7 @@ class Fitter(Settings, saved_as="Fitter"):
     iterations: int = size(20, "the most policies that LSPI tries in a round", high=1000)
     rounds: int = size(10, "rounds of discovery in the batch methods", low=0, high=10_000)
     per_round: int = size(20, "features that each of them adds", high=10_000)
-    relevance: str = choice(("plus", "absolute"), "Batch-iFDD+, or the older rule")
+    relevance: str | Relevance = part(Relevance, PLUS_FIRST, "iFDD+, or the paper's older rule")
     bag: int = size(2000, "the features that OMP-TD chooses from", high=1_000_000)
 
 

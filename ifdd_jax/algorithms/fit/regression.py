@@ -23,9 +23,11 @@ class Regression:
 
     def __init__(self, log: Log, design: Design, prior: np.ndarray) -> None:
         actions, eye, ridge = len(prior), np.eye(design.count), np.linalg.eigvalsh(prior).max()
-        groups = np.full(len(log), actions)  # The last has the rows that are only next states.
-        groups[log.steps] = log.action[log.steps]
-        self.phi, self.prior, self.ridge = design.matrix(log.obs, groups), prior, ridge
+        groups = np.full(
+            len(log.states.obs), actions
+        )  # The last has those that only follow a step.
+        groups[: len(log)] = log.steps.action
+        self.phi, self.prior, self.ridge = design.matrix(log.states.obs, groups), prior, ridge
         grams = np.zeros((actions, *eye.shape))
         for action, _, block in self.phi.dense():
             if action < actions:
@@ -42,7 +44,7 @@ class Regression:
 
     def __call__(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Better `weights[feature, action]`."""
-        sums = self.phi.totals(targets, len(self.prior) + 1)[:-1]
+        sums = self.phi.totals(np.resize(targets, self.phi.shape[0]), len(self.prior) + 1)[:-1]
         centred = weights - weights.mean(1, keepdims=True)
         sums += (self.ridge * centred - centred @ self.prior).T
         own = (self.inverses @ sums[..., None])[..., 0]

@@ -5,13 +5,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ...analysis.arena import best_legal, users_function
+from ...analysis.arena import users_function
 from ...experience.logs.log import Log
 from ...experience.rollouts import Sight
+from ...experience.steps import View
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions
+from ...features.relevance import Relevance
 from ...results.policy import Policy
 from ...settings import Plain
+from ...spaces.choice import best_legal
 from . import behaviour
 from .valuation import value_of
 
@@ -26,22 +29,22 @@ Fixed = Policy | Callable | str
 def actions_of(policy: Fixed, log: Log) -> np.ndarray:
     """[row]: the policy's action."""
     if isinstance(policy, str) and policy == LOGGED:
-        return log.action
-    frame, names = log.frame.iloc[log.source], log.problem.action_names
+        return log.logged()
+    frame, names = log.frame.iloc[log.rows], log.problem.action_names
     if not isinstance(policy, Policy):
         if isinstance(policy, str):
             raise ValueError(f"policy must be a Policy, a function or {LOGGED!r}, not {policy!r}")
         rows = frame.to_records(index=False).tolist()
         own = functools.partial(_row, list(frame.columns), rows)
-        return users_function(policy, log.problem)(Sight(log.obs, log.legal, own))
+        return users_function(policy, log.problem)(Sight(*log.states, own))
     theirs = policy.own_actions
     logged = log.problem.actions.values.tolist()
     mine = [theirs.index(x) if x in theirs else _by_name(x, policy) for x in logged]
-    legal = np.full((len(log), len(theirs)), log.legal.all())
-    legal[:, mine] = log.legal
+    legal = np.full((len(frame), len(theirs)), log.states.legal.all())
+    legal[:, mine] = log.states.legal
     places = np.full(len(theirs), -1)  # An action that the log lacks matches no step.
     places[mine] = range(len(names))
-    return places[best_legal(policy.q_table(policy.encode(frame)), legal)]
+    return places[policy.choose(View(policy.encode(frame), legal))]
 
 
 def _by_name(action: object, policy: Policy) -> int:
@@ -62,28 +65,35 @@ def _row(names: list[str], rows: list[tuple], number: int) -> Row:
 
 
 class Study:
-    def __init__(self, log: Log, features: Conditions, held_out: float, key: np.ndarray) -> None:
+    def __init__(
+        self,
+        log: Log,
+        features: Conditions,
+        held_out: float,
+        key: np.ndarray,
+        relevance: Relevance | None = None,
+    ) -> None:
         self.generator, self.horizon = np.random.default_rng(key), log.horizon
         self.train, self.held = log.split(self.generator, held_out)
-        self.design = Design(log.problem, features, log.legal.shape[1])
+        self.design = Design(log.problem, features, len(log.problem.actions), relevance)
         room = (self.design.ceiling - self.design.count) // 2
         self.logits = behaviour.logits_of(self.train, self.design, room, self.generator)
 
     def _chances(self, log: Log, rows: np.ndarray) -> np.ndarray:
-        logits = self.design.matrix(log.obs[rows]).times(self.design.widened(self.logits))
-        return behaviour.chances(logits, log.legal[rows])
+        logits = self.design.matrix(log.states.obs[rows]).times(self.design.widened(self.logits))
+        return behaviour.chances(logits, log.states.legal[rows])
 
     def estimates(self, choose: Callable[[Log], np.ndarray], discount: float) -> list[Plain]:
         """A row for the policy, and one for the logger."""
         train, held = self.train, self.held
-        ours, some = (choose(train), choose(held)), held.steps[:MOST_ROWS]
+        ours, some = (choose(train), choose(held)), np.arange(min(len(held), MOST_ROWS))
         tried = behaviour.supported(
-            self._chances(held, some), held.legal[some], held.action[some], len(train)
+            self._chances(held, some), held.states.legal[some], held.steps.action[some], len(train)
         )
         missed = ~tried[np.arange(len(some)), ours[1][some]] | (ours[1][some] < 0)
         given = discount, self.horizon
         value, reason = value_of(train, held, ours, missed.sum() / (len(some) or 1), *given)
-        logged, why = value_of(train, held, (train.action, held.action), 0, *given)
+        logged, why = value_of(train, held, (train.logged(), held.logged()), 0, *given)
         if value and logged:
             doubt = MODEL_ERROR * abs(value.mean - logged.mean)
             value = value._replace(margin=value.margin + doubt)
@@ -98,9 +108,12 @@ class Study:
         `tried` counts the steps in which the logger took it there all the same.
         """
         log, names = self.train, policy.action_names
-        rows = log.steps[:: 1 + len(log) // MOST_ROWS]
-        obs, logged, chance = log.obs[rows], log.action[rows], self._chances(log, rows)
-        chosen, index = best_legal(policy.q_table(obs), log.legal[rows]), np.arange(len(rows))
+        rows = np.arange(0, len(log), 1 + len(log) // MOST_ROWS)
+        obs, logged, chance = log.states.obs[rows], log.steps.action[rows], self._chances(log, rows)
+        chosen, index = (
+            best_legal(policy.q_table(obs), log.states.legal[rows]),
+            np.arange(len(rows)),
+        )
         q, departs = values.q_table(obs), chance[index, chosen] < 0.5
         gain = q[index, chosen] - (chance * q).sum(1)
         phi = self.design.matrix(obs, np.where(departs, chosen, len(names)))
@@ -115,9 +128,7 @@ class Study:
                     "action": names[action],
                     "instead of": names[others.argmax()] if others.any() else None,
                     "share": float(there.mean()),
-                    "tried": round(
-                        int((logged[there] == action).sum()) * len(log.steps) / len(rows)
-                    ),
+                    "tried": round(int((logged[there] == action).sum()) * len(log) / len(rows)),
                     "gain in Q": float(gain[there].mean()),
                     "typically when": self.design.table.describe(int(where), policy.variables),
                 }

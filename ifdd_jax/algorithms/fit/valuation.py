@@ -34,10 +34,10 @@ class _Model:
     def __init__(
         self, log: Log, actions: np.ndarray, design: Design, discount: float, horizon: int | None
     ) -> None:
-        self.steps = steps = log.steps[(actions == log.action)[log.steps]]
-        going_on, size = np.where(log.terminated[steps], 0, discount), design.count
-        self.now = design.matrix(log.obs[steps])
-        then = design.matrix(log.obs[np.minimum(steps + 1, len(log) - 1)])
+        self.steps = steps = np.flatnonzero(actions[: len(log)] == log.steps.action)
+        going_on, size = np.where(log.steps.terminated[steps], 0, discount), design.count
+        self.now = design.matrix(log.states.obs[steps])
+        then = design.matrix(log.steps.after.obs[steps])
         gram, cross = RIDGE * np.eye(size), np.zeros((size, size))
         for (_, rows, a), (_, _, b) in zip(self.now.dense(), then.dense(), strict=True):
             gram, cross = (
@@ -47,8 +47,8 @@ class _Model:
         gram[0, 0] -= RIDGE * bool(len(steps))  # The constant feature is free.
         factor = scipy.linalg.cho_factor(gram)
         ahead = scipy.linalg.cho_solve(factor, cross)
-        gain = scipy.linalg.cho_solve(factor, self.now.totals(log.reward[steps])[0])
-        starts = design.matrix(log.obs[log.first])
+        gain = scipy.linalg.cho_solve(factor, self.now.totals(log.steps.reward[steps])[0])
+        starts = design.matrix(log.steps.state.obs[log.first])
         share = starts.totals(np.ones(starts.shape[0]))[0] / starts.shape[0]
         weights, later, visits = np.zeros(size), np.zeros(size), np.zeros(size)
         for _ in range(horizon or LONGEST):
@@ -58,7 +58,9 @@ class _Model:
                 break
         self.converged = left <= 1e-6 or (horizon is not None and left < 1e3)
         self.first_values = starts.times(weights)
-        self.errors = log.reward[steps] + going_on * then.times(later) - self.now.times(weights)
+        self.errors = (
+            log.steps.reward[steps] + going_on * then.times(later) - self.now.times(weights)
+        )
         self.influence = self.now.times(scipy.linalg.cho_solve(factor, visits))
 
 
@@ -78,13 +80,13 @@ def value_of(
         return Valuation(
             None, f"in {untried:.0%} of the states, the logger hardly ever does as it does"
         )
-    alike = int((actions[1] == held.action)[held.steps].sum())
+    alike = int((actions[1][: len(held)] == held.steps.action).sum())
     room = min(MOST_FEATURES, alike // ROWS_A_FEATURE)
     design = Design(held.problem, Conditions().fitted(held.problem.variables, room), 1)
-    part, theirs = train.rows(np.arange(min(len(train), MOST_ROWS))), actions[0][:MOST_ROWS]
+    part, theirs = train.part(np.arange(min(len(train), MOST_ROWS))), actions[0][:MOST_ROWS]
     for _ in range(ROUNDS if room else 0):
         model = _Model(part, theirs, design, discount, horizon)
-        given = part.obs[model.steps], np.zeros(len(model.steps), int), model.errors
+        given = part.states.obs[model.steps], np.zeros(len(model.steps), int), model.errors
         if not model.converged or not design.grow(*given, -(-room // ROUNDS), 1):
             break
     model = _Model(held, actions[1], design, discount, horizon)

@@ -22,6 +22,8 @@ from .plan import MAX_ROUNDS, TrainingPlan
 
 
 class TrainingGroup(SeedGroup):
+    random_ties = True  # The paper's protocol evaluates the learner itself, with ε = 0.
+
     def __init__(
         self, plan: TrainingPlan, led: Table | None, placement: Placement, seeds: np.ndarray
     ) -> None:

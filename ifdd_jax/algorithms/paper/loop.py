@@ -20,8 +20,9 @@ from ..._backend.ops import arange, largest, put
 from ..._backend.packing import Layout, pack
 from ..._backend.pytrees import lane, select
 from ...envs.base import EnvState
-from ...experience.outcome import Outcome, Relay, View, count_clipped, faults, last_step, unpacked
+from ...experience.outcome import Outcome, Relay, count_clipped, faults, last_step, unpacked
 from ...experience.simulator import Simulator
+from ...experience.steps import View
 from ...features.base import Records
 from ...running.seed_group import Standing
 from .agent import Agent

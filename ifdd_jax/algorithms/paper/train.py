@@ -12,9 +12,10 @@ import numpy as np
 from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys, typed
 from ..._backend.pytrees import Array, is_traced, lane
-from ...experience.evaluation import Scores, evaluate
+from ...experience.evaluation import evaluate
 from ...experience.python_envs import AnyEnvironment
 from ...experience.simulator import Simulator
+from ...experience.steps import Scores
 from ...features.base import Snapshot
 from ...features.initial import Initial
 from ...results.run import Run, Timing
@@ -147,7 +148,7 @@ def _train_traced(plan: TrainingPlan) -> Run:
             now, scores = loop.standing(state), Scores(*[jnp.float32(np.nan)] * 3)
             if budget.eval_episodes:
                 when = steps[1], jnp.int32(world.horizon)
-                scores, fault = evaluate(world, budget.eval_episodes, key, *now[:2], *when)
+                scores, fault = evaluate(world, budget.eval_episodes, True, key, *now[:2], *when)
                 state = state._replace(model=stopped_by(state.model, fault))
             return state, readings(loop.standing(state), scores)
 
@@ -156,7 +157,7 @@ def _train_traced(plan: TrainingPlan) -> Run:
         last, curves["planned"] = lane(curves, -1), jnp.int32(budget.steps)
         if budget.eval_episodes and len(budget.keys) > 1:
             when = *loop.standing(state)[:2], jnp.int32(SELECTING), jnp.int32(world.horizon)
-            last = evaluate(world, budget.eval_episodes, key, *when)[0]._asdict()
+            last = evaluate(world, budget.eval_episodes, True, key, *when)[0]._asdict()
         return snapshots.flatten(loop.parts(state) | {"curves": curves, "keys": key}) | selection(
             last
         )

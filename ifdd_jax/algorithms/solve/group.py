@@ -11,6 +11,7 @@ from ..._backend.pytrees import T, lane
 from ...features.base import Snapshot
 from ...features.conditions.discovery import STRETCH, Discovery, Errors, with_initial
 from ...features.conditions.table import exact
+from ...features.relevance import resolved
 from ...running.seed_group import SeedGroup, Standing
 from ...saving import snapshots
 from ...settings import per_seed
@@ -29,8 +30,7 @@ class SolvingGroup(SeedGroup):
         self.plan, self.step, spec = plan, 0, plan.spec(placement)
         variables, loose = plan.budget.problem.variables, placement.unfused()
         self.solver = placement.put(lane(per_seed(plan.agent, len(plan.budget.keys)), seeds))
-        self._problem = variables, spec.num_actions
-        self.dictionaries = [Discovery(*self._problem) for _ in seeds]
+        self.dictionaries = self._new_dictionaries()
         compiled = functools.partial(program, loose)
         self._play = compiled(loop.absorb if self.python else loop.play, (spec,), 1, 2)
         self._learn = compiled(loop.learn, (spec,), 1, 2)
@@ -51,6 +51,12 @@ class SolvingGroup(SeedGroup):
         self.state: SolvingState = compiled(loop.init, (spec,))(tables, self.keys, given)
         self._publish(tables, np.zeros(tables.born.shape, np.float32))
 
+    def _new_dictionaries(self) -> list[Discovery]:
+        problem, seeds = self.budget.problem, len(self.budget.keys)
+        relevance = per_seed(resolved(self.plan.agent.relevance), seeds)
+        given = problem.variables, len(problem.actions)
+        return [Discovery(*given, lane(relevance, seed)) for seed in self.seeds]
+
     def _publish(self, tables: object, seen: np.ndarray) -> None:
         model = self._receive(self.state.model, *self.placement.put((tables, seen)))
         self.state = self.state._replace(model=model)
@@ -66,8 +72,7 @@ class SolvingGroup(SeedGroup):
             self._play(solver, keys, copied(self.state), *played, span)
 
         def discover() -> None:
-            dictionaries = [Discovery(*self._problem) for _ in self.seeds]
-            self._rounds(dictionaries, self.plan.ceiling(self.budget.steps))
+            self._rounds(self._new_dictionaries(), self.plan.ceiling(self.budget.steps))
 
         def learn() -> None:
             self._learn(solver, keys, copied(self.state.model), self.state.memory, span)

@@ -22,8 +22,9 @@ from ..._backend.ops import arange, if_any, take
 from ..._backend.pytrees import T, lane, select
 from ...envs.base import EnvState
 from ...envs.chance import scramble
-from ...experience.outcome import Outcome, Relay, View, count_clipped, faults, last_step, unpacked
+from ...experience.outcome import Outcome, Relay, count_clipped, faults, last_step, unpacked
 from ...experience.simulator import Simulator
+from ...experience.steps import Steps, View
 from ...features.base import Sizes
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import STRETCH
@@ -32,7 +33,7 @@ from ...saving.layout import saved_as
 from ...spaces.choice import choose
 from ..paper.step import DIVERGENCE_LIMIT, DIVERGENCE_RATIO
 from .solver import Solver
-from .sweep import Rates, Seen, Steps, pack_legal, sweep
+from .sweep import Rates, Seen, pack_legal, sweep
 
 FORGETTING = 0.8  # what a round leaves of the earlier counts of a feature's rows
 
@@ -57,7 +58,7 @@ class SolvingSpec:
 
 @saved_as("steps novel")
 class Stored(NamedTuple):
-    steps: Steps
+    steps: Steps[Seen]
     novel: jax.Array  # where `Memory.visits` counts the state that each step reached
 
 
@@ -224,7 +225,7 @@ def _unit(model: ValueModel) -> jax.Array:
 
 def _recalled(
     solver: Solver, model: ValueModel, memory: Memory, span: Span, stretches: jax.Array
-) -> Steps:
+) -> Steps[Seen]:
     """Stretches from the memory as one row of steps, with the bonus that they earn by now."""
     stored, _, visits = memory
     steps, novel = jax.tree.map(lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored)

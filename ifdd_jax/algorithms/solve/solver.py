@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 
 from ...features.conditions.table import Conditions
-from ...settings import Hyperparameter, Settings, choice, nested, number, size
+from ...features.relevance import PLUS_FIRST, Relevance
+from ...settings import Hyperparameter, Settings, choice, nested, number, part, size
 
 MAX_MEMORY = 1 << 22
 EXPLORING, GROWING = 0.7, 0.8  # the shares of a run in which it explores, and in which it discovers
@@ -30,6 +31,7 @@ class Solver(Settings, saved_as="Solver"):
     features: Conditions = nested(Conditions)
     discount: Hyperparameter = number(None, "γ, if not the environment's", high=1)
     discovery: bool = choice((True, False), "add features to the initial ones")
+    relevance: str | Relevance = part(Relevance, PLUS_FIRST, "which conditions are tried first")
     step_size: Hyperparameter = number(0.35, "the step size at the start; it falls to 0", high=1)
     trace_decay: Hyperparameter = number(
         None, "λ of the returns; by default it follows the horizon", high=1

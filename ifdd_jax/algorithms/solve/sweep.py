@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._backend import bitsets
 from ..._backend.ops import row
+from ...experience.steps import Steps
 from ...features.conditions.table import ConditionTable
 from ...saving.layout import saved_as
 from ...spaces.choice import best_value
@@ -19,18 +20,6 @@ class Seen(NamedTuple):
 
     codes: jax.Array
     legal: jax.Array  # a bitset
-
-
-@saved_as("state action reward terminated cut after")
-class Steps(NamedTuple):
-    """Transitions, each of which leads to the next unless it is `cut` or `terminated`."""
-
-    state: Seen
-    action: jax.Array  # -1 if the step did not take place
-    reward: jax.Array
-    terminated: jax.Array
-    cut: jax.Array
-    after: Seen  # only read where `cut`
 
 
 class Rates(NamedTuple):
@@ -46,7 +35,11 @@ def pack_legal(legal: jax.Array) -> jax.Array:
 
 
 def sweep(
-    table: ConditionTable, weights: jax.Array, shares: jax.Array | None, steps: Steps, rates: Rates
+    table: ConditionTable,
+    weights: jax.Array,
+    shares: jax.Array | None,
+    steps: Steps[Seen],
+    rates: Rates,
 ) -> tuple[jax.Array, jax.Array]:
     """The new weights, and each step's error. Without `shares`, nothing is learned.
 

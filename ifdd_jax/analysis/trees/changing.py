@@ -6,8 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...envs.base import Variable
-from ..arena import best_legal
-from .growing import Branch, Lessons, holds
+from ...experience.steps import View
+from ...policy.tree import Node
+from ...spaces.choice import best_legal
+from .growing import Lessons
 
 
 class Changer:
@@ -17,7 +19,7 @@ class Changer:
         self.variables, self.given, self.random = variables, given, random
         self.best = best_legal(-given.regret, given.legal)
 
-    def _ask_otherwise(self, node: Branch, obs: np.ndarray) -> None:
+    def _ask_otherwise(self, node: Node, obs: np.ndarray) -> None:
         assert node.condition
         (number, low, high), random = node.condition, self.random
         if low == 0 and self.variables[number].size > 2 and random.random() < 0.7:
@@ -30,15 +32,14 @@ class Changer:
             low, node.children = high * equal, node.children[:: random.choice([1, -1])]
         node.condition = number, low, max(low, min(high, self.variables[number].size - 2))
 
-    def changed(self, tree: Branch) -> Branch:
+    def changed(self, tree: Node) -> Node:
         """A copy with another answer or question."""
         (obs, legal, regret), random, tree = self.given, self.random, copy.deepcopy(tree)
-        everything = np.arange(len(obs))
-        lost = regret[everything, best_legal(tree.scores(obs, legal.shape[1]), legal)]
+        lost = regret[np.arange(len(obs)), tree.choose(View(obs, legal))]
         row = int((lost.astype(float) ** 2 / random.exponential(size=len(obs))).argmax())
         path = [tree]
         while path[-1].condition:
-            path.append(path[-1].children[not holds(obs, np.array(row), path[-1].condition)])
+            path.append(path[-1].children[not path[-1].asks(obs, row)])
         if len(path) == 1 or random.random() < 0.35:
             rest = [] if legal[:, self.best[row]].all() else path[-1].ranking
             path[-1].ranking = list(dict.fromkeys([int(self.best[row]), *rest]))

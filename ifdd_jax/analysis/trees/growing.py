@@ -1,6 +1,5 @@
 """Grow a decision tree, best split first, that gives up as little of a policy's value as it can."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,10 +7,10 @@ import numpy as np
 import scipy
 
 from ...envs.base import Variable
-from ...experience.rollouts import States
-from ...features.conditions.table import MAX_DEPTH, Conditions, ConditionTable
-from ...spaces.problem import Problem
-from ..arena import best_legal
+from ...experience.steps import View
+from ...features.conditions.table import MAX_DEPTH, holds
+from ...features.relevance import explained
+from ...policy.tree import Node
 
 SHORTLIST = 4  # The splits that look best are costed exactly.
 RANKED = 32  # A leaf ranks at most so many actions.
@@ -23,83 +22,11 @@ class Lessons(NamedTuple):
     regret: np.ndarray  # [row, action]; 0 where illegal
 
 
-def lessons(states: States, q: np.ndarray) -> Lessons:
+def lessons(states: View, q: np.ndarray) -> Lessons:
     """With the root of the regret, since many small mistakes add up as a few large ones do not."""
     obs, legal = states
     best = np.where(legal, q, -np.inf).max(1, keepdims=True)
     return Lessons(obs, legal, np.sqrt(np.where(legal, best - q, 0)).astype(np.float32))
-
-
-@dataclasses.dataclass
-class Branch:
-    ranking: list[int]
-    condition: tuple[int, int, int] | None = None  # variable, low, high
-    children: tuple["Branch", ...] = ()
-
-    @property
-    def leaves(self) -> int:
-        return sum(child.leaves for child in self.children) or 1
-
-    def ranks(self, actions: int) -> np.ndarray:
-        ranks = np.zeros(actions, np.float32)
-        ranks[self.ranking] = np.arange(len(self.ranking), 0, -1)
-        return ranks
-
-    def scores(self, obs: np.ndarray, actions: int) -> np.ndarray:
-        """[row, action]: the ranks at each row's leaf."""
-        found, pending = np.zeros((len(obs), actions), "f4"), [(self, np.arange(len(obs)))]
-        while pending:
-            branch, rows = pending.pop()
-            if not branch.condition:
-                found[rows] = branch.ranks(actions)
-            elif len(rows):
-                inside = holds(obs, rows, branch.condition)
-                pending += zip(branch.children, (rows[inside], rows[~inside]), strict=True)
-        return found
-
-    def as_table(
-        self, problem: Problem, room: int = 0
-    ) -> tuple[Conditions, ConditionTable, np.ndarray]:
-        """With its weights. Trees with the same `room` for leaves share compiled code."""
-        branches, parents, conditions = [self], [0], [(0, -1, problem.sizes[0] - 1, 0)]
-        for number, branch in enumerate(branches):
-            for negated, child in enumerate(branch.children):
-                assert branch.condition
-                branches.append(child)
-                parents.append(number)
-                conditions.append((*branch.condition, negated))
-        features = Conditions(max_features=max(len(branches), 2 * room - 1))
-        table = features.listed(problem.sizes, np.array(parents), np.array(conditions))
-        weights = np.zeros((table.capacity, len(problem.action_names)), np.float32)
-        weights[: len(branches)] = [branch.ranks(weights.shape[1]) for branch in branches]
-        return features, table, weights
-
-    def pruned(self) -> "Branch":
-        """Without questions whose answers lead to the same."""
-        children = tuple(child.pruned() for child in self.children)
-        if not children or children[0] == children[1]:
-            return children[0] if children else self
-        return Branch([], self.condition, children)
-
-    def trimmed(self, obs: np.ndarray, legal: np.ndarray) -> "Branch":
-        """Without questions that change no choice in these states."""
-        if not self.condition or not len(obs):
-            return self
-
-        def choices(branch: Branch) -> np.ndarray:
-            return best_legal(branch.scores(obs, legal.shape[1]), legal)
-
-        ours, inside = choices(self), holds(obs, np.arange(len(obs)), self.condition)
-        for child in self.children:
-            if (choices(child) == ours).all():
-                return child.trimmed(obs, legal)
-        sides = zip(self.children, (inside, ~inside), strict=True)
-        return Branch([], self.condition, tuple(x.trimmed(obs[s], legal[s]) for x, s in sides))
-
-
-def holds(obs: np.ndarray, rows: np.ndarray, condition: tuple[int, int, int]) -> np.ndarray:
-    variable, low, high = condition
-    return (obs[rows, variable] >= low) & (obs[rows, variable] <= high)
 
 
 def _ranking(legal: np.ndarray, regret: np.ndarray) -> tuple[list[int], float]:
@@ -127,7 +54,7 @@ def _guess(tally: np.ndarray, impurity: float) -> np.ndarray:
     mean, chance = (np.take_along_axis(x, order, 1) for x in (means, counts / rows))
     reached = np.cumprod(np.hstack([np.ones_like(rows), 1 - chance[:, :-1]]), axis=1) * chance
     cost = rows[:, 0] * (reached * mean).sum(1) / (reached.sum(1) + 1e-9)
-    return cost - impurity * (sums * means).sum(1)
+    return cost - impurity * explained(sums, counts + 1e-9).sum(1)
 
 
 class Grower:
@@ -167,7 +94,7 @@ class Grower:
         best = None
         for i in np.argsort(guesses, kind="stable")[: 1 if given.legal.all() else SHORTLIST]:
             condition = tuple(self.conditions[useful[i]].tolist())
-            yes = holds(given.obs, rows, condition)
+            yes = holds(given.obs[rows, condition[0]], *condition[1:])
             parts = [
                 (r, *_ranking(given.legal[r], given.regret[r])) for r in (rows[yes], rows[~yes])
             ]
@@ -176,10 +103,10 @@ class Grower:
                 best = gain, condition, parts
         return best
 
-    def tree(self, leaves: int, impurity: float) -> Branch:
+    def tree(self, leaves: int, impurity: float) -> Node:
         """With at most so many leaves."""
         ranking, cost = _ranking(*self.given[1:])
-        root, rows = Branch(ranking), np.arange(len(self.given.obs))
+        root, rows = Node(ranking), np.arange(len(self.given.obs))
         fresh, waiting = [(root, 0, rows, cost)], list[tuple]()
         for _ in range(leaves - 1):
             for branch, depth, rows, cost in fresh:
@@ -189,7 +116,7 @@ class Grower:
                 break
             waiting.sort(key=lambda split: split[0])
             _, condition, parts, branch, depth = waiting.pop()
-            branch.condition, branch.children = condition, tuple(Branch(part[1]) for part in parts)
+            branch.condition, branch.children = condition, tuple(Node(part[1]) for part in parts)
             fresh = [
                 (b, depth + 1, p[0], p[2]) for b, p in zip(branch.children, parts, strict=True)
             ]

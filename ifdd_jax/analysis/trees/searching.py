@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ...experience.python_envs import PythonEnvironment
-from ...experience.rollouts import Chooser, States
-from ...spaces.problem import Problem
-from ..arena import Arena, Scorer, greedy_by, sample
+from ...experience.steps import View
+from ...policy.linear import LinearPolicy
+from ...policy.tree import Node
+from ..arena import Arena, sample
 from .changing import Changer
-from .growing import Branch, Grower, Lessons, lessons
+from .growing import Grower, Lessons, lessons
 
 ROUNDS, RESTART, CHANGES, FINALISTS = 40, 8, 900, 3
 # Long episodes end a search early. A turn or a step costs 10, and 1 a variable or action.
@@ -25,23 +26,20 @@ REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
 
 
 class Tried(NamedTuple):
-    tree: Branch
+    tree: Node
     returns: np.ndarray
-    visited: States
-
-
-def chooser(tree: Branch, problem: Problem) -> Chooser:
-    return greedy_by(lambda obs: tree.scores(obs, len(problem.action_names)))
+    visited: View
 
 
 class Search:
-    def __init__(self, problem: Problem, q: Scorer, arena: Arena, episodes: int, room: int) -> None:
+    def __init__(self, policy: LinearPolicy, arena: Arena, episodes: int, room: int) -> None:
         """No tree will have more than `room` leaves."""
         self.room = room
-        self.problem, self.q, self.arena, self.episodes = problem, q, arena, episodes
+        problem = self.problem = policy.problem
+        self.q, self.arena, self.episodes = policy.q_table, arena, episodes
         self.generator, self.teacher = (
             np.random.default_rng(arena.key),
-            arena.play(greedy_by(q), 2 * episodes, CHOOSING),
+            arena.play(policy.choose, 2 * episodes, CHOOSING),
         )
         self.compiled = not isinstance(arena.env, PythonEnvironment)
         self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
@@ -50,24 +48,24 @@ class Search:
             int(np.clip(fitting, episodes / 2, 5 * episodes)) if self.compiled else episodes
         )
 
-    def returns(self, tree: Branch, batch: int) -> np.ndarray:
+    def returns(self, tree: Node, batch: int) -> np.ndarray:
         """[episode]. The discounted return breaks ties."""
         if self.compiled:
-            model = tree.as_table(self.problem, self.room)[1:]
+            model = tree.as_table(self.problem, self.room)[:2]
             scores = self.arena.scores(*model, self.trials, batch)
         else:
-            scores = self.arena.play(chooser(tree, self.problem), self.trials, batch).scores
+            scores = self.arena.play(tree.choose, self.trials, batch).scores
         self.steps += float(scores.lengths.max()) * self.trials * (1 if self.compiled else 30)
         return np.asarray(scores.returns) + 1e-4 * np.asarray(scores.discounted_returns, float)
 
-    def _lessons(self, states: States, most: int) -> Lessons:
+    def _lessons(self, states: View, most: int) -> Lessons:
         states = sample(states, most, self.generator)
         return lessons(states, self.q(states.obs))
 
-    def _visited(self, tree: Branch, batch: int) -> tuple[States, float]:
+    def _visited(self, tree: Node, batch: int) -> tuple[View, float]:
         """Some of its states, and the turns that it took to get them."""
         episodes = min(2 * self.episodes, self.trials)
-        played = self.arena.play(chooser(tree, self.problem), episodes, TRYING + batch)
+        played = self.arena.play(tree.choose, episodes, TRYING + batch)
         return sample(played.visited, NEW_ROWS, self.generator), float(played.scores.lengths.max())
 
     def _imitations(self, leaves: int, effort: float) -> list[Tried]:
@@ -113,7 +111,7 @@ class Search:
                     tree, returns = other, theirs
         return Tried(tree, returns, visited)
 
-    def best(self, leaves: int, effort: float) -> tuple[Branch, float]:
+    def best(self, leaves: int, effort: float) -> tuple[Node, float]:
         """A tree with at most so many leaves, and its return in the episodes that chose it."""
         changes, work = round(CHANGES * effort), STEPS_WORK * effort
         tried = self._imitations(leaves, effort)[-FINALISTS:]
@@ -123,8 +121,8 @@ class Search:
             top._replace(visited=self._visited(top.tree, 0)[0]), changes // 2, work / 2
         )
         taught = sample(self.teacher.visited, 10 * NEW_ROWS, self.generator)
-        states = list(map(np.concatenate, zip(taught, top.visited, strict=True)))
-        trees = [each.tree.pruned().trimmed(*states) for each in (top, tried[-1])] + [
+        states = View(*map(np.concatenate, zip(taught, top.visited, strict=True)))
+        trees = [each.tree.pruned().trimmed(states) for each in (top, tried[-1])] + [
             top.tree.pruned()
         ]
         merits = [float(self.returns(tree, CHOOSING).mean()) for tree in trees]

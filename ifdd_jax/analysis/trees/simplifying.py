@@ -1,19 +1,18 @@
 """From a policy to a small tree, and what that costs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ...experience.rollouts import States, at_random
-from ...features.conditions.table import Conditions, ConditionTable
+from ...experience.rollouts import at_random
+from ...experience.steps import View
+from ...policy.linear import LinearPolicy
+from ...policy.tree import Node
 from ...report.statistics import interval
 from ...settings import Plain
-from ...spaces.problem import Problem
-from ..arena import Arena, Scorer, best_legal, greedy_by, sample
-
-if TYPE_CHECKING:
-    from .growing import Branch
+from ...spaces.choice import best_legal
+from ..arena import Arena, sample
 
 MAX_LEAVES = 1024
 SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -23,22 +22,20 @@ COMPARED = 4000  # states
 
 
 class Simplified(NamedTuple):
-    features: Conditions
-    table: ConditionTable
-    weights: np.ndarray
+    root: Node
     sizes: list[Plain]  # a row for each size that was tried
 
 
 def in_environment(
-    problem: Problem, q: Scorer, arena: Arena, leaves: int | None, episodes: int
+    policy: LinearPolicy, arena: Arena, leaves: int | None, episodes: int
 ) -> Simplified:
     """Without `leaves`, the smallest tree that loses little, or else the best."""
-    from .searching import CHOOSING, REPORTING, Search, chooser  # SciPy takes a moment to import.
+    from .searching import CHOOSING, REPORTING, Search  # SciPy takes a moment to import.
 
-    search, trees, merits = Search(problem, q, arena, episodes, leaves or SIZES[-1]), [], []
+    search, trees, merits = Search(policy, arena, episodes, leaves or SIZES[-1]), [], []
     aim = -np.inf
     if not leaves:
-        choosers = greedy_by(q), at_random(arena.key)
+        choosers = policy.choose, at_random(arena.key)
         aim, floor = (
             float(arena.play(x, search.trials, CHOOSING).scores.returns.mean()) for x in choosers
         )
@@ -50,25 +47,25 @@ def in_environment(
         if merit >= aim:
             break
     count = max(2 * episodes, search.trials)
-    whole, rows, chosen = arena.play(greedy_by(q), count, REPORTING), [], int(np.argmax(merits))
+    whole, rows, chosen = arena.play(policy.choose, count, REPORTING), [], int(np.argmax(merits))
     states = sample(whole.visited, COMPARED, np.random.default_rng(0))
     for number, tree in enumerate(trees):
-        returns = arena.play(chooser(tree, problem), count, REPORTING).scores.returns
+        returns = arena.play(tree.choose, count, REPORTING).scores.returns
         row = {"leaves": tree.leaves, "return": interval(returns)}
         row["lost"] = interval(whole.scores.returns - returns)
-        rows.append(row | _against(tree, q, states) | {"chosen": number == chosen})
-    return Simplified(*trees[chosen].as_table(problem), rows)
+        rows.append(row | _against(tree, policy, states) | {"chosen": number == chosen})
+    return Simplified(trees[chosen], rows)
 
 
-def _against(tree: "Branch", q: Scorer, states: States) -> Plain:
-    values, rows = q(states.obs), np.arange(len(states.obs))
-    ours = best_legal(tree.scores(states.obs, values.shape[1]), states.legal)
+def _against(tree: Node, policy: LinearPolicy, states: View) -> Plain:
+    values, rows = policy.q_table(states.obs), np.arange(len(states.obs))
+    ours = tree.choose(states)
     regret = values[rows, best_legal(values, states.legal)] - values[rows, ours]
     return {"agrees": float((regret == 0).mean()), "Q lost a step": float(regret.mean())}
 
 
 def on_states(
-    problem: Problem, q: Scorer, states: States, key: np.ndarray, sizes: Sequence[int]
+    policy: LinearPolicy, states: View, key: np.ndarray, sizes: Sequence[int]
 ) -> Simplified:
     """With no environment, a tree is judged by the Q that it loses in other states."""
     from .growing import Grower, lessons
@@ -77,19 +74,19 @@ def on_states(
     states = sample(states, 10 * COMPARED, np.random.default_rng(key))
     held = len(states.obs) // 4
     seen, unseen = (
-        States(*(x[part] for x in states)) for part in (np.s_[held:], np.s_[: held or None])
+        View(*(x[part] for x in states)) for part in (np.s_[held:], np.s_[: held or None])
     )
-    values = q(seen.obs)
-    grower, trees, rows = Grower(problem.variables, lessons(seen, values)), [], []  # type: ignore[var-annotated]
+    values = policy.q_table(seen.obs)
+    grower, trees, rows = Grower(policy.problem.variables, lessons(seen, values)), [], []  # type: ignore[var-annotated]
     regret = np.where(seen.legal, values, -np.inf).max(1, keepdims=True) - values
     aim = LITTLE * np.mean((regret * seen.legal).sum(1) / seen.legal.sum(1))
     for size in sizes:
         grown = (grower.tree(size, impurity) for impurity in IMPURITIES[:3])
-        best = min(grown, key=lambda tree: _against(tree, q, seen)["Q lost a step"])
-        trees.append(best.trimmed(*seen))
-        rows.append({"leaves": trees[-1].leaves} | _against(trees[-1], q, unseen))
+        best = min(grown, key=lambda tree: _against(tree, policy, seen)["Q lost a step"])
+        trees.append(best.trimmed(seen))
+        rows.append({"leaves": trees[-1].leaves} | _against(trees[-1], policy, unseen))
         if rows[-1]["Q lost a step"] <= aim:
             break
     chosen = int(np.argmin([row["Q lost a step"] for row in rows]))
     rows = [row | {"chosen": number == chosen} for number, row in enumerate(rows)]
-    return Simplified(*trees[chosen].as_table(problem), rows)
+    return Simplified(trees[chosen], rows)

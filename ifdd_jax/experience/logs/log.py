@@ -1,4 +1,4 @@
-"""A log as arrays, with the rows of each episode together and in order."""
+"""A log as a store of steps, with those of each episode together and in order."""
 
 import dataclasses
 import functools
@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..._backend.pytrees import lane
 from ...settings import Plain
 from ...spaces.problem import Problem
-from ..rollouts import States
+from ..steps import Steps, View
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -19,33 +20,43 @@ FEWEST_EPISODES, BLOCKS = 25, 100  # A log with fewer episodes is cut into block
 @dataclasses.dataclass(frozen=True, eq=False)
 class Log:
     problem: Problem
-    obs: np.ndarray  # [row, variable]
-    legal: np.ndarray  # [row, action]
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    episode: np.ndarray  # from 0, rising
+    steps: Steps[View]
+    episode: np.ndarray  # [step]: from 0, rising
+    source: np.ndarray  # [step, 2]: the rows of `frame` with its state, and with the one after
+    frame: "DataFrame"  # the variables as they were given
+    taken: np.ndarray  # [row of `frame`]: the logged action, or 0 if it has none
+    horizon: int | None  # the time limit, if the episodes show one
     columns: list[Plain]  # how each was read
     notes: list[str]
-    frame: "DataFrame"  # the variables as they were given, for all rows of the whole log
-    source: np.ndarray  # [row]: its row in `frame`
 
     def __len__(self) -> int:
-        return len(self.action)
+        return len(self.episode)
 
     @functools.cached_property
     def first(self) -> np.ndarray:
-        """bool[row]: it begins an episode."""
+        """bool[step]: it begins an episode."""
         return np.diff(self.episode, prepend=-1) != 0
 
     @functools.cached_property
-    def steps(self) -> np.ndarray:
-        """The rows that are transitions. Any other only serves as a next state."""
-        return np.flatnonzero(self.terminated | ~np.append(self.first[1:], True))
+    def states(self) -> View:
+        """The state of each step, and then those that only follow a step that is cut."""
+        pairs = zip(self.steps.state, self.steps.after, strict=True)
+        return View(*(np.concatenate([now, then[self.steps.cut]]) for now, then in pairs))
+
+    @functools.cached_property
+    def ahead(self) -> np.ndarray:
+        """[step]: where its next state is among the `states`."""
+        following = np.minimum(np.arange(1, len(self) + 1), len(self) - 1)
+        return np.where(self.steps.cut, len(self) - 1 + np.cumsum(self.steps.cut), following)
 
     @property
-    def states(self) -> States:
-        return States(self.obs, self.legal)
+    def rows(self) -> np.ndarray:
+        """Where each of the `states` is in `frame`."""
+        return np.append(self.source[:, 0], self.source[self.steps.cut, 1])
+
+    def logged(self) -> np.ndarray:
+        """The logger's action in each of the `states`."""
+        return self.taken[self.rows]
 
     def reach(self, discount: float) -> float:
         """How many rewards a value can add up."""
@@ -54,22 +65,16 @@ class Log:
     def plausible(self, values: np.ndarray, discount: float) -> bool:
         """Whether nearly all of these values are within reach of the log's rewards."""
         return bool(
-            np.quantile(abs(values), 0.9) <= 3 * self.reach(discount) * abs(self.reward).max()
+            np.quantile(abs(values), 0.9) <= 3 * self.reach(discount) * abs(self.steps.reward).max()
         )
 
-    def rows(self, which: np.ndarray) -> "Log":
-        """Those of whole episodes."""
-        names = "obs", "legal", "action", "reward", "terminated", "episode", "source"
-        return dataclasses.replace(self, **{name: getattr(self, name)[which] for name in names})
-
-    @functools.cached_property
-    def horizon(self) -> int | None:
-        """The time limit, if most episodes that did not terminate stop at the greatest length."""
-        starts = np.flatnonzero(self.first)
-        lengths = np.diff(starts, append=len(self))
-        cut = lengths[~self.terminated[starts + lengths - 1]]
-        limited = len(starts) >= FEWEST_EPISODES and len(cut) > 1
-        return int(lengths.max()) if limited and np.median(cut) == lengths.max() else None
+    def part(self, which: np.ndarray) -> "Log":
+        """The steps with these numbers, which must rise."""
+        steps, apart = lane(self.steps, which), np.diff(which, append=-1) != 1
+        steps = steps._replace(cut=(steps.cut | apart) & ~steps.terminated)
+        return dataclasses.replace(
+            self, steps=steps, episode=self.episode[which], source=self.source[which]
+        )
 
     def split(self, generator: np.random.Generator, share: float) -> tuple["Log", "Log"]:
         """The episodes to learn from, and that `share` of them to hold out."""
@@ -79,8 +84,17 @@ class Log:
             log = dataclasses.replace(self, episode=np.cumsum(self.first | edges) - 1)
         numbers = np.unique(log.episode)
         held = np.isin(log.episode, generator.permutation(numbers)[: int(share * len(numbers))])
-        return (log if held.any() else self).rows(~held), log.rows(held)
+        return log.part(np.flatnonzero(~held)), log.part(np.flatnonzero(held))
 
     def sample(self, generator: np.random.Generator, most: int) -> "Log":
         """Whole episodes with about `most` rows at most."""
         return self if len(self) <= 1.2 * most else self.split(generator, most / len(self))[1]
+
+
+def time_limit(first: np.ndarray, terminated: np.ndarray) -> int | None:
+    """The greatest length, if most episodes that did not terminate stop there."""
+    starts = np.flatnonzero(first)
+    lengths = np.diff(starts, append=len(first))
+    cut = lengths[~terminated[starts + lengths - 1]]
+    limited = len(starts) >= FEWEST_EPISODES and len(cut) > 1
+    return int(lengths.max()) if limited and np.median(cut) == lengths.max() else None

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..._backend import memory
+from ..._backend.pytrees import lane
 from ...envs.base import MAX_ACTIONS, MAX_VARIABLES, whole
 from ...features.conditions.table import MAX_VALUES
 from ...spaces import binning
@@ -17,8 +18,9 @@ from ...spaces.masks import KEYS
 from ...spaces.observations import ObservationSpace
 from ...spaces.problem import Problem
 from ...spaces.standalone import folded
+from ..steps import Steps, View
 from . import columns, sources
-from .log import Log
+from .log import Log, time_limit
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -230,7 +232,13 @@ def read(source: sources.Source, reading: Reading) -> Log:
         {"type": "log"},
     )
     report = [{"column": name} | told[name] for name in frame]
-    arrays = obs, legal, np.maximum(action, 0).astype(np.int32), reward, terminated
+    rows = np.flatnonzero(steps)
+    rows = np.stack([rows, np.minimum(rows + 1, len(obs) - 1)], 1)
+    (now, then), views = rows.T, View(obs, legal)
+    cut = ~terminated[now] & ~steps[then]
+    given = action[now].astype(np.int32), reward[now], terminated[now], cut
+    store = Steps(lane(views, now), *given, lane(views, then))
+    episode, horizon = (np.cumsum(first) - 1)[now], time_limit(first, terminated)
     return Log(
-        problem, *arrays, np.cumsum(first) - 1, report, notes, frame[names], np.arange(len(obs))
+        problem, store, episode, rows, frame[names], np.maximum(action, 0), horizon, report, notes
     )

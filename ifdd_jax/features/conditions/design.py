@@ -9,9 +9,10 @@ import scipy.sparse
 from ..._backend.pytrees import T
 from ..._backend.threads import each
 from ...spaces.problem import Problem
+from ..relevance import Relevance
 from .codes import codebook
 from .discovery import STRETCH, Discovery, Errors
-from .table import Conditions, indexed, initial_conditions
+from .table import Conditions, ConditionTable, initial_conditions
 
 BLOCK = 8192  # rows
 WORTH_THREADS = 1 << 21  # multiplications
@@ -26,12 +27,14 @@ class Block(NamedTuple):
 class Matrix:
     """Φ[row, feature] in blocks of rows, each of which belongs to one group, such as an action."""
 
-    def __init__(self, design: "Design", obs: np.ndarray, groups: np.ndarray | None) -> None:
+    def __init__(
+        self, table: ConditionTable, obs: np.ndarray, groups: np.ndarray | None = None
+    ) -> None:
         from . import tallies  # Numba takes a moment to import.
 
-        self.shape, book = (len(obs), design.count), design.book
+        self.shape, book = (len(obs), count := int(table.count)), codebook(table.sizes)
         groups = np.zeros(len(obs), int) if groups is None else groups
-        order, allowed = np.argsort(groups, kind="stable"), np.asarray(design.table.allowed)
+        order, allowed = np.argsort(groups, kind="stable"), np.asarray(table.allowed)
         parts = [
             rows[first : first + BLOCK]
             for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
@@ -40,12 +43,12 @@ class Matrix:
 
         def listed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             codes = book.encode_rows(obs[part]) + book.first_code
-            return tallies.rows_by_feature(allowed, codes, design.count)
+            return tallies.rows_by_feature(allowed, codes, count)
 
         lists, self.blocks = each(listed, parts), list[Block]()
         ones = np.ones(max((len(index) for _, index in lists), default=0), np.float32)
         for part, (start, index) in zip(parts, lists, strict=True):
-            phi = scipy.sparse.csc_array((len(part), design.count), dtype=np.float32)
+            phi = scipy.sparse.csc_array((len(part), count), dtype=np.float32)
             # All blocks share one array of ones, which the constructor would copy.
             phi.data, phi.indices = ones[: len(index)], index.view(np.int32)
             phi.indptr = start.astype(np.int32)
@@ -81,22 +84,32 @@ class Matrix:
         """Each block with its group and its rows."""
         return ((group, rows, phi.toarray()) for group, rows, phi in self.blocks)
 
+    def sparse(self) -> scipy.sparse.csc_array:
+        """All of Φ, if it has no groups."""
+        return scipy.sparse.vstack([block.phi for block in self.blocks], "csc", np.float64)
+
 
 class Design:
     """A table of features that grows."""
 
-    def __init__(self, problem: Problem, features: Conditions, actions: int) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        features: Conditions,
+        actions: int,
+        relevance: Relevance | None = None,
+    ) -> None:
         conditions = initial_conditions(problem.variables)
         self.table = features.listed(problem.sizes, np.zeros(len(conditions), int), conditions)
         self.book, self.ceiling = codebook(problem.sizes), features.max_features or 0
-        self._discovery = Discovery(problem.variables, actions)
+        self._discovery = Discovery(problem.variables, actions, relevance)
 
     @property
     def count(self) -> int:
         return int(self.table.count)
 
     def matrix(self, obs: np.ndarray, groups: np.ndarray | None = None) -> Matrix:
-        return Matrix(self, obs, groups)
+        return Matrix(self.table, obs, groups)
 
     def grow(
         self, obs: np.ndarray, action: np.ndarray, error: np.ndarray, most: int, born: int
@@ -105,7 +118,7 @@ class Design:
         before, stretch = self.count, np.arange(len(obs)) // min(STRETCH, 1 + len(obs) // 100)
         errors = Errors(self.book.encode_rows(obs), action, error.astype(np.float32), stretch)
         ceiling = min(self.ceiling, before + most)
-        self.table = indexed(self._discovery.round(self.table, errors, ceiling, born)[0])
+        self.table = self._discovery.round(self.table, errors, ceiling, born)[0].reindexed(np)
         return self.count - before
 
     def widened(self, weights: np.ndarray) -> np.ndarray:

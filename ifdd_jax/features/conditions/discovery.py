@@ -6,14 +6,18 @@ one by one on the other half, and each that passes takes its part out of the err
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import numpy as np
 
 from ...envs.base import Variable
+from ..relevance import Plus, Relevance
 from .codes import codebook
-from .table import MAX_DEPTH, ConditionTable, initial_conditions
+from .table import MAX_DEPTH, ConditionTable, holds, initial_conditions
+
+if TYPE_CHECKING:
+    from .tallies import Evidence
 
 STRETCH = 25  # An episode's steps are stored, replayed and judged this many at a time.
 LEAST_Z = 2.0  # what a condition must reach in the rows that did not propose it
@@ -44,7 +48,11 @@ def _depth(table: ConditionTable, feature: int) -> int:
 class Discovery:
     """One seed's dictionary. It follows from the table, so none of it is saved."""
 
-    def __init__(self, variables: Sequence[Variable], actions: int) -> None:
+    def __init__(
+        self, variables: Sequence[Variable], actions: int, relevance: Relevance | None = None
+    ) -> None:
+        """The gain is iFDD+'s. Another `relevance` decides which proposals are tried first."""
+        self.relevance = None if type(relevance) is Plus else relevance
         self.book, self.actions = codebook(tuple(v.size for v in variables)), actions
         self.binned = np.array([variable.is_binned for variable in variables])
         self.known: dict[tuple, int] = {}
@@ -52,6 +60,23 @@ class Discovery:
     def _is_new(self, table: ConditionTable, feature: int) -> bool:
         key = tuple((d, holds.tobytes()) for d, holds in table.conditions(feature).items())
         return self.known.setdefault(key, feature) == feature
+
+    def _merits(
+        self, evidence: "Evidence", offered: np.ndarray, bounds: np.ndarray, unit: float
+    ) -> np.ndarray:
+        """The relevance of the rarer side of each proposal, at the action where it is highest."""
+        from scipy.sparse import csc_array
+
+        assert self.relevance
+        columns = [np.zeros(0, np.uint32)]
+        for parent, variable in zip(*np.divmod(offered, bounds.shape[1]), strict=True):
+            rows = evidence.rows[evidence.start[parent] : evidence.start[parent + 1]]
+            inside = holds(evidence.slots[rows, variable], *bounds[parent, variable])
+            rows = rows[(inside != (inside.mean() > 0.5)) & (evidence.stretch[rows] % 2 == 0)]
+            columns += [rows[evidence.action[rows] == a] for a in range(self.actions)]
+        rows, ends = np.concatenate(columns), np.cumsum(list(map(len, columns)))
+        active = csc_array((np.ones(len(rows)), rows, ends), (len(evidence.error), len(ends) - 1))
+        return self.relevance.over(active, evidence.error * unit).reshape(-1, self.actions).max(1)
 
     def round(
         self, table: ConditionTable, errors: Errors, ceiling: int, step: int
@@ -77,10 +102,14 @@ class Discovery:
         if count >= FEW:
             gains[np.arange(len(usual)) != gains.argmax(axis=1)[:, None]] = 0
         offered = np.flatnonzero(gains)
-        ranked = offered[
-            np.argsort(-gains.flat[offered], kind="stable")[: TRIES * (ceiling - count)]
-        ]
+        merit = (
+            self._merits(evidence, offered, bounds, largest)
+            if self.relevance
+            else gains.flat[offered]
+        )
+        ranked = offered[np.argsort(-merit, kind="stable")[: TRIES * (ceiling - count)]]
 
+        least = gains.flat[ranked].min(initial=np.inf) / 2
         parents, conditions, born = map(np.asarray, (table.parent, table.condition, table.born))
         for parent, variable in zip(*np.divmod(ranked, len(usual)), strict=True):
             split: tuple = (
@@ -91,11 +120,7 @@ class Discovery:
                 *bounds[parent, variable].tolist(),
             )
             gain, z, inside, outside = tallies.judge(*split)
-            if (
-                z < LEAST_Z
-                or gain < gains.flat[ranked[-1]] / 2
-                or _depth(table, parent) == MAX_DEPTH
-            ):
+            if z < LEAST_Z or gain < least or _depth(table, parent) == MAX_DEPTH:
                 continue
             low, high = bounds[parent, variable] - book.first_slot[variable] - 1
             # The rarer side becomes the feature, so that few are active at once.

@@ -6,8 +6,9 @@ the code allows, so the AND of an observation's bitsets marks the active ones.
 
 import dataclasses
 import functools
-from collections.abc import Sequence
-from typing import Self
+from collections.abc import Callable, Sequence
+from types import ModuleType
+from typing import Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ import numpy as np
 from ..._backend import bitsets
 from ..._backend.fusion import in_kernel, lane_by_lane
 from ..._backend.ops import arange, fold, row, take
-from ..._backend.pytrees import arrays, derived
+from ..._backend.pytrees import AnyArray, Array, arrays, derived
 from ...envs.base import Variable
 from ...settings import size
 from ..active import Active
@@ -27,7 +28,13 @@ from .codes import codebook
 MAX_DEPTH = 16  # conditions in a feature
 MAX_VALUES, MAX_ROWS = 1 << 13, 1 << 15  # of all variables together; of the table
 VARIABLE, LOW, HIGH, NEGATED = range(4)  # The condition is LOW ≤ x ≤ HIGH, or its opposite.
+Bound = int | Array
 COARSE = 16  # A binned variable starts with about this many features.
+
+
+def holds(value: AnyArray, low: Bound, high: Bound, negated: Bound = 0) -> AnyArray:
+    """Whether a condition holds at these values of its variable."""
+    return cast(AnyArray, ((low <= value) & (value <= high)) != (negated > 0))
 
 
 def widths(variables: Sequence[Variable]) -> tuple[int, ...]:
@@ -84,26 +91,27 @@ class ConditionTable(Table):
     def look(self, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
         return self.activate(obs), self.sums(weights, codebook(self.sizes).encode(obs))
 
-    def reindexed(self) -> Self:
+    def reindexed(self, xp: ModuleType = jnp) -> Self:
+        """With `xp` as NumPy, on the host and without compiling."""
         book = codebook(self.sizes)
-        owner = np.repeat(np.arange(len(self.sizes), dtype=np.int32), book.sizes + 1)[:, None]
-        value = np.arange(len(owner), dtype=np.int32)[:, None] - book.first_slot[owner] - 1
-        variable, low, high, negated = self.condition.T[:, None]
-        holds = (owner != variable) | (((low <= value) & (value <= high)) != (negated > 0))
-        holds, above = holds.T & (arange(self.capacity) < self.count)[:, None], self.parent
+        of: Callable = np.ndarray.__getitem__ if xp is np else take
+        owner = np.repeat(np.arange(len(self.sizes), dtype=np.int32), book.sizes + 1)[None]
+        value = np.arange(owner.size, dtype=np.int32)[None] - book.first_slot[owner] - 1
+        variable, *bounds = self.condition.T[..., None]
+        used = (np.arange(self.capacity, dtype=np.int32) < self.count)[:, None]
+        allows, above = ((owner != variable) | holds(value, *bounds)) & used, self.parent
         for _ in range(MAX_DEPTH.bit_length() - 1):  # Each turn doubles the ancestors taken in.
-            holds, above = holds & take(holds, above), take(above, above)
-        by_slot = bitsets.pack(holds.T)
-        places = (take(by_slot, slots.astype(np.int32)) for slots in book.slots.T)
-        return self.replace(allowed=functools.reduce(jnp.bitwise_and, places))
+            allows, above = allows & of(allows, above), of(above, above)
+        by_slot = bitsets.pack(allows.T)
+        places = (of(by_slot, slots.astype(np.int32)) for slots in book.slots.T)
+        return self.replace(allowed=functools.reduce(xp.bitwise_and, places))
 
     def conditions(self, feature: int) -> dict[int, np.ndarray]:
         found: dict[int, np.ndarray] = {}
         while feature:
-            variable, low, high, negated = self.condition[feature].tolist()
-            values = np.arange(-1, self.sizes[variable])
-            holds = ((low <= values) & (values <= high)) != bool(negated)
-            found[variable] = holds & found.get(variable, True)
+            variable, *bounds = self.condition[feature].tolist()
+            inside = holds(np.arange(-1, self.sizes[variable]), *bounds)
+            found[variable] = inside & found.get(variable, True)
             feature = int(self.parent[feature])
         return dict(sorted(found.items()))
 
@@ -116,14 +124,6 @@ class ConditionTable(Table):
 
     def inherited(self, weights: np.ndarray) -> np.ndarray:
         return np.zeros_like(weights)
-
-
-_reindexed = jax.jit(ConditionTable.reindexed)
-
-
-def indexed(table: ConditionTable) -> ConditionTable:
-    """`reindexed`, on the host."""
-    return jax.tree.map(np.array, _reindexed(table.replace(allowed=None)))
 
 
 def exact(weights: jax.Array) -> jax.Array:
@@ -178,7 +178,7 @@ class Conditions(Features, saved_as="Conditions"):
         count, columns = np.int32(len(parents)), np.zeros((self.rows, 6), np.int32)
         columns[:count, 0], columns[:count, 1:5] = parents, conditions
         arrays: tuple = count, 0 * count, columns[:, 0], columns[:, 1:5], columns[:, 5], None
-        return indexed(ConditionTable(sizes, *arrays))
+        return ConditionTable(sizes, *arrays).reindexed(np)
 
     def footprint(self, sizes: Sizes, num_actions: int) -> dict[str, int]:
         book = codebook(sizes)

@@ -8,12 +8,14 @@ import numpy as np
 from numba.cpython.unsafe import numbers
 
 from ..._backend.native import cached, inlined
+from .. import relevance
 
 SHRINK = np.float32(5)  # A mean counts this many more rows, with the error 0.
 FEWEST, MOST = 8, 2000  # the rows of one feature that propose its conditions
 ONE, TWO = np.float32(1), np.float32(2)
 
-_compiled = cached()
+_compiled = cached(relevance)
+explained = inlined(relevance.explained)
 trailing_zeros: Callable = numbers.trailing_zeros
 
 
@@ -85,14 +87,16 @@ def _gain(inside: np.ndarray, whole: np.ndarray, variance: np.float32) -> tuple[
     for a in range(inside.shape[1]):
         s, n, t, m = inside[0, a], inside[1, a], whole[0, a] - inside[0, a], whole[1, a]
         both = n * (m - n)
-        each += s * s / (n + SHRINK) + t * t / (m - n + SHRINK) - (s + t) ** 2 / (m + SHRINK)
+        each += (
+            explained(s, n + SHRINK) + explained(t, m - n + SHRINK) - explained(s + t, m + SHRINK)
+        )
         freedom += both / (both + SHRINK * m + np.float32(1e-9))
         total, count = total + s, count + n
         whole_total, whole_count = whole_total + whole[0, a], whole_count + m
     if count == 0 or count == whole_count:
         return np.float32(0), False
-    pooled = total**2 / (count + SHRINK) - whole_total**2 / (whole_count + SHRINK)
-    pooled += (whole_total - total) ** 2 / (whole_count - count + SHRINK)
+    pooled = explained(total, count + SHRINK) - explained(whole_total, whole_count + SHRINK)
+    pooled += explained(whole_total - total, whole_count - count + SHRINK)
     each -= variance * (freedom + np.sqrt(TWO * freedom))
     pooled -= variance * (ONE + np.sqrt(TWO))
     return max(each, pooled), each > pooled

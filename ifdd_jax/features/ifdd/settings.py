@@ -25,7 +25,7 @@ from ..base import (
     Table,
     default_capacity,
 )
-from ..relevance import RELEVANCES, Relevance
+from ..relevance import RELEVANCES, Relevance, resolved
 from .conjunctions import Conjunctions
 from .dictionary import Dictionary
 from .on_device import Discovering
@@ -61,7 +61,7 @@ class IFDD(Features, saved_as="IFDD"):
 
     @property
     def _relevance(self) -> Relevance:
-        return RELEVANCES[self.relevance]() if isinstance(self.relevance, str) else self.relevance
+        return resolved(self.relevance)
 
     def _last_step(self, xp: ModuleType) -> Array:
         """`until` as an integer."""

@@ -5,8 +5,9 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.fit.batch import sets
-from ifdd_jax.algorithms.fit.batch.batch_ifdd import batch_ifdd
+from ifdd_jax.algorithms.fit.batch.batch_ifdd import BatchPlus, batch_ifdd
 from ifdd_jax.algorithms.fit.batch.omp_td import Bag
+from ifdd_jax.features.relevance import Absolute
 
 RANDOM = np.random.default_rng(0)
 NEXT, REWARD = RANDOM.integers(5, size=(5, 2)), RANDOM.normal(size=(5, 2))
@@ -53,7 +54,12 @@ def test_discovery_agrees_with_plain_python(rule):
         offered, found = bag.features, bag.omp_td(errors)
     else:
         offered = {tuple(sorted({*g, *h})) for g, h in itertools.combinations(features, 2)}
-        found = batch_ifdd(features, sets.matrix(obs, features), errors, rule == "plus")
+        found = batch_ifdd(
+            features,
+            sets.matrix(sizes, obs, features),
+            errors,
+            BatchPlus() if rule == "plus" else Absolute(),
+        )
     assert list(dict.fromkeys(found))[:12] == sorted(offered, key=relevance, reverse=True)[:12]
 
 

@@ -64,13 +64,13 @@ def test_the_regression_converges_to_the_penalised_least_squares(log):
     design = Design(part.problem, Conditions().fitted(part.problem.variables, 0), 2)
     regression, weights = Regression(part, design, prior), np.zeros((design.count, 2))
     for _ in range(100):
-        weights = regression(part.reward, weights)
-    phi, steps = next(design.matrix(part.obs).dense())[2], part.steps
-    x = np.hstack([phi, phi * (2 * part.action - 1)[:, None]])[steps]
+        weights = regression(part.steps.reward, weights)
+    phi = next(design.matrix(part.steps.state.obs).dense())[2]
+    x = np.hstack([phi, phi * (2 * part.steps.action - 1)[:, None]])
     # Q = φ·(m ± d). The difference has 2·2·d², and the mean splits between c and both actions' own.
     ridges = np.repeat([1 / (1 / COMMON + 1 / 20), 4.0], design.count)
     ridges[0] = 0
-    mean, half = np.linalg.solve(x.T @ x + np.diag(ridges), x.T @ part.reward[steps]).reshape(2, -1)
+    mean, half = np.linalg.solve(x.T @ x + np.diag(ridges), x.T @ part.steps.reward).reshape(2, -1)
     np.testing.assert_allclose(weights, np.stack([mean - half, mean + half], 1), atol=1e-3)
 
 

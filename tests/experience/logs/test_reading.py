@@ -23,20 +23,15 @@ def log_of(text, folder, **options):
 
 
 def contents(log):
-    arrays = log.obs, log.legal, log.action, log.reward, log.terminated, log.steps
+    arrays = *log.states, *log.steps[1:5]
     return [x.tolist() for x in arrays], [v.edges or v.labels for v in log.problem.variables]
 
 
 def test_the_last_row_of_an_episode_is_a_step_only_if_it_terminates(tmp_path):
     log = log_of(CLEAN, tmp_path)
-    assert log.steps.tolist() == [0, 1, 2, 3] and log.problem.action_names == ("None", "go")
-    assert log.reward.tolist() == [1.5, -2, 0.25, 3, 0] and log.obs[:, 1].tolist() == [
-        1,
-        0,
-        1,
-        0,
-        1,
-    ]
+    assert log.ahead[[0, 1, 3]].tolist() == [1, 2, 4] and log.problem.action_names == ("None", "go")
+    assert log.steps.reward.tolist() == [1.5, -2, 0.25, 3]
+    assert log.states.obs[:, 1].tolist() == [1, 0, 1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -103,7 +98,9 @@ def test_a_recorded_log_has_its_legal_actions_and_counters_are_left_out():
     log = read(frame.assign(n=range(205), when=stamps.astype(str)), Reading())
     assert [v.name for v in log.problem.variables] == [v.name for v in Shelf.variables]
     assert [note.split()[0] for note in log.notes] == ["'n'", "'when'"]
-    np.testing.assert_array_equal(log.legal[:, 1], frame["stock"] < 9)
+    np.testing.assert_array_equal(
+        log.steps.state.legal[:, 1], frame["stock"][~frame["truncated"]] < 9
+    )
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
@@ -122,5 +119,5 @@ def test_a_minari_dataset_has_one_more_observation(tmp_path, monkeypatch):
     dataset = minari.create_dataset_from_buffers("small-v0", episodes, **spaces)
     for source in (dataset, tmp_path / "small-v0", "minari:small-v0"):
         log = read(source, Reading())
-        assert log.obs.ravel().tolist() == [0, 1, 0, 1, 2] and log.steps.tolist() == [0, 1, 2, 3]
-        assert log.terminated.tolist() == [False, True, False, False, False]
+        assert log.states.obs.ravel().tolist() == [0, 1, 0, 1, 2]
+        assert log.steps.terminated.tolist() == [False, True, False, False]

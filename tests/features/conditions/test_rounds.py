@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -65,3 +66,23 @@ def test_bins_follow_the_data():
 def test_too_many_values_are_refused():
     with pytest.raises(ValueError, match="split or bin 'huge'"):
         Conditions().fitted([ifdd.Variable("huge", 10_000)], 0)
+
+
+def test_a_relevance_of_your_own_decides_which_condition_comes_first():
+    @dataclasses.dataclass(frozen=True)
+    class Gloomy(ifdd.extend.Relevance):
+        def accumulate(self, total, error, visits):
+            return total - error
+
+        def score(self, total, visits):
+            return total
+
+    means = []
+    for relevance in None, Gloomy():
+        _, obs, action, noise = rows(0)
+        design = Design(Problem.of(Shelf()), Conditions().fitted(Shelf.variables, 9), 2, relevance)
+        error = 0.1 * noise + (obs[:, 0] <= 2) * (obs[:, 1] == 1) * 1.0
+        design.grow(obs, action, error, 1, 1)
+        rows_of = next(design.matrix(obs).dense())[2][:, -1] > 0
+        means.append(error[rows_of].mean())
+    assert means[0] > 0.9 and means[1] < 0.1

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ....analysis.arena import best_legal
 from ....experience.logs.log import Log
+from ....spaces.choice import best_legal
 from .lstd import Solution, Sparse, lstd
 
 
@@ -14,8 +14,8 @@ def lspi(
     seen = set()
     for _ in range(iterations):
         solution = lstd(log, phi, policy, discount, ridge)
-        q, rows = phi @ solution.weights, np.arange(len(log))
-        best = best_legal(q, log.legal)
+        q, rows = phi @ solution.weights, np.arange(len(policy))
+        best = best_legal(q, log.states.legal)
         better = q[rows, best] > q[rows, policy] + 1e-7 * abs(q).max()  # Rounding must not count.
         if not better.any():
             return solution

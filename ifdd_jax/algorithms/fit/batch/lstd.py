@@ -31,17 +31,16 @@ def lstd(log: Log, phi: Sparse, policy: np.ndarray, discount: float, ridge: floa
 
     `phi[row, feature]` has the log's states, and `policy[row]` the action to evaluate in each.
     """
-    steps, actions = log.steps, log.legal.shape[1]
+    steps, actions = log.steps, len(log.problem.actions)
     if (size := actions * phi.shape[1]) > MAX_WEIGHTS:
         raise ValueError(
             f"LSTD would solve for {size:,} weights, and the limit is {MAX_WEIGHTS:,}; lower bins, "
             "rounds or per_round, or use the default method"
         )
     memory.require({"bins, rounds or per_round": 28 * size**2 + 60 * phi.nnz})
-    after = np.minimum(steps + 1, len(log) - 1)
-    now = _in_blocks(phi[steps], log.action[steps], actions)
-    then = _in_blocks(phi[after], policy[after], actions)
-    change = now - scipy.sparse.diags_array(np.where(log.terminated[steps], 0, discount)) @ then
+    now = _in_blocks(phi[: len(log)], steps.action, actions)
+    then = _in_blocks(phi[log.ahead], policy[log.ahead], actions)
+    change = now - scipy.sparse.diags_array(np.where(steps.terminated, 0, discount)) @ then
     a = (now.T @ change + ridge * scipy.sparse.eye_array(size)).toarray()
-    weights = scipy.linalg.lu_solve(scipy.linalg.lu_factor(a, True), now.T @ log.reward[steps])
-    return Solution(weights.reshape(actions, -1).T, log.reward[steps] - change @ weights)
+    weights = scipy.linalg.lu_solve(scipy.linalg.lu_factor(a, True), now.T @ steps.reward)
+    return Solution(weights.reshape(actions, -1).T, steps.reward - change @ weights)

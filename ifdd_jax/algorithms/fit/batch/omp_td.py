@@ -8,6 +8,7 @@ import numpy as np
 from ...._backend import memory
 from ....features.base import Sizes
 from ....features.conditions.table import MAX_DEPTH
+from .batch_ifdd import BatchPlus
 from .sets import Feature, matrix
 
 
@@ -25,10 +26,9 @@ class Bag:
         self.features = list(itertools.islice(_everything(sizes), size))
         active = len({tuple(dict(feature)) for feature in self.features})
         memory.require({"bag": 40 * active * len(obs)})
-        self.phi = matrix(obs, self.features)
-        self.norms = np.sqrt(np.maximum(self.phi.sum(0), 1))
+        self.phi = matrix(sizes, obs, self.features).tocsc()
 
     def omp_td(self, errors: np.ndarray) -> Iterator[Feature]:
         """The bag by |Σδ|/√count."""
-        relevance = abs(errors @ self.phi) / self.norms
+        relevance = BatchPlus().over(self.phi, errors)
         return (self.features[i] for i in np.argsort(-relevance, kind="stable") if relevance[i])

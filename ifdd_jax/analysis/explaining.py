@@ -1,0 +1,81 @@
+"""A policy's weights in words: all of them, and those behind one decision."""
+
+from collections.abc import Iterable
+
+import jax.numpy as jnp
+import numpy as np
+
+from ..envs.base import whole
+from ..experience.steps import View
+from ..policy.linear import LinearPolicy
+from ..report.listing import Listing
+
+
+def _weight_columns(
+    policy: LinearPolicy, weights: np.ndarray, actions: Iterable[int]
+) -> dict[str, np.ndarray]:
+    names = policy.problem.action_names
+    unique = len(set(names)) == len(names)
+    return {f"Q[{names[a] if unique else a}]": weights[:, a] for a in actions}
+
+
+def _shares(policy: LinearPolicy, state: View) -> tuple[list, list[str], np.ndarray, np.ndarray]:
+    """The active features, their names, their shares of Q with the total, and the best actions."""
+    ((index, value), q), (table, weights) = policy.at(state.obs), policy.model
+    shares = (weights[index] * (1 if value is None else value[:, None]))[index >= 0]
+    features = index[index >= 0].tolist()
+    names = [policy.name(f) if f < table.count else "(unseen state)" for f in features]
+    if rest := float(table.raised(jnp.float32(0), jnp.asarray(state.obs))):
+        shares = np.vstack([shares, np.full(len(q), rest)])
+        features, names = [*features, None], [*names, "(absent variables)"]
+    allowed = np.flatnonzero(state.legal)
+    best = allowed[np.argsort(-q[allowed], kind="stable")]
+    return [*features, None], [*names, "total"], np.vstack([shares, q]), best
+
+
+def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
+    """Each active feature's share of the legal Q-values, best action first, and their total."""
+    features, names, shares, best = _shares(policy, state)
+    counted = sum(feature is not None for feature in features)
+    order = np.argsort(-abs(shares[:counted, best[0]]), kind="stable").tolist()
+    order += range(counted, len(shares))
+    columns = _weight_columns(policy, shares[order], best[:actions])
+    named = {"name": [names[i] for i in order]}
+    return Listing({"feature": [features[i] for i in order]} | columns | named)
+
+
+def margins(policy: LinearPolicy, state: View, top: int) -> Listing:
+    """What puts the best action ahead of the next."""
+    _, names, shares, best = _shares(policy, state)
+    first, *second = (policy.problem.action_names[a] for a in best[:2])
+    if not second:
+        return Listing({"action": [first], "because": ["no other action is legal"]})
+    leads = shares[:, best[0]] - shares[:, best[1]]
+    shown, rest = np.split(np.argsort(-abs(leads[:-1]), kind="stable"), [whole("top", top)])
+    rows = [(leads[i], names[i]) for i in shown]
+    rows += [(leads[rest].sum(), f"{len(rest)} other features")] * bool(len(rest))
+    values, texts = zip(*rows, (leads[-1], "total"), strict=True)
+    return Listing({f"{first} over {second[0]}": np.array(values), "because": texts})
+
+
+def describe(policy: LinearPolicy, top: int | None, weights: bool) -> Listing:
+    """The features by name, with their parents, their step of discovery and their effect."""
+    own, table = policy.weights, policy.model[0]
+    origins = [table.origin(feature) for feature in range(len(own))]
+    change, rows = own - table.inherited(own), np.arange(len(own))
+    action = abs(change).argmax(axis=1)
+    effect = change[rows, action]
+    if top is not None:
+        orphans = [not parents for parents, _ in origins]
+        rows = np.lexsort((-abs(effect), orphans))[: whole("top", top)]
+    columns = {
+        "feature": rows,
+        "parents": [origins[row][0] or None for row in rows],
+        "step": [origins[row][1] for row in rows],
+        "action": [policy.problem.action_names[a] for a in action[rows]],
+        "weight": own[rows, action[rows]],
+        "effect": effect[rows],
+    }
+    columns |= _weight_columns(policy, own[rows], range(own.shape[1] * weights))
+    # Last, since one long name would push all the columns after it off the screen.
+    return Listing(columns | {"name": [policy.name(int(row)) for row in rows]})

@@ -1,0 +1,98 @@
+"""A policy as far as it acts: Q is a sum of weights, and the best legal action is taken."""
+
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpy.typing as npt
+
+from .._backend.devices import Placement, program
+from .._backend.pytrees import Array, is_traced, lane
+from ..envs.base import whole
+from ..experience.rollouts import Sight
+from ..experience.steps import View
+from ..features.active import Active
+from ..features.base import Table
+from ..spaces.actions import Action
+from ..spaces.choice import best_legal
+from ..spaces.forms import Observation
+from ..spaces.observations import INVALID
+from ..spaces.problem import Problem
+
+BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
+
+
+@jax.jit
+def _look(table: Table, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
+    return table.look(weights, obs)
+
+
+def _q_values(table: Table, weights: jax.Array, obs: jax.Array) -> jax.Array:
+    return jax.vmap(table.look, (None, 0))(weights, obs)[1]
+
+
+class LinearPolicy:
+    """The core of `Policy`, and all that an analysis needs of one."""
+
+    def __init__(self, problem: Problem, table: Table, weights: Array) -> None:
+        self.problem = problem
+        self.model: tuple[Table, np.ndarray] = jax.tree.map(np.array, (table, weights))
+        self._on_device: tuple[Table, jax.Array] = jax.device_put(self.model)
+
+    @property
+    def table(self) -> Table:
+        """The features, for `ifdd.activate`."""
+        return self._on_device[0]
+
+    @property
+    def weights(self) -> np.ndarray:
+        """[feature, action]"""
+        return self.model[1][: self.model[0].count].copy()
+
+    def name(self, feature: int) -> str:
+        """Such as `uav0.location=target ∧ uav1.location=relay`."""
+        feature = whole("feature", feature, 0, int(self.model[0].count) - 1)
+        return self.model[0].describe(feature, self.problem.variables)
+
+    def at(self, obs: np.ndarray) -> tuple[Active, np.ndarray]:
+        """The features and the Q-values of one checked observation."""
+        return jax.device_get(_look(*self._on_device, obs))
+
+    @functools.cached_property
+    def _batch(self) -> Callable[[np.ndarray], jax.Array]:
+        placement = Placement.on(jax.local_devices()[:1], self.model[0].is_simple)
+        model = placement.put(lane(self.model, None))
+        return functools.partial(program(placement, _q_values, ()), *model)
+
+    def __getstate__(self) -> dict:
+        return {name: value for name, value in vars(self).items() if name != "_batch"}
+
+    def q_table(self, obs: Array) -> np.ndarray:
+        """[row, action], for checked observations `[row, variable]`."""
+        size = next((n for n in BATCHES if len(obs) <= 4 * n), BATCHES[-1])
+        padded = np.zeros((-(-len(obs) // size), 1, size, obs.shape[1]), np.int32)
+        padded.reshape(-1, obs.shape[1])[: len(obs)] = obs
+        parts = [np.asarray(self._batch(rows))[0] for rows in padded]
+        return np.concatenate([np.zeros((0, len(self.problem.actions)), "f4"), *parts])[: len(obs)]
+
+    def choose(self, states: View | Sight) -> np.ndarray:
+        """The number of the best legal action in each row of checked states."""
+        chunks = (np.s_[i : i + CHUNK] for i in range(0, len(states.obs) or 1, CHUNK))
+        return np.concatenate(
+            [best_legal(self.q_table(states.obs[c]), states.legal[c]) for c in chunks]
+        )
+
+    def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
+        """The best legal action in the environment's own form, or an array of them for a batch.
+
+        `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
+        the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
+        """
+        obs, mask, shape = self.problem.read(observation, legal)
+        if not is_traced((obs, mask)):
+            return self.problem.actions.own(self.choose(View(obs, mask)), shape)
+        best = best_legal(_q_values(*self._on_device, jnp.maximum(obs, -1)), mask)
+        sound = (obs != INVALID).all(1) & mask.any(1)
+        return self.problem.actions.own(jnp.where(sound, best, -1), shape)
