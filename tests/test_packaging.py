@@ -28,6 +28,7 @@ def test_a_wheel_has_every_module_and_runs_beside_the_users_own_folders(tmp_path
         for module in (source / folder).rglob("*.py"):
             assert (site / "ifdd_jax" / installed / module.relative_to(source / folder)).exists()
 
+    assert (site / "ifdd_jax/report/templates/page.html").exists()
     for name in ("envs", "experiments"):
         (work / name).mkdir(parents=True)
         (work / name / "__init__.py").write_text("raise SystemExit('the wrong package')")

@@ -1,14 +1,13 @@
 """Is it any good? A policy beside others, and what should give its user pause."""
 
 import dataclasses
-import html
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from ..experience.rollouts import Rollout, at_random
 from ..policy.linear import LinearPolicy
-from ..report.listing import Listing, printable
+from ..report.listing import Listing, as_html, as_text
 from ..report.statistics import interval
 from .arena import Arena
 
@@ -31,13 +30,10 @@ class Checks:
         return self.warnings or ["No check found anything to worry about."]
 
     def __repr__(self) -> str:
-        tables = [table.to_text() for table in (self.returns, self.values) if len(table)]
-        return printable("\n\n".join([*tables, "\n".join(self.verdict)]))
+        return as_text(self.returns, self.values, "\n".join(self.verdict))
 
     def _repr_html_(self) -> str:
-        items = "".join(f"<li>{html.escape(text)}</li>" for text in self.verdict)
-        tables = (table._repr_html_() for table in (self.returns, self.values) if len(table))
-        return f"<ul>{items}</ul>{''.join(tables)}"
+        return as_html(*self.verdict, self.returns, self.values)
 
 
 def _values(policy: LinearPolicy, played: Rollout, chance: Rollout) -> tuple[Listing, list[str]]:

@@ -8,18 +8,23 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from tabulate import tabulate
 
 from ..saving.archive import PathLike
+from .html import rendered
 from .statistics import Interval
 
 if TYPE_CHECKING:
     import pandas
 
 SHOWN_ROWS = 60
+SHARES = "changes", "active", "agrees", "share"  # Columns with these names show as percentages.
 _ASCII = {"∧": "&", "≤": "<=", "≥": ">=", "≠": "!=", "∈": "in", "∉": "not in", "→": "->", "±": "+-"}
 
 
-def _text(value: object) -> str:
+def _text(column: str, value: object) -> str:
+    if isinstance(value, float | np.floating) and column in SHARES:
+        return f"{value:.1%}"
     if isinstance(value, float | np.floating):
         return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
     return "" if value is None else str(value)
@@ -72,41 +77,31 @@ class Listing:
         chosen = {name: column[which] for name, column in self.columns.items()}
         return Listing(chosen) if isinstance(which, slice) else chosen
 
-    def _cells(self, most: int) -> list[list[str]]:
-        rows = [list(map(_text, row.values())) for row in self[:most]]
+    def cells(self, most: int = SHOWN_ROWS) -> list[list[str]]:
+        """The header and the first rows, as text."""
+        rows = [[_text(name, value) for name, value in row.items()] for row in self[:most]]
         hidden = [f"… {len(self) - most:,} more"] + [""] * (len(self.columns) - 1)
         return [list(self.columns), *rows, *([hidden] if len(self) > most else [])]
 
+    def _tabulated(self, cells: list[list[str]], form: str) -> str:
+        texts = (any(isinstance(x, str) for x in column) for column in self.columns.values())
+        sides = ["left" if is_text else "right" for is_text in texts] if len(self) else None
+        return tabulate(cells[1:], cells[0], form, disable_numparse=True, colalign=sides)
+
     def to_text(self, most: int | None = None) -> str:
         """Aligned columns, with all rows or the first `most`."""
-        cells = self._cells(len(self) if most is None else most)
-        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-        aligns = [
-            str.ljust if any(isinstance(value, str) for value in column) else str.rjust
-            for column in self.columns.values()
-        ]
-        return "\n".join(
-            "  ".join(f(x, w) for f, x, w in zip(aligns, row, widths, strict=True)).rstrip()
-            for row in cells
-        )
+        return self._tabulated(self.cells(len(self) if most is None else most), "plain")
 
     def to_markdown(self) -> str:
-        head, *body = self._cells(len(self))
-        rows = [head, ["---"] * len(head), *body]
-        escaped = (map(_markdown, row) for row in rows)
-        return "\n".join(f"| {' | '.join(row)} |" for row in escaped)
+        return self._tabulated(
+            [list(map(_markdown, row)) for row in self.cells(len(self))], "github"
+        )
 
     def __repr__(self) -> str:
         return printable(self.to_text(SHOWN_ROWS))
 
     def _repr_html_(self) -> str:
-        def line(row: list[str], tag: str) -> str:
-            # The span keeps a notebook from reading two dollar signs as mathematics.
-            cells = (html.escape(cell).replace("$", "<span>$</span>") for cell in row)
-            return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in cells) + "</tr>"
-
-        head, *body = self._cells(SHOWN_ROWS)
-        return f"<table>{line(head, 'th')}{''.join(line(row, 'td') for row in body)}</table>"
+        return as_html(self)
 
     def _numeric(self) -> dict[str, list]:
         """The columns, with each interval as two numbers."""
@@ -141,3 +136,13 @@ class Listing:
         rows = [list(columns), *zip(*columns.values(), strict=True)]
         with open(path, "w", newline="", encoding="utf-8") as file:
             csv.writer(file).writerows(map(inert, row) for row in rows)
+
+
+def as_text(*sections: str | Listing) -> str:
+    """Texts and tables, one below the other. Empty ones are left out."""
+    return printable("\n\n".join(x if isinstance(x, str) else x.to_text() for x in sections if x))
+
+
+def as_html(*sections: str | Listing) -> str:
+    """`as_text`, for a notebook."""
+    return rendered("sections", sections=filter(None, sections))

@@ -1,6 +1,5 @@
 """`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
-import html
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Self, cast
 
@@ -25,7 +24,7 @@ from ..policy import export
 from ..policy.linear import CHUNK, LinearPolicy
 from ..policy.matching import match
 from ..policy.tree import Node
-from ..report.listing import Listing, printable
+from ..report.listing import Listing, as_html, as_text
 from ..saving import archive, snapshots
 from ..saving.archive import PathLike
 from ..settings import Plain
@@ -303,10 +302,10 @@ class Tree(Policy):
         return "\n".join(self.root.lines(self.action_names))
 
     def __repr__(self) -> str:
-        return printable(f"{self.to_text()}\n\n{self.sizes.to_text()}")
+        return as_text(self.to_text(), self.sizes)
 
     def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(self.to_text())}</pre>{self.sizes._repr_html_()}"
+        return as_html(self.to_text(), self.sizes)
 
     def _lines(self) -> Iterator[str]:
         return export.branches(self.problem, self.root)

@@ -102,5 +102,5 @@ def test_intervals():
     assert difference([1, 2, 3], [5, 7, 9])[:2] == pytest.approx((-5, 4.1554), abs=1e-3)
     assert (
         str(Listing({"name": ["a"], "score": [interval([10.0, 12.0])]}))
-        == "name    score\na     11 ± 13"
+        == "name      score\na       11 ± 13"
     )

@@ -1,10 +1,9 @@
 """The result of `fit`."""
 
-import html
 from typing import ClassVar
 
 from ..._backend.pytrees import arrays
-from ...report.listing import Listing, printable
+from ...report.listing import Listing, as_html, as_text
 from ...results.run import Run
 
 
@@ -30,18 +29,19 @@ class FittedRun(Run):
     def notes(self) -> list[str]:
         return list(self.request["log"]["notes"])
 
-    def _sections(self) -> list[tuple[str, Listing]]:
-        departs = "Where the policy departs from the logger" if len(self.departures) else ""
+    def findings(self) -> list[str | Listing]:
+        """What the run prints, as texts and tables."""
+        departs = "Where it departs from the logger:" if len(self.departures) else ""
         return [
-            ("Discounted return on held-out episodes, with 95% intervals", self.estimates),
-            (departs or "The policy does as the logger did.", self.departures),
+            "Discounted return on held-out episodes, with 95% intervals:",
+            self.estimates,
+            departs or "The policy does as the logger did.",
+            self.departures,
         ]
 
     def __repr__(self) -> str:
         head = f"Fit to {self.steps:,} steps, with {self.feature_counts[0, -1]:,} features"
-        tables = (f"{title}\n{table.to_text()}".strip() for title, table in self._sections())
-        return printable("\n\n".join([head, *tables, *self._troubles()]))
+        return as_text(head, *self.findings(), *self._troubles())
 
     def _repr_html_(self) -> str:
-        parts = [f"<p>{title}</p>{table._repr_html_()}" for title, table in self._sections()]
-        return "".join(parts + [f"<p>{html.escape(text)}</p>" for text in self._troubles()])
+        return as_html(*self.findings(), *self._troubles())
