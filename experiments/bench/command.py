@@ -16,6 +16,7 @@ from ...algorithms.paper.agent import Agent
 from ...envs.base import whole
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment
 from ...report.listing import Listing
+from ...report.progress import counted
 from ...settings import Plain
 from ..cli import flags
 from ..cli.process import configure_jax
@@ -98,8 +99,6 @@ def _median(results: list[Plain]) -> Plain:
 
 
 def run(args: argparse.Namespace) -> None:
-    from tqdm.auto import tqdm
-
     axes = {
         "domain": args.domains,
         "on_device": DISCOVERY[args.discovery],
@@ -134,7 +133,7 @@ def run(args: argparse.Namespace) -> None:
     # Repeats take turns, so that a slow spell of the machine falls on all cases alike.
     turns = cases * whole("repeats", args.repeats, 1, 1000)
     results, context = [], multiprocessing.get_context("spawn")
-    for case, agent in tqdm(turns, unit="run", leave=False):
+    for case, agent in counted(turns, "run"):
         with ProcessPoolExecutor(1, context) as process:
             results.append(process.submit(_measure, case, agent, args.what).result())
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...envs.base import Environment, whole
 from ...loading import load
 from ...report.listing import Listing
+from ...report.progress import counted
 from ...report.statistics import interval
 from ...results.policy import Policy
 from ...results.run import Run
@@ -48,11 +49,7 @@ def _policies(path: Path, env: Environment) -> list[Policy]:
 
 
 def _losses(env: Environment, optimum: Optimum, policies: list[Policy], episodes: int) -> Listing:
-    from tqdm.auto import tqdm
-
-    pairs = zip(
-        tqdm(policies, unit="seed", leave=False), flags.keys_of(0, len(policies)), strict=True
-    )
+    pairs = zip(counted(policies, "seed"), flags.keys_of(0, len(policies)), strict=True)
     shares, costs = np.stack([mistakes(env, optimum, *pair, episodes) for pair in pairs], axis=1)
     bounds = [f"{low:g} to {high:g}" for low, high in itertools.pairwise(MISTAKES)]
     return Listing(

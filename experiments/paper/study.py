@@ -10,6 +10,7 @@ import numpy as np
 from ... import envs
 from ...algorithms.paper.train import train
 from ...algorithms.paper.tuning import quietly
+from ...report.progress import progress_bar
 from ...running.fingerprints import code_digest
 from ...saving import archive
 from ...settings import Plain
@@ -71,11 +72,9 @@ def _batch(trial: Trial, seeds: range, folder: Path) -> Curves:
 
 def run_all(trials: list[Trial], folder: Path) -> list[Curves]:
     """For each trial: its `CURVES[seed, checkpoint]`, `full`, `diverged` and `checkpoints`."""
-    from tqdm.auto import tqdm
-
     results = []
     total = sum(trial.preset.steps * trial.preset.seeds for trial in trials)
-    with tqdm(total=total, unit="step", unit_scale=True) as bar:
+    with progress_bar(total, "step") as bar:
         for trial in trials:
             bar.set_description(f"{trial.domain} {trial.label}")
             parts = []

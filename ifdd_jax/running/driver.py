@@ -20,6 +20,7 @@ from .._backend.pytrees import T, lane
 from .._backend.threads import each
 from ..experience.steps import Scores
 from ..features.base import Snapshot
+from ..report.progress import progress_bar
 from ..results.run import Run, Timing
 from ..saving import snapshots
 from ..saving.archive import PathLike
@@ -135,18 +136,16 @@ class Driver:
         self, save: PathLike | None = None, progress: bool = False, callback: Callback | None = None
     ) -> Run:
         """Learn to the end of the budget, or until the callback has seen enough."""
-        from tqdm.auto import tqdm
-
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of the run so far, not {callback!r}")
-        quiet, total = not progress or jax.process_index() > 0, self.budget.steps
+        shown = progress and jax.process_index() == 0
         with contextlib.ExitStack() as stack:
             with self._timed("compile"):
                 for seeds in self.lanes:
                     self._add_group(seeds, stack)
                 self._compile()
             signals = stack.enter_context(deferred_signals(save is not None))
-            bar = tqdm(total=total, initial=self.step, unit="step", unit_scale=True, disable=quiet)
+            bar = progress_bar(self.budget.steps, "step", shown, self.step)
             self._loop(save, signals, stack.enter_context(bar).update, callback)
             run = self._save(save)
         self._heed(signals, save)  # One may have come during the last evaluation or save.

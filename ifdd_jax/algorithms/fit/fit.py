@@ -20,6 +20,7 @@ from ...features.base import Snapshot
 from ...features.conditions.table import Conditions, exact
 from ...features.relevance import resolved
 from ...report.listing import Listing
+from ...report.progress import progress_bar
 from ...report.statistics import interval
 from ...results.policy import Policy
 from ...results.run import Request, Timing
@@ -76,15 +77,13 @@ def fit_log(
     log: Log, fitter: Fitter, policy: Policy | Callable | None, key: Keys | None, progress: bool
 ) -> FittedRun:
     """`fit`, once the log is read and the settings are checked."""
-    from tqdm.auto import tqdm
-
     from . import cautious  # SciPy's solvers take a moment to import.
     from .batch.rounds import least_squares  # SciPy's solvers take a moment to import.
     from .study import LOGGED, Study, actions_of
 
     words, began, rounds = one_key(key), time.perf_counter(), list[Plain]()
     planned = {"cautious": cautious.ROUNDS, "lstd": 0, "lspi": 0}.get(fitter.method, fitter.rounds)
-    with tqdm(total=planned + 3, unit="round", disable=not progress) as bar:
+    with progress_bar(planned + 3, "round", progress) as bar:
         features = _sized(fitter.features, log)
         study = Study(log, features, fitter.held_out, words, resolved(fitter.relevance))
         train, ready = study.train, time.perf_counter()

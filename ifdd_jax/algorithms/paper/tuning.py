@@ -15,6 +15,7 @@ from ..._backend.pytrees import Array
 from ...envs.base import real, whole
 from ...experience.python_envs import AnyEnvironment
 from ...report.listing import Listing
+from ...report.progress import progress_bar
 from ...report.statistics import interval
 from ...running.driver import log
 from ...running.plan import Budget
@@ -75,8 +76,6 @@ def tune(
     the threshold's range comes from the TD errors of a short trial. `ranges` replaces all of that.
     Settings named in `fixed` keep the agent's values.
     """
-    from tqdm.auto import tqdm
-
     trials, seeds = whole("trials", trials, 2, 100_000), whole("seeds", seeds, 1, 10_000)
     if score not in SCORES:
         raise ValueError(f"score must be one of {', '.join(SCORES)}, not {score!r}")
@@ -106,7 +105,7 @@ def tune(
         return math.isnan(mean), -len(results[trial]), -np.nan_to_num(mean)
 
     total = sum(count * seeds * KEPT**rung for rung, count in enumerate(plan))
-    with quietly(), tqdm(total=total, unit="run", disable=not progress) as bar:
+    with quietly(), progress_bar(total, "run", progress) as bar:
         for rung, count in enumerate(plan):
             each, alive = seeds * KEPT**rung, alive[:count]
             # The settings of a round share their keys, which takes some luck out of the ranking.
