@@ -13,7 +13,6 @@ from typing import NoReturn
 
 from ... import __version__
 from ...running.interrupts import Terminated
-from . import painter
 
 # Each has a module, which is imported only when it is needed.
 COMMANDS = {
@@ -56,8 +55,6 @@ def _started(argv: Sequence[str] | None) -> argparse.Namespace:
     """Import the command, read its flags and set JAX up. Without `argv`, the process is ours."""
     words = sys.argv[1:] if argv is None else argv
     if argv is None:
-        if words[:1] in (["train"], ["solve"], ["fit"]):
-            painter.start()
         gc.set_threshold(200_000)  # Imports make many objects, and little garbage.
         atexit.register(gc.freeze)  # Nor is there any need to search for it at the end.
     args = parser(words[:1]).parse_args(words)

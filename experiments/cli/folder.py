@@ -11,11 +11,9 @@ import numpy as np
 
 from ... import __version__
 from ...loading import RUN_FILE
-from ...plot.series import series_of
 from ...results.run import Run
 from ...saving import archive
 from ...settings import Plain
-from . import painter
 
 SUMMARY_FILE, PLOT_FILE = "summary.json", "curve.png"
 FILES = RUN_FILE, SUMMARY_FILE, PLOT_FILE
@@ -103,7 +101,9 @@ def _summary(run: Run, origin: Plain) -> Plain:
 
 def write_reports(run: Run, folder: Path, origin: Plain, score: str = "returns") -> None:
     """The summary and the plot. `origin` has the command's domain, method, preset and seed."""
+    from ...plot import learning_curves  # Matplotlib takes a moment to import.
+
     with archive.atomic(folder / SUMMARY_FILE) as file:
         file.write(json.dumps(_summary(run, origin), indent=1, default=str).encode())
     with archive.atomic(folder / PLOT_FILE) as file:
-        file.write(painter.png(series_of(run, score)))
+        learning_curves(run, score=score).savefig(file, format="png")

@@ -6,8 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ...plot.canvas import canvas
-from ...plot.curves import band
-from ...plot.series import LABELS
+from ...plot.curves import LABELS, band
 from ..presets import METHODS, score_of
 from .study import Curves
 

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import logging
 import os
 import pickle
 import uuid
@@ -65,10 +66,14 @@ def _loaded(path: Path) -> list[Callable]:
 
 
 def _executable(jit: Jit, path: Path, arguments: tuple) -> Callable:
-    with contextlib.suppress(Exception):  # Whatever is wrong with the file, compiling replaces it.
+    try:
         digest, contents = (whole := path.read_bytes())[:32], whole[32:]
-        if hashlib.sha256(contents).digest() == digest:
-            return serialize_executable.deserialize_and_load(*pickle.loads(contents))
+        if hashlib.sha256(contents).digest() != digest:
+            raise OSError("its checksum is wrong")
+        return serialize_executable.deserialize_and_load(*pickle.loads(contents))
+    except (OSError, jax.errors.JaxRuntimeError) as error:
+        if path.exists():
+            logging.getLogger("ifdd_jax").warning(f"{path} is compiled anew, since {error}")
     # What XLA has loaded from JAX's cache, it saves without its code. A new name is not in there.
     compiled = jit(name := uuid.uuid4().hex).lower(*arguments).compile()
     with contextlib.suppress(OSError, NotImplementedError):

@@ -1,7 +1,7 @@
 """Learning curves."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -10,11 +10,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from ..report.statistics import interval
+from ..results.run import Run
 from .canvas import canvas, plain, side_legend, wrapped
-from .series import Series, series_of
 
-if TYPE_CHECKING:
-    from ..results.run import Run
+LABELS = {
+    "returns": "greedy return",
+    "discounted_returns": "discounted greedy return",
+    "lengths": "episode length",
+    "feature_counts": "features",
+    "td_errors": "mean |δ|",
+}
 
 
 def band(axes: Axes, steps: npt.ArrayLike, values: np.ndarray, **style: Any) -> Any:
@@ -28,20 +33,22 @@ def band(axes: Axes, steps: npt.ArrayLike, values: np.ndarray, **style: Any) -> 
     return line
 
 
-def learning_curves(runs: "Run | Mapping[str, Run]", *, score: str = "returns") -> Figure:
+def learning_curves(runs: Run | Mapping[str, Run], *, score: str = "returns") -> Figure:
     """The `score` and the feature count of a run, or of several by name, with 95% bands.
 
     Seeds with different settings have curves of their own.
     """
-    return drawn(series_of(runs, score))
-
-
-def drawn(shown: list[Series]) -> Figure:
-    figure, panels = canvas(10, 3.8, 1, 2)
-    for number, axes in enumerate(panels):
-        lines = [band(axes, each.steps, each.panels[number][1]) for each in shown]
-        axes.set_ylabel(shown[0].panels[number][0])
-        axes.set_xlabel(shown[0].unit)
-    if shown[0].name:
-        side_legend(figure, lines, [plain(wrapped(each.name, 40)) for each in shown])
+    if score not in LABELS:
+        raise ValueError(f"score must be one of {', '.join(LABELS)}, not {score!r}")
+    (figure, panels), lines, names = canvas(10, 3.8, 1, 2), [], []
+    for name, run in (runs if isinstance(runs, Mapping) else {"": runs}).items():
+        for settings, seeds in run.groups():
+            for axes, what in zip(panels, (score, "feature_counts"), strict=True):
+                line = band(axes, run.checkpoints, np.asarray(getattr(run, what))[seeds])
+                axes.set(xlabel="rounds" if run.kind == "fit" else "steps", ylabel=LABELS[what])
+            words = [str(name), *(f"{k}={x:.4g}" for k, x in settings.items())]
+            lines.append(line)
+            names.append(plain(wrapped(", ".join(filter(None, words)), 40)))
+    if names[0]:
+        side_legend(figure, lines, names)
     return figure

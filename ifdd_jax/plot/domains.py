@@ -11,7 +11,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from PIL import Image
-from scipy.sparse.csgraph import shortest_path
 
 from .._backend.keys import one_key, typed
 from ..envs import BlocksWorld, Inventory, Pendulum, Rescue, Surveillance, SysAdmin, inventory
@@ -75,6 +74,8 @@ def _(env: Surveillance, state: EnvState, axes: Axes) -> None:
 
 @_paint.register
 def _(env: Rescue, state: EnvState, axes: Axes) -> None:
+    from scipy.sparse.csgraph import shortest_path  # It takes a moment to import.
+
     nodes = range(len(env.neighbours))
     edges = np.array([[b in env.neighbours[a] for b in nodes] for a in nodes])
     x = np.nan_to_num(shortest_path(edges, directed=False, unweighted=True, indices=0), posinf=-1)

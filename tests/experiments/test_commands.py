@@ -6,11 +6,9 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax.experiments.bench import command as bench
-from ifdd_jax.experiments.cli import painter
 from ifdd_jax.experiments.paper import ablation, study
 from ifdd_jax.experiments.paper import report as paper
 from ifdd_jax.experiments.presets import METHODS, PAPER, PRESETS, preset
-from ifdd_jax.plot.series import Series
 
 SMALL = "train blocksworld --option num_blocks=3 --seeds 2 --threshold 0.5 --steps"
 
@@ -108,14 +106,6 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert "cold s" in ifdd_command("bench pendulum --whole --seeds 2 --steps 100")[1]
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0
-
-
-def test_the_second_process_draws_the_plot_that_this_one_would(monkeypatch):
-    shown = [Series("", "steps", (1, 2), [("return", np.eye(2)), ("features", np.ones((2, 2)))])]
-    ours = painter.png(shown)
-    monkeypatch.setattr("ifdd_jax.plot.curves.drawn", None)
-    painter.start()
-    assert painter.png(shown) == ours and ours.startswith(b"\x89PNG")
 
 
 def test_a_repeated_benchmark_shows_one_whole_run():
