@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from .base import MAX_ACTIONS, Environment, Variable, as_variables, real, whole
 
@@ -90,38 +89,3 @@ def check_shapes(env: Any) -> tuple[Variable, ...]:
     _expect("observe(state)", obs, (len(variables),), "iub", "one integer a variable,")
     _expect("legal_actions(state)", legal, (int(env.num_actions),), "b", "a bool mask")
     return variables
-
-
-def check_episodes(env: Environment, episodes: int, steps: int) -> None:
-    """Check the shapes, and then the values of random episodes."""
-    variables = check_shapes(env)
-    steps = min(steps, int(env.horizon))
-
-    def step(carry: tuple, key: jax.Array) -> tuple:
-        state, live = carry
-        action_key, step_key = jax.random.split(key)
-        legal = jnp.asarray(env.legal_actions(state))
-        action = jax.random.categorical(action_key, jnp.where(legal, 0.0, -jnp.inf))
-        after, reward, terminated = env.step(step_key, state, action.astype(jnp.int32))
-        return (after, live & ~jnp.asarray(terminated)), (live, env.observe(state), legal, reward)
-
-    def episode(key: jax.Array) -> tuple:
-        keys = jax.random.split(key, steps + 1)
-        return jax.lax.scan(step, (env.reset(keys[0]), jnp.bool_(True)), keys[1:])[1]
-
-    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), episodes)
-    live, *seen = jax.device_get(jax.jit(jax.vmap(episode))(keys))
-    obs, legal, reward = (x[live] for x in seen)
-    for variable, values in zip(variables, obs.astype(np.int64).T, strict=True):
-        if len(outside := values[(values < -1) | (values >= variable.size)]):
-            raise ValueError(
-                f"observe gave {outside[0]} for {variable.name!r}, whose values are 0 to "
-                f"{variable.size - 1}, or -1 for absent"
-            )
-    if not legal.any(axis=1).all():
-        raise ValueError(
-            f"legal_actions allows nothing at observation {obs[~legal.any(axis=1)][0].tolist()}, "
-            "although the episode goes on; allow an action, or terminate"
-        )
-    if not np.isfinite(reward).all():
-        raise ValueError(f"step gave the reward {reward[~np.isfinite(reward)][0]}; keep it finite")

@@ -5,8 +5,7 @@ import warnings
 import numpy as np
 
 from ..envs.base import whole
-from ..envs.check import check_attributes, check_episodes
-from ..experience.python_envs import PythonEnvironment
+from ..envs.check import check_attributes
 from ..experience.rollouts import at_random, turns
 from ..status import TrainingWarning
 from .gym import from_gymnasium
@@ -25,8 +24,6 @@ def check_env(env: Theirs, *, episodes: int = 32, steps: int = 256) -> None:
     if hasattr(env, "action_space") and not hasattr(env, "variables") and not isinstance(env, type):
         with warnings.catch_warnings(action="ignore", category=TrainingWarning):
             env = from_gymnax(env) if callable(env.action_space) else from_gymnasium(env)
-    if not isinstance(env, PythonEnvironment):
-        return check_episodes(env, episodes, steps)
     check_attributes(env)
     if caveat := getattr(env, "fingerprint", {}).get("caveat"):
         raise ValueError(caveat)

@@ -9,14 +9,12 @@ from typing import NamedTuple, Protocol, TypeVar
 import jax
 import numpy as np
 
-from .. import status
 from .._backend.keys import EVALUATION, stream
 from .._backend.ops import arange
 from .._backend.pytrees import lane, select
 from ..envs.base import Environment, EnvState
 from ..envs.check import check_shapes
 from ..spaces.forms import Observation
-from .outcome import faults
 from .python_envs import AnyEnvironment, PythonEnvironment, episode_seed, going_on
 from .simulator import Simulator
 from .steps import Scores, Steps, View
@@ -90,11 +88,19 @@ class JaxBatch:
         self._check(np.arange(len(numbers)), np.zeros(1))
 
     def _check(self, rows: np.ndarray, reward: np.ndarray) -> None:
-        (obs, legal), sizes = self.sight(rows)[0], tuple(v.size for v in self.variables)
-        if ((obs < -1) | (obs >= np.array(sizes))).any() or not legal.any(1).all():
-            status.raise_faults(np.array([faults(sizes, View(obs, legal), True)]), self.variables)
-        if not np.isfinite(reward).all():
-            status.raise_faults(np.array([status.BAD_REWARD]), self.variables)
+        (obs, legal), sizes = self.sight(rows)[0], np.array([v.size for v in self.variables])
+        for row, d in np.argwhere((obs < -1) | (obs >= sizes))[:1]:
+            raise ValueError(
+                f"observe gave {obs[row, d]} for {self.variables[d].name!r}, whose values are 0 to "
+                f"{sizes[d] - 1}, or -1 for absent"
+            )
+        for stuck in obs[~legal.any(1)][:1]:
+            raise ValueError(
+                f"legal_actions allows nothing at observation {stuck.tolist()}, although the "
+                "episode goes on; allow an action, or terminate"
+            )
+        for wrong in reward[~np.isfinite(reward)][:1]:
+            raise ValueError(f"step gave the reward {wrong}; keep it finite")
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
         actions = np.full(len(self.view.obs), -1, np.int32)

@@ -27,7 +27,6 @@ from .codes import codebook
 
 MAX_DEPTH = 16  # conditions in a feature
 MAX_VALUES, MAX_ROWS = 1 << 13, 1 << 15  # of all variables together; of the table
-VARIABLE, LOW, HIGH, NEGATED = range(4)  # The condition is LOW ≤ x ≤ HIGH, or its opposite.
 Bound = int | Array
 COARSE = 16  # A binned variable starts with about this many features.
 
@@ -65,7 +64,7 @@ def _values(tables: tuple, lane: tuple, rows: jax.Array) -> jax.Array:
 @arrays
 class ConditionTable(Table):
     parent: jax.Array  # [feature]
-    condition: jax.Array  # [feature, 4]
+    condition: jax.Array  # [feature]: its variable, and the bounds that `holds` takes
     born: jax.Array  # [feature]: the step of its discovery, or 0
     allowed: jax.Array = derived()  # [code, word]
 
