@@ -73,10 +73,8 @@ def _blocksworld(env: BlocksWorld) -> Optimum:
     placed, dropped = (np.searchsorted(codes, np.where(legal, x, start)) for x in after)
 
     def q(values: np.ndarray) -> np.ndarray:
-        arriving, p = (
-            np.where(codes == goal, 1, env.discount * values - 0.001),
-            env.drop_probability,
-        )
+        arriving = np.where(codes == goal, 1, env.discount * values - 0.001)
+        p = env.drop_probability
         return np.where(legal, (1 - p) * arriving[placed] + p * arriving[dropped], -np.inf)
 
     table = q(_iterate(lambda values: q(values).max(1), np.zeros(count), env.horizon - 1))
@@ -93,10 +91,8 @@ def _surveillance(env: Surveillance) -> Optimum:
     location, fuel, motor, camera = np.indices(shape).reshape(4, -1)
 
     # After its move a UAV is in one of its own states, before any failure, or freshly repaired.
-    fails, repaired = (
-        np.array([[1, 0], [p, 1 - p]]),
-        np.eye(own)[(location == 0) & (motor & camera == 1)],
-    )
+    fails = np.array([[1, 0], [p, 1 - p]])
+    repaired = np.eye(own)[(location == 0) & (motor & camera == 1)]
     chance = np.vstack([np.kron(np.eye(own // 4), np.kron(fails, fails)), repaired]).astype(
         np.float32
     )
@@ -200,10 +196,8 @@ def _rescue(env: Rescue) -> Optimum:
         values = functools.reduce(np.maximum, each)
 
     def q_values(states: np.ndarray) -> np.ndarray:
-        (medic, left, relay, fuel, perched), done = (
-            states.T[:5],
-            states[:, 5:] @ 2 ** np.arange(nodes - 1),
-        )
+        medic, left, relay, fuel, perched = states.T[:5]
+        done = states[:, 5:] @ 2 ** np.arange(nodes - 1)
 
         def arrival(*at: Index) -> np.ndarray:
             return arrivals[(left - 1, *at, done)][:, None]

@@ -44,10 +44,8 @@ class Simulator:
             return View(obs, jnp.asarray(env.legal_actions(state)).astype(bool))
 
         key, action = jax.eval_shape(_key), jax.ShapeDtypeStruct((), jnp.int32)
-        self.reset, self.noise = (
-            Frozen(reset, key),
-            Frozen(env.noise if split else lambda k: k, key),
-        )
+        self.reset = Frozen(reset, key)
+        self.noise = Frozen(env.noise if split else lambda k: k, key)
         state = self.reset.result
         self.transition = Frozen(transition, state, action, self.noise.result)
         self.view = Frozen(view, state)

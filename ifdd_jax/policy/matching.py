@@ -93,10 +93,8 @@ def check_values(mine: Variable, theirs: Variable) -> None:
 
 def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
     """A log has some of an environment's variables, values and actions, by name or by value."""
-    mine, given = (
-        problem.observations,
-        [folded(variable.name) for variable in check_attributes(env)],
-    )
+    mine = problem.observations
+    given = [folded(variable.name) for variable in check_attributes(env)]
     named = all(folded(name) in given for name in mine.names)
     order = tuple(given.index(folded(name)) for name in mine.names) if named else None
     order = order or _order("variables", mine.names, [v.name for v in check_attributes(env)])

@@ -236,10 +236,8 @@ class Policy(LinearPolicy):
 
     @classmethod
     def from_saved(cls, header: Plain, saved: Snapshot) -> Self:
-        problem, settings = (
-            Problem.from_dict(header["problem"]),
-            Features.from_dict(header["agent"]),
-        )
+        problem = Problem.from_dict(header["problem"])
+        settings = Features.from_dict(header["agent"])
         table = snapshots.read_table(settings, problem, lane(saved, 0), 0)
         if saved["model.weights"].shape != (1, table.capacity, len(problem.action_names)):
             raise archive.Damaged("its header does not fit its weights")

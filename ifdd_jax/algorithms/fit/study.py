@@ -110,10 +110,8 @@ class Study:
         log, names = self.train, policy.action_names
         rows = np.arange(0, len(log), 1 + len(log) // MOST_ROWS)
         obs, logged, chance = log.states.obs[rows], log.steps.action[rows], self._chances(log, rows)
-        chosen, index = (
-            best_legal(policy.q_table(obs), log.states.legal[rows]),
-            np.arange(len(rows)),
-        )
+        chosen = best_legal(policy.q_table(obs), log.states.legal[rows])
+        index = np.arange(len(rows))
         q, departs = values.q_table(obs), chance[index, chosen] < 0.5
         gain = q[index, chosen] - (chance * q).sum(1)
         phi = self.design.matrix(obs, np.where(departs, chosen, len(names)))

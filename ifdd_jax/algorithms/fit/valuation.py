@@ -40,10 +40,8 @@ class _Model:
         then = design.matrix(log.steps.after.obs[steps])
         gram, cross = RIDGE * np.eye(size), np.zeros((size, size))
         for (_, rows, a), (_, _, b) in zip(self.now.dense(), then.dense(), strict=True):
-            gram, cross = (
-                gram + a.T @ a,
-                cross + discount * (a.T @ (b * (going_on[rows, None] > 0))),
-            )
+            gram = gram + a.T @ a
+            cross = cross + discount * (a.T @ (b * (going_on[rows, None] > 0)))
         gram[0, 0] -= RIDGE * bool(len(steps))  # The constant feature is free.
         factor = scipy.linalg.cho_factor(gram)
         ahead = scipy.linalg.cho_solve(factor, cross)

@@ -121,10 +121,8 @@ class Learner:
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, greedy: bool = False
     ) -> int:
         """Choose a legal action. Greedy calls leave the random stream of the others alone."""
-        obs, legal = (
-            self._problem.observations.checked_codes(obs),
-            self._problem.actions.checked_mask(legal),
-        )
+        obs = self._problem.observations.checked_codes(obs)
+        legal = self._problem.actions.checked_mask(legal)
         greedy = bool(greedy)
         head = self.steps, self._calls[greedy], greedy
         message = np.concatenate([head, obs, legal], dtype=np.int32)

@@ -88,10 +88,8 @@ def _looked_ahead(
     live: jax.Array,
 ) -> tuple:
     """The next decision, the one to bootstrap from, and `last_step`. A time limit parts the two."""
-    truncated, choose = (
-        outcome.truncated & live,
-        functools.partial(_decide, agent, model, step=step),
-    )
+    truncated = outcome.truncated & live
+    choose = functools.partial(_decide, agent, model, step=step)
     inputs = (outcome.view, bits), (outcome.last, bits[:, ::-1])
 
     def bootstrap_from(last: Decision) -> tuple:

@@ -80,15 +80,11 @@ class Grower:
     def _best_split(self, rows: np.ndarray, cost: float, impurity: float) -> tuple | None:
         given, tally = self.given, self.slots[rows].T @ self.columns[rows]
         upto = np.cumsum(np.vstack([0 * tally[:1], tally]), axis=0, dtype=np.float64)
-        inside, whole = (
-            upto[self.bounds[:, 1]] - upto[self.bounds[:, 0]],
-            upto[-1:] / given.obs.shape[1],
-        )
+        inside = upto[self.bounds[:, 1]] - upto[self.bounds[:, 0]]
+        whole = upto[-1:] / given.obs.shape[1]
         useful = np.flatnonzero((inside[:, -1] > 0.5) & (inside[:, -1] < len(rows) - 0.5))
-        sides, weight = (
-            (inside[useful], np.maximum(whole - inside[useful], 0)),
-            impurity / self.unit,
-        )
+        sides = (inside[useful], np.maximum(whole - inside[useful], 0))
+        weight = impurity / self.unit
         guesses = sum(_guess(side, weight) for side in sides) - _guess(whole, weight)
         credits = sum(_guess(side, 0) for side in sides) - _guess(whole, 0) - guesses
         best = None

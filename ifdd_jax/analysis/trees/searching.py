@@ -37,10 +37,8 @@ class Search:
         self.room = room
         problem = self.problem = policy.problem
         self.q, self.arena, self.episodes = policy.q_table, arena, episodes
-        self.generator, self.teacher = (
-            np.random.default_rng(arena.key),
-            arena.play(policy.choose, 2 * episodes, CHOOSING),
-        )
+        self.generator = np.random.default_rng(arena.key)
+        self.teacher = arena.play(policy.choose, 2 * episodes, CHOOSING)
         self.compiled = not isinstance(arena.env, PythonEnvironment)
         self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
         fitting = TRIAL_STEPS / self.teacher.scores.lengths.mean()
@@ -85,10 +83,8 @@ class Search:
             tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
             if not (found := next((each for each in tried if each.tree == tree), None)):
                 visited, turns = self._visited(tree, turn)
-                found, work = (
-                    Tried(tree, self.returns(tree, TRYING), visited),
-                    work - turns * self.cost,
-                )
+                found = Tried(tree, self.returns(tree, TRYING), visited)
+                work = work - turns * self.cost
                 tried = sorted([*tried, found], key=lambda each: each.returns.mean())
             pool.append(self._lessons(found.visited, NEW_ROWS))
             if work <= 0:

@@ -202,10 +202,8 @@ class Conjunctions(InitialTable):
             allowed = jax.lax.dynamic_update_index_in_dim(allowed, raised, block, 0)
             return *read(line, allowed, block + 1), features[-1:], words[:, -1:] >> 31
 
-        low, high = (
-            -largest(-(place // BLOCK)),
-            largest(jnp.where(live, self.up_to[-1], 0) // BLOCK),
-        )
+        low = -largest(-(place // BLOCK))
+        high = largest(jnp.where(live, self.up_to[-1], 0) // BLOCK)
         start = *read(self.line, self.allowed, low), self.count[None], column
         return jax.lax.fori_loop(low, high + 1, shift, start)[:2]
 

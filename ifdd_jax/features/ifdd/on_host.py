@@ -98,10 +98,8 @@ class RelevanceDictionary(HostDictionary):
             host_loops.check_compiles(lane(relevance, 0))
         (features, candidates), seeds = room, len(thresholds)
         super().__init__(sizes, seeds, features)
-        self._take_in, self._reindex = (
-            host_loops.discovery(cast(Hashable, type(relevance))),
-            host_loops.reindex,
-        )
+        self._take_in = host_loops.discovery(cast(Hashable, type(relevance)))
+        self._reindex = host_loops.reindex
         self._scratch = host_loops.scratch_for(len(sizes))
         self.settings = host_loops.as_records(relevance, seeds), thresholds, until
         rows = sparse_zeros((seeds, candidates, 4), np.int32)  # one cache miss a candidate
