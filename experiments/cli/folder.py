@@ -1,9 +1,10 @@
 """A folder of results: one job at a time writes there, and old results stay until there are new."""
 
 import contextlib
+import hashlib
 import json
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from ... import __version__
 from ...loading import RUN_FILE
 from ...results.run import Run
+from ...running.fingerprints import code_digest
 from ...saving import archive
 from ...settings import Plain
 
@@ -107,3 +109,16 @@ def write_reports(run: Run, folder: Path, origin: Plain, score: str = "returns")
         file.write(json.dumps(_summary(run, origin), indent=1, default=str).encode())
     with archive.atomic(folder / PLOT_FILE) as file:
         learning_curves(run, score=score).savefig(file, format="png")
+
+
+def remembered(folder: Path, name: str, settings: object, work: Callable[[], Plain]) -> Plain:
+    """The result of `work`, from a file if this code has done it with these settings before."""
+    digest = hashlib.sha256(json.dumps([settings, code_digest()]).encode()).hexdigest()[:12]
+    if not (path := folder / f"{name}-{digest}.json").exists():
+        result = json.dumps(work())
+        with archive.atomic(path) as file:
+            file.write(result.encode())
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError:
+        raise ValueError(f"{path} is damaged; remove it, and that run will be repeated") from None

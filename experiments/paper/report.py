@@ -13,10 +13,9 @@ from ... import envs
 from ...envs.base import whole
 from ...report.listing import Listing
 from ...report.statistics import difference, interval
-from ...running.fingerprints import code_digest
 from ...saving import archive
 from ..cli import flags
-from ..cli.folder import locked
+from ..cli.folder import locked, remembered
 from ..exact.optimum import solve
 from ..presets import METHODS, PAPER, preset, score_of
 from .study import CURVES, Curves, Trial, run_all
@@ -162,10 +161,10 @@ def _optimum(domain: str, folder: Path) -> float:
     """In the units of the discounted return, or for the pendulum of the episode length."""
     if domain == "pendulum":
         return envs.make(domain).horizon
-    if not (path := folder / f"{domain}-optimum-{code_digest()}.json").exists():
-        with archive.atomic(path) as file:
-            file.write(json.dumps(solve(envs.make(domain)).value).encode())
-    return json.loads(path.read_bytes())
+    found = remembered(
+        folder, f"{domain}-optimum", None, lambda: {"value": solve(envs.make(domain)).value}
+    )
+    return found["value"]
 
 
 def _claim_folder(args: argparse.Namespace) -> None:

@@ -1,7 +1,5 @@
 """Many runs whose curves are kept in a folder, so that an interrupted study goes on."""
 
-import hashlib
-import json
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +9,9 @@ from ... import envs
 from ...algorithms.paper.train import train
 from ...algorithms.paper.tuning import quietly
 from ...report.progress import progress_bar
-from ...running.fingerprints import code_digest
-from ...saving import archive
 from ...settings import Plain
 from ..cli.flags import keys_of
+from ..cli.folder import remembered
 from ..presets import Preset
 
 CURVES = ("returns", "discounted_returns", "lengths", "feature_counts")
@@ -51,23 +48,22 @@ def _batch(trial: Trial, seeds: range, folder: Path) -> Curves:
     }
     settings = protocol | {
         "agent": chosen.agent.to_dict(),
-        "code": code_digest(),
         "keys": [trial.seed, seeds[0], seeds[-1]],
     }
-    digest = hashlib.sha256(json.dumps(settings).encode()).hexdigest()[:12]
-    path = folder / f"{trial.domain}-{type(chosen.agent.features).__name__.lower()}-{digest}.json"
-    if not path.exists():
+
+    def work() -> Plain:
         keys = keys_of(trial.seed, seeds.stop)[seeds.start :]
         with quietly():
             run = train(envs.make(trial.domain), chosen.agent, keys, **protocol)
         found = {name: getattr(run, name).tolist() for name in (*CURVES, "full", "diverged")}
-        extra = {"checkpoints": run.checkpoints, "seconds": run.seconds.train}
-        with archive.atomic(path) as file:
-            file.write(json.dumps({"settings": settings} | found | extra).encode())
-    try:
-        return json.loads(path.read_bytes())
-    except ValueError:
-        raise ValueError(f"{path} is damaged; remove it, and that run will be repeated") from None
+        return found | {
+            "settings": settings,
+            "checkpoints": run.checkpoints,
+            "seconds": run.seconds.train,
+        }
+
+    name = f"{trial.domain}-{type(chosen.agent.features).__name__.lower()}"
+    return remembered(folder, name, settings, work)
 
 
 def run_all(trials: list[Trial], folder: Path) -> list[Curves]:
