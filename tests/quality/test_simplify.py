@@ -30,7 +30,8 @@ def test_few_leaves_go_where_most_is_at_stake():
 
     env = Tabled({"x": 10, "y": 2}, 3, rule, list(np.ndindex(10, 2)), horizon=1)
     policy = taught(env, lambda state: [rule(state, a)[0] for a in range(3)])
-    assert env.value(policy.simplify(env, leaves=2)) > 2.44  # Asking about y gives 2.25 at best.
+    for where in env, np.tile(env.states, (20, 1)):
+        assert env.value(policy.simplify(where, leaves=2)) > 2.44  # Asking about y gives 2.25.
 
 
 def test_a_tree_is_judged_by_its_return_and_not_by_its_teacher():
