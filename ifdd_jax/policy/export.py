@@ -55,7 +55,7 @@ def _problem(problem: Problem) -> Iterator[str]:
         facts: dict[str, object] = {"name": variable.name, "size": variable.size}
         if variable.edges:
             facts["edges"] = _floats(np.nan_to_num(np.array(variable.edges, np.float32)))
-        elif variable.labels:
+        if variable.labels and not variable.is_binned:
             facts["labels"] = list(variable.labels)
         if space.unseen is not None:
             facts["unseen"] = space.unseen.get(variable.name, [])
