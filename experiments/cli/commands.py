@@ -24,6 +24,7 @@ COMMANDS = {
     "optimum": (".optimum", "solve a domain exactly"),
     "paper": ("..paper.report", "repeat every experiment of the paper"),
     "ablate": ("..paper.ablation", "measure what each option of the best preset adds"),
+    "scoreboard": ("..scoreboard.command", "score solve and its rival on many problems"),
     "bench": ("..bench.command", "measure speed and memory"),
 }
 

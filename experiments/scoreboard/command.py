@@ -1,0 +1,93 @@
+"""`ifdd scoreboard`: run each learner on each problem, budget and seed, and write the tables."""
+
+import argparse
+import functools
+import itertools
+import time
+from pathlib import Path
+
+import numpy as np
+
+from ..._backend.keys import raw_keys
+from ...algorithms.paper.tuning import quietly
+from ...algorithms.solve.solve import solve
+from ...analysis.recording import acting
+from ...envs.base import whole
+from ...experience.rollouts import scores_of, turns
+from ...report.progress import counted
+from ...settings import Plain
+from ..cli import flags
+from ..cli.folder import locked, remembered
+from . import pages
+from .problems import PROBLEMS, QUICK, Entry, require
+
+BUDGETS = 10_000, 100_000, 1_000_000
+LEARNERS = "solve", "network"
+JUDGING = np.array([0, 2**31], np.uint32)  # the key of the episodes that score every policy
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("problems", nargs="*", metavar="PROBLEM", help=f"of {', '.join(PROBLEMS)} (default: all)")
+    add("--out", type=Path, default=Path("runs/scoreboard"), help="where results are kept")
+    add("--steps", nargs="+", type=flags.integer, help="budgets (default: 1e4 1e5 1e6)")
+    add("--seeds", type=flags.integer, default=3, help="default: 3")
+    add("--seed", type=flags.integer, default=17, help="the key that their keys are split from")
+    add("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
+    add("--tuning", action="store_true", help="only the problems that settings may be chosen on")
+    add("--quick", action="store_true", help="six problems and up to 100,000 steps")
+
+
+def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
+    """Each budget is a run of its own, since both learners fit their schedules to it."""
+    env, began = entry.make(), time.perf_counter()
+    if learner == "solve":
+        with quietly():
+            policy = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0).policy()
+        env, choose = acting(env, policy, key)
+    else:
+        from .network import train_network
+
+        choose = train_network(env, key, steps)
+    seconds = round(time.perf_counter() - began, 1)
+    if entry.exact:
+        return {"score": entry.exact(choose), "seconds": seconds}
+    played = turns(env, choose, JUDGING, range(entry.episodes))
+    scores = getattr(scores_of(played, entry.episodes, env.discount), entry.score)
+    return {"score": float(scores.mean()), "seconds": seconds}
+
+
+def _cells(args: argparse.Namespace) -> list[Plain]:
+    for name in set(args.problems) - PROBLEMS.keys():
+        raise ValueError(f"the scoreboard has no {name!r}; choose from {', '.join(PROBLEMS)}")
+    for steps in args.steps or ():
+        if whole("steps", steps) % 100:
+            raise ValueError(f"steps must be multiples of 100, not {steps}")
+    names = args.problems or (QUICK if args.quick else PROBLEMS)
+    names = [name for name in names if PROBLEMS[name].tuning or not args.tuning]
+    require(
+        {PROBLEMS[name].package for name in names}
+        | ({"optax"} if "network" in args.learners else set())
+    )
+    budgets = args.steps or BUDGETS[: 2 if args.quick else None]
+    everything = itertools.product(names, args.learners, budgets, range(args.seeds))
+    return [
+        {"problem": name, "learner": learner, "steps": steps, "seed": seed}
+        for name, learner, steps, seed in everything
+        if args.steps or steps <= PROBLEMS[name].most
+    ]
+
+
+def run(args: argparse.Namespace) -> None:
+    keys, cells, rows = np.asarray(raw_keys(flags.keys_of(args.seed, args.seeds))), _cells(args), []
+    own = [
+        path.read_text("utf-8")
+        for path in map(Path(__file__).with_name, ("network.py", "problems.py"))
+    ]
+    with locked(args.out):
+        for cell in counted(cells, "run"):
+            name, learner, steps, seed = cell.values()
+            work = functools.partial(_scored, PROBLEMS[name], learner, steps, keys[seed])
+            rows.append(cell | remembered(args.out / "runs", name, [cell, args.seed, own], work))
+        print(pages.write(rows, args.out))
+    print(f"\nWrote {', '.join(pages.FILES)} to {args.out}")

@@ -1,0 +1,71 @@
+"""The scoreboard's tables and its plot."""
+
+import itertools
+import math
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ...plot.canvas import canvas
+from ...plot.curves import LABELS
+from ...report.listing import Listing, as_text
+from ...report.statistics import difference, interval
+from ...settings import Plain
+from .problems import PROBLEMS
+
+FILES = "scoreboard.md", "scoreboard.csv", "scoreboard.png"
+Board = dict[str, dict[str, dict[int, list[float]]]]
+"""[problem][learner][steps]: the score of each seed."""
+
+
+def _table(board: Board, tuning: bool) -> Listing:
+    rows = []
+    for name, learners in board.items():
+        for steps in next(iter(learners.values())) if PROBLEMS[name].tuning == tuning else ():
+            scores = {learner: budgets[steps] for learner, budgets in learners.items()}
+            row = {"problem": name, "steps": f"{steps:,}"} | {
+                k: interval(x) for k, x in scores.items()
+            }
+            if len(scores) == 2:
+                gap = difference(*scores.values())
+                row["ahead"] = list(scores)[gap.mean < 0] if abs(gap.mean) > gap.margin else ""
+            last = steps == max(next(iter(learners.values())))
+            rows.append(row | {"to compare": PROBLEMS[name].mark * last})
+    return Listing.from_rows(rows)
+
+
+def _figure(board: Board) -> Figure:
+    rows, columns = math.ceil(len(board) / 4), min(4, len(board))
+    figure, grid = canvas(max(5, 3.1 * columns), 2.5 * rows + 0.5, rows, columns)
+    for axes in np.ravel(grid)[len(board) :]:
+        axes.axis("off")
+    for axes, (name, learners) in zip(np.ravel(grid), board.items(), strict=False):
+        for learner, budgets in learners.items():
+            steps, scores = list(budgets), np.array(list(budgets.values()))
+            (line,) = axes.plot(steps, scores.mean(1), marker="o", markersize=4, label=learner)
+            spread = scores.min(1), scores.max(1)
+            axes.fill_between(steps, *spread, color=line.get_color(), alpha=0.2, lw=0)
+        axes.set(xscale="log", xlabel="steps", ylabel=LABELS[PROBLEMS[name].score])
+        axes.set_title(name + " (tuning)" * PROBLEMS[name].tuning, size=10)
+        axes.minorticks_off()
+        axes.grid(alpha=0.25)
+    handles, labels = np.ravel(grid)[0].get_legend_handles_labels()
+    title = "means, and the range of the seeds"
+    figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), title=title)
+    return figure
+
+
+def write(rows: list[Plain], folder: Path) -> str:
+    """From a row for each run. Returns the tables as text."""
+    board = Board()
+    for row in rows:
+        budgets = board.setdefault(row["problem"], {}).setdefault(row["learner"], {})
+        budgets.setdefault(row["steps"], []).append(row["score"])
+    titles = {"Problems that are only reported": False, "Problems that are tuned on": True}
+    tables = {title: table for title, tuning in titles.items() if (table := _table(board, tuning))}
+    text = "\n\n".join(f"### {title}\n\n{table.to_markdown()}" for title, table in tables.items())
+    (folder / FILES[0]).write_text(text + "\n", encoding="utf-8")
+    Listing.from_rows(rows).to_csv(folder / FILES[1])
+    _figure(board).savefig(folder / FILES[2])
+    return as_text(*itertools.chain(*tables.items()))
