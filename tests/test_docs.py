@@ -54,10 +54,10 @@ def test_every_public_name_and_setting_is_documented():
     assert [name for name in [*ifdd.__all__, *settings] if f"`{name}" not in text] == []
 
 
-@pytest.mark.parametrize(("page", "presets"), [("results", PAPER), ("solve", BEST)])
-def test_the_tables_of_presets_are_the_presets(page, presets):
-    text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
-    table = re.search(r"^\| `(paper|best)` preset.*?\n\n", text, re.S | re.M)[0]
+@pytest.mark.parametrize(("which", "presets"), [("paper", PAPER), ("best", BEST)])
+def test_the_tables_of_presets_are_the_presets(which, presets):
+    text = (ROOT / "docs" / "results.md").read_text("utf-8")
+    table = re.search(rf"^\| `{which}` preset.*?\n\n", text, re.S | re.M)[0]
     (_, *domains), _, *rows = (
         [x.strip(" `") for x in line.split("|")[1:-1]] for line in table.strip().splitlines()
     )
