@@ -18,7 +18,6 @@ from ...report.progress import counted
 from ...settings import Plain
 from ..cli import flags
 from ..cli.folder import locked, remembered
-from . import pages
 from .problems import PROBLEMS, QUICK, Entry, require
 
 BUDGETS = 10_000, 100_000, 1_000_000
@@ -79,6 +78,8 @@ def _cells(args: argparse.Namespace) -> list[Plain]:
 
 
 def run(args: argparse.Namespace) -> None:
+    from . import pages  # Matplotlib is slow to import.
+
     keys, cells, rows = np.asarray(raw_keys(flags.keys_of(args.seed, args.seeds))), _cells(args), []
     own = [
         path.read_text("utf-8")
