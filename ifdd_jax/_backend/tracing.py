@@ -41,7 +41,7 @@ class Frozen:
         consts = [np.array(x) if isinstance(x, np.ndarray) else x for x in jaxpr.consts]
         self._jaxpr = jaxpr.replace(consts=consts)
         text = f"{jaxpr}{jax.tree.structure(self.result)}"
-        self.calls_python = "callback" in text
+        self.calls_python = "callback" in text or "debug_print" in text
         self.digest = hashlib.sha256(b"".join([text.encode(), *_contents(jaxpr)])).digest()
 
     def __call__(self, *arguments: object) -> Any:
