@@ -25,6 +25,8 @@ def cached(*sources: ModuleType) -> Callable[[Function], Function]:
     Numba only notices edits of a function's own file, so a digest of the others joins the name
     under which it keeps the code.
     """
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise ValueError("discovery needs Numba's compiler; unset NUMBA_DISABLE_JIT")
     text = "".join(inspect.getsource(module) for module in sources)
     digest = hashlib.sha256(text.encode()).hexdigest()[:8]
 
