@@ -1,12 +1,15 @@
 """The checks at the boundary with Gymnasium: its interface, its copies and its randomness."""
 
 import copy
+import dis
 import hashlib
 import inspect
+import itertools
 import numbers
 import random
 import warnings
 from collections.abc import Callable, Iterator
+from types import FunctionType
 from typing import TYPE_CHECKING
 
 import jax
@@ -56,18 +59,29 @@ def check_kind(env: "Env") -> None:
             raise ValueError("Autoreset hides where episodes end; remove that wrapper")
 
 
+def _reads(function: FunctionType, own: set[int]) -> bool:
+    """Whether it reaches one of these objects, other than for a space, which never changes."""
+    reached = inspect.getclosurevars(function)
+    names = {name for name, x in (reached.nonlocals | reached.globals).items() if id(x) in own}  # type: ignore[operator]
+    return any(
+        load.opname.startswith("LOAD_")
+        and load.opname not in ("LOAD_ATTR", "LOAD_CONST")
+        and load.argval in names
+        and then.argval not in ("observation_space", "action_space")
+        for load, then in itertools.pairwise(dis.get_instructions(function))
+    )
+
+
 def copier(env: "Env") -> Callable[[], "Env"]:
     """What makes copies of an environment, which must share nothing with it."""
     check_kind(env)
     own = {id(layer) for layer in layers(env)}
     for function in (x for layer in layers(env) for x in vars(layer).values()):
-        if inspect.isfunction(function):
-            reached = inspect.getclosurevars(function)
-            if own & set(map(id, [*reached.nonlocals.values(), *reached.globals.values()])):
-                raise ValueError(
-                    f"{function.__name__} refers to this very environment, so a copy would read "
-                    f"the original; {_FUNCTION}"
-                )
+        if inspect.isfunction(function) and _reads(function, own):
+            raise ValueError(
+                f"{function.__name__} refers to this very environment, so a copy would read the "
+                f"original; {_FUNCTION}"
+            )
 
     def make() -> "Env":
         try:
