@@ -40,6 +40,7 @@ class Adapter:
 
     encoder: ObservationSpace
     variables: Sequence[Variable]
+    action_names: Sequence[str] | None
     _actions: ActionSpace
     unbinned: str | None = None  # why `train` refuses it
 
@@ -61,9 +62,19 @@ class Adapter:
         encode: Callable | None = None,
         variables: Sequence[Variable | int] | None = None,
         samples: int | Sequence[Observation] | None = None,
+        action_names: Sequence[str] | None = None,
         **options: ByVariable,
     ) -> None:
         """Choose the encoder."""
+        for name in options.keys() - {"bins", "bounds", "names"}:
+            raise ValueError(
+                f"there is no argument {name!r}; if it is the environment's own, give "
+                f"options={{{name!r}: …}}"
+            )
+        if action_names is not None:
+            if isinstance(action_names, str) or len(action_names) != len(self._actions):
+                raise ValueError(f"action_names must list {len(self._actions)} names")
+            self.action_names = tuple(map(str, action_names))
         self._entries, self._fitted = None, list[Variable]()
         if encode is not None or variables is not None:
             if encode is None or variables is None or options or samples is not None:
