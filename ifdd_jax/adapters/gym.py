@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..envs.base import whole
+from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
 from ..experience.steps import View
 from ..settings import Plain
@@ -33,7 +34,7 @@ class _Instance:
     def __init__(self, adapter: "GymEnvironment", env: "Env") -> None:
         self.adapter, self.env, option = adapter, env, adapter._mask
         self.keys = () if option is False else (option,) if isinstance(option, str) else KEYS
-        names = (name for name in self.keys if name != "mask" or option == name)
+        names = (name for name in self.keys if name in MASK_NAMES or option == name)
         self.attributes = [name for name in names if env.has_wrapper_attr(name)]
 
     def legal(self, observation: Observation, info: Mapping) -> np.ndarray:
@@ -217,7 +218,7 @@ def from_gymnasium(
             or a function of the environment. False allows every action.
         binning: `bins`, `bounds`, `samples` and `names` as for `Discretizer`, where `samples` may
             also be a number of random steps. Or `encode`, your own function from an observation
-            to one integer for each of `variables`.
+            to one integer for each of `variables`. `action_names` are for printing.
     """
     import gymnasium
 

@@ -11,8 +11,12 @@ from ..envs.check import MASK_NAMES
 MaskOption = str | Callable | bool | None
 """Where the legal actions are: a name, a function of the environment, False for nowhere."""
 
-KEYS = (*MASK_NAMES[1:], MASK_NAMES[0], "mask")
-_SUSPECT = re.compile(r"mask|legal|valid|avail|allowed|forbidden", re.IGNORECASE)
+OTHER_NAMES = "admissible_actions", "allowed_actions", "feasible_actions", "legal_actions_mask"
+KEYS = (*MASK_NAMES[1:], MASK_NAMES[0], *OTHER_NAMES, "mask")
+_SUSPECT = re.compile(
+    r"mask|legal|valid|avail|allowed|forbidden|admissible|feasible|permitted|eligible",
+    re.IGNORECASE,
+)
 
 
 class MaskReader:
@@ -80,7 +84,9 @@ class MaskReader:
         mask = np.concatenate([np.ravel(x) for x in given]) if by_part else np.ravel(given)  # type: ignore
         values = set(mask.tolist())
         if self.kind == "MultiBinary" and len(mask) == len(self.sizes) and values <= {0, 1, 2}:
-            return ((self.digits == mask) | (mask == 2)).all(1)  # Gymnasium's: 2 leaves a bit free.
+            # In Gymnasium's integers, 2 leaves a bit free. Flags say which bits may be on.
+            mask = 2 * mask if mask.dtype.kind == "b" else mask
+            return ((self.digits == mask) | (mask == 2)).all(1)
         if mask.dtype.kind == "f" and -np.inf in values and values <= {0, -np.inf}:
             mask, values = mask == 0, {0}
         if values <= {0, 1} and self.kind != "Discrete" and len(mask) == self.sizes.sum():
