@@ -47,13 +47,15 @@ class Variable:
     """One entry of an observation, with the values 0 to `size - 1`, or -1 when it is absent.
 
     `labels` names each value wherever features are printed. A binned variable may give its
-    `size + 1` `edges` instead, and is then labelled by its intervals.
+    `size + 1` `edges` instead, and is then labelled by its intervals. With `missing`, -1 stands for
+    a missing value, which the conditions of `solve` and `fit` test as they do any other.
     """
 
     name: str
     size: int
     labels: Sequence[str] | None = None
     edges: Sequence[float] | None = dataclasses.field(default=None, kw_only=True)
+    missing: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         size = whole(f"the size of variable {self.name!r}", self.size, 1, MAX_INITIAL_FEATURES)
@@ -90,7 +92,7 @@ class Variable:
 
 def edge_names(edges: Sequence[float]) -> list[str]:
     """The edges with as few digits as keep them apart."""
-    for digits in range(3, 10):
+    for digits in range(3, 18):
         names = [f"{edge:.{digits}g}" for edge in edges]
         if len(set(names)) == len(names):
             break

@@ -12,6 +12,8 @@ from ...experience.python_envs import AnyEnvironment
 from ...loading import load
 from ...results.policy import Policy, Tree
 from ...results.run import Run
+from ...spaces.observations import INVALID
+from ...spaces.standalone import number_of
 from . import flags
 from .folder import FILES
 from .targets import environment, saved_domain, saved_environment
@@ -58,14 +60,17 @@ def _observation(policy: Policy, words: list[str], default: np.ndarray) -> np.nd
         name, _, value = word.partition("=")
         if name not in names:
             raise ValueError(f"--state names {name!r}; the variables are {', '.join(names)}")
-        variable = policy.variables[names.index(name)]
-        # A name as it is printed wins over a position.
-        known = {str(i): i for i in range(-1, variable.size)}
-        known |= {label: i for i, label in enumerate(variable.labels or ())}
-        if value not in known:
-            options = f"0 to {variable.size - 1}" + (", or their labels" if variable.labels else "")
+        space, number = policy.problem.observations, names.index(name)
+        variable, as_number = space.variables[number], number_of(value)
+        is_text = (
+            as_number is None or (value in (variable.labels or ())) or space.unseen is not None
+        )
+        in_units = bool(space.pieces) or not value.lstrip("-").isdigit()  # as in `predict`
+        obs[number], known = space.cell(number, value if is_text else as_number, in_units)
+        if obs[number] == INVALID or not (known or variable.edges):
+            labels = ", ".join(map(variable.label, range(min(12, variable.size))))
+            options = "numbers" if variable.is_binned else labels + ", …" * (variable.size > 12)
             raise ValueError(f"--state has {value!r} for {name}, whose values are {options}")
-        obs[names.index(name)] = known[value]
     return obs
 
 
@@ -79,7 +84,14 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
     if domain and not isinstance(domain, envs.Pendulum) and (obs >= 0).all():
         legal = np.asarray(domain.legal_actions(jnp.asarray(obs)))  # Its state is observed.
     pairs = zip(policy.variables, obs.tolist(), strict=True)
-    print("\nIn the state", " ".join(f"{v.name}={v.label(x)}" for v, x in pairs if x >= 0))
+    print(
+        "\nIn the state",
+        *(
+            f"{v.name}={v.label(x) if x >= 0 else 'missing'}"
+            for v, x in pairs
+            if x >= 0 or v.missing
+        ),
+    )
     print("the best actions" + ("" if legal is not None else ", legal or not,") + " are worth:")
     print(policy.explain(obs, legal, actions=3).to_text())
 

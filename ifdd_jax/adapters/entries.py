@@ -59,6 +59,10 @@ def _pieces(space: Space, path: tuple = ()) -> Iterator[tuple[Piece, str, np.nda
         return
     if kind == "Box":
         bounds = space.low, space.high
+        if np.dtype(space.dtype).kind in "iu" and np.dtype(space.dtype).itemsize > 1:
+            ends = np.iinfo(space.dtype)  # They stand for infinity.
+            low = np.where((space.low == ends.min) & (ends.min < 0), -np.inf, space.low)
+            bounds = low, np.where(space.high == ends.max, np.inf, space.high)
         kind = "real" if np.dtype(space.dtype).kind == "f" else "integer"
     elif kind in ("Discrete", "MultiDiscrete", "MultiBinary"):
         bounds, kind = discrete_range(space), "discrete"
@@ -103,14 +107,14 @@ def _edges(entry: _Entry, seen: np.ndarray | None) -> np.ndarray:
                 "(--bounds or --samples on the command line); solve needs none of them"
             )
         if low == high and bounds is None:  # A constant.
-            return np.array([low, high], np.float32)
+            return binning.compared([low, high])
         shared = seen is not None and low < high
         edges = binning.spread(count, low, high, seen if shared else None)
-        edges = np.unique(edges.astype(np.float32)) if shared else edges
+        edges = np.unique(binning.compared(edges)) if shared else edges
     sound = edges.ndim == 1 and 2 <= len(edges) <= MAX_BINS + 1 and (abs(edges) < UNBOUNDED).all()
-    if not sound or not (np.diff(edges.astype(np.float32)) > 0).all():
+    if not sound or not (np.diff(binning.compared(edges)) > 0).all():
         raise ValueError(f"the edges or bounds of {name!r} must be finite and rising, not {edges}")
-    return edges.astype(np.float32)
+    return binning.compared(edges)
 
 
 def _variable(entry: _Entry, seen: np.ndarray | None) -> Variable:
@@ -175,8 +179,8 @@ class Entries:
 class Discretizer(ObservationSpace):
     """Turn the observations of a space into one integer a variable, alike on host and device.
 
-    Values are compared with the edges in float32. A bin holds its lower edge, and the last also
-    its upper one. A value beyond the outer edges is clipped into the nearest bin.
+    Values are compared with the edges in float32, unless that would blur them. A bin holds its
+    lower edge, and the last also its upper one. A value beyond is clipped into the nearest bin.
 
     Args:
         space: Discrete, MultiDiscrete, MultiBinary, Box, or a Tuple or Dict of these.

@@ -11,7 +11,6 @@ from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
 from ..spaces import standalone
-from ..spaces.masks import KEYS
 from ..spaces.problem import Problem
 from .tree import Node
 
@@ -24,10 +23,12 @@ flag for each of ACTIONS. The policy itself is at the end of this file.
 """'''
 _PREDICT = '''def predict(observation, legal=None):
     """The best legal action."""
-    if legal is None and isinstance(observation, Mapping):
-        named = {folded(key): value for key, value in observation.items()}
-        flags = [TRUTH.get(folded(named.get(key, True))) for key in LEGAL_COLUMNS]
-        legal = next((named[key] for key in MASK_KEYS if key in named), flags)
+    observation = by_name(observation, [variable["name"] for variable in VARIABLES])
+    if hasattr(observation, "keys"):
+        observation = {key: observation[key] for key in observation.keys()}
+        legal = carried(observation, MASK_KEYS, LEGAL_COLUMNS) if legal is None else legal
+    if legal is not None and "unseen" in VARIABLES[0]:
+        legal = listed(legal, ACTIONS)
     return first_legal(ranking(encode(observation, VARIABLES, PATHS)), legal, ACTIONS)'''
 _RANKING = '''def ranking(x):
     """The actions, from the highest total weight down."""
@@ -51,22 +52,14 @@ def _among(holds: np.ndarray) -> str:
 def _problem(problem: Problem) -> Iterator[str]:
     space = problem.observations
     yield "VARIABLES = ["
-    for variable, start in zip(space.variables, space.starts, strict=True):
-        facts: dict[str, object] = {"name": variable.name, "size": variable.size}
-        if variable.edges:
-            facts["edges"] = _floats(np.nan_to_num(np.array(variable.edges, np.float32)))
-        if variable.labels and not variable.is_binned:
-            facts["labels"] = list(variable.labels)
-        if space.unseen is not None:
-            facts["unseen"] = space.unseen.get(variable.name, [])
-        elif space.pieces and not variable.edges:
-            facts["start"] = start
-        yield f"    {facts!r},"
+    for variable, facts in zip(space.variables, space.facts, strict=True):
+        omitted = "labels" if variable.is_binned else None
+        yield f"    { ({key: x for key, x in facts.items() if key != omitted})!r},"
     yield "]"
     yield f"PATHS = {[list(piece.path) for piece in space.pieces]!r}"
     yield f"ACTIONS = {problem.actions.values.tolist()!r}"
     own = set(map(standalone.folded, space.names))
-    yield f"MASK_KEYS = {[key for key in map(standalone.folded, KEYS) if key not in own]!r}"
+    yield f"MASK_KEYS = {[key for key in problem.actions.mask_keys if key not in own]!r}"
     columns = map(standalone.folded, problem.actions.legal_columns)
     yield f"LEGAL_COLUMNS = {[None if key in own else key for key in columns]!r}"
 

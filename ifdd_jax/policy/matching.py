@@ -14,6 +14,7 @@ from ..experience.python_envs import AnyEnvironment
 from ..experience.rebinning import Rebinnable
 from ..features.active import Active
 from ..features.base import Table
+from ..spaces.binning import compared
 from ..spaces.observations import is_unnamed
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
@@ -83,7 +84,7 @@ def check_values(mine: Variable, theirs: Variable) -> None:
     for what in ("size", "edges", "labels"):
         ours, other = getattr(mine, what), getattr(theirs, what)
         if what == "edges" and ours and other:
-            ours, other = (np.array(x, np.float32).tolist() for x in (ours, other))
+            ours, other = (compared(x).tolist() for x in (ours, other))
         if None not in (ours, other) and ours != other:
             raise ValueError(
                 f"the policy's {mine.name!r} has the {what} {ours}, but the environment's {other}; "
@@ -107,11 +108,14 @@ def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
     for d, place in enumerate(order):
         other = theirs.variables[place]
         cells: list = list(range(theirs.starts[place], theirs.starts[place] + other.size))
+        if other.edges and theirs.pieces and other.edges == problem.variables[d].edges:
+            values[d, 1 : other.size + 1] = range(other.size)
+            continue
         if other.edges and (theirs.pieces or problem.variables[d].is_binned):
             cells = np.convolve(other.edges, [0.5, 0.5], "valid").tolist()
         elif other.labels and set(other.labels) & set(problem.variables[d].labels or ()):
             cells = cells if problem.variables[d].edges else list(other.labels)
-        values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell)) for cell in cells]
+        values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell)[0]) for cell in cells]
     actions = np.full(len(there.actions), -1)
     actions[list(map(there.actions.number, problem.actions.values))] = range(len(problem.actions))
     return Match(env, order, tuple(actions.tolist()), tuple(map(tuple, values.tolist())))

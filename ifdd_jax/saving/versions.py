@@ -7,7 +7,7 @@ import numpy as np
 from ..features.base import Snapshot
 from ..settings import Plain
 
-VERSION = 2
+VERSION = 3
 
 _INDEXES_OF_1 = {f"model.table.{name}" for name in ("roles", "line", "allowed", "up_to", "index")}
 
@@ -41,7 +41,12 @@ def _interface(problem: Plain) -> Plain:
     return {"parts": parts, "actions": actions, "action_space": "Multi" * several + "Discrete"}
 
 
-_UPGRADES = {1: _from_1}
+def _from_2(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:
+    """Version 3 only adds entries. Its number keeps an older release from overlooking them."""
+    return header, arrays
+
+
+_UPGRADES = {1: _from_1, 2: _from_2}
 
 
 def upgraded(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:

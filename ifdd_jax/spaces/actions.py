@@ -11,7 +11,7 @@ from .._backend.pytrees import Array, is_traced
 from ..envs.base import whole
 from .forms import Observation
 from .masks import KEYS, MaskReader
-from .standalone import TRUTH, folded
+from .standalone import flag_of, flat, folded, listed
 
 Action = int | float | str | Array
 """One action as the environment takes it, or an array of them."""
@@ -25,6 +25,7 @@ class ActionSpace:
         values: the actions as the environment or the log has them; by default their numbers.
         kind: the class of Gymnasium's space, which says how masks are written.
         logged: these are the actions that a log showed, of possibly more.
+        column: where a log listed its legal actions.
     """
 
     def __init__(
@@ -33,7 +34,9 @@ class ActionSpace:
         values: np.ndarray | None = None,
         kind: str = "Discrete",
         logged: bool = False,
+        column: str | None = None,
     ) -> None:
+        self.column = column
         self.names, self.kind, self.logged = tuple(map(str, names)), kind, logged
         self.values = np.arange(len(names), dtype=np.int32) if values is None else values
 
@@ -43,6 +46,12 @@ class ActionSpace:
     @functools.cached_property
     def masks(self) -> MaskReader:
         return MaskReader(self.kind, range(len(self)) if self.logged else list(self.values))
+
+    @property
+    def mask_keys(self) -> list[str]:
+        """The names under which an observation may carry its legal actions, `folded`."""
+        keys = [self.column, "legal", *KEYS] if self.logged else KEYS
+        return list(dict.fromkeys(folded(key) for key in keys if key))
 
     @functools.cached_property
     def legal_columns(self) -> list[str]:
@@ -107,16 +116,32 @@ class ActionSpace:
             return None if masks[0] is None else masks
         given = observation.keys() if hasattr(observation, "keys") else ()
         keys = {folded(key): key for key in given if key not in variables}
-        for name in filter(keys.__contains__, map(folded, KEYS)):
+        for name in filter(keys.__contains__, self.mask_keys):
             found = observation[keys[name]]
-            return np.stack(list(found)) if hasattr(observation, "columns") else found
+            return list(found) if hasattr(observation, "columns") else found
         columns = [keys.get(folded(name)) for name in self.legal_columns] if keys else []
         if not any(columns):
             return None
-        truth = np.vectorize(lambda x: TRUTH.get(str(x).strip().lower(), x), otypes=[object])
         flags = [np.asarray(True if key is None else observation[key]) for key in columns]
-        flags = [x if x.dtype.kind in "iufb" else np.array(truth(x).tolist()) for x in flags]
+        flags = [x if x.dtype.kind in "iub" else np.vectorize(flag_of, "?")(x) for x in flags]
         return np.stack(np.broadcast_arrays(*flags), -1)
+
+    def _listed(self, legal: Observation, shape: tuple[int, ...]) -> Array:
+        """Flags, from whatever a log's column of legal actions may hold."""
+        if isinstance(legal, np.ndarray) and legal.dtype.kind == "b":
+            return legal
+        actions, cells = (
+            self.values.tolist(),
+            np.asarray(legal).tolist() if hasattr(legal, "dtype") else legal,
+        )
+        each = bool(shape) and not isinstance(cells, str) and len(cells) == shape[0]
+        if each and (
+            shape[0] != len(self)
+            or not all(cell in (0, 1) for cell in flat(cells[0]))
+            or np.ndim(cells[0])
+        ):
+            return np.array([self._listed(cell, shape[1:]) for cell in cells])
+        return np.array(listed(cells, actions))
 
     def read_masks(self, legal: Observation, shape: tuple[int, ...], xp: ModuleType) -> Array:
         """bool[row, action], for a batch of this `shape`."""
@@ -124,6 +149,8 @@ class ActionSpace:
         if legal is not None and xp is np and self.kind != "Discrete":
             each = legal if shape else [legal]
             legal = np.reshape([self.masks.read("mask", one) for one in each], (*shape, count))
+        if legal is not None and xp is np and self.logged:
+            legal = self._listed(legal, shape)
         mask = xp.ones(count, bool) if legal is None else xp.asarray(legal)
         numbered = self.logged and values.dtype.kind == "i" and values.ndim == 1 and mask.ndim
         if numbered and 0 <= values.min() <= values.max() < mask.shape[-1]:

@@ -10,28 +10,47 @@ from ..envs.base import Variable
 
 BINS = 64
 MOST_INTEGERS = 256  # Up to this many integers get one bin each.
+FINE = 2e-6  # a bin's width over its distance from 0, below which it holds few float32 values
 TAILS = np.array([0.125, 0.25, 0.5, 1, 2])  # bins beyond the data, in widths of their range
 
 
+def is_fine(edges: Sequence[float] | np.ndarray) -> bool:
+    """Whether float32 would blur these edges, as it does those of 10⁹ + x."""
+    finite = np.array(edges)[np.isfinite(edges)]
+    return bool(((gaps := np.diff(finite)) < FINE * abs(finite[1:]))[gaps > 0].any())
+
+
+def compared(edges: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The edges as values are compared with them: in float32, unless they are too fine for it."""
+    with np.errstate(over="ignore"):
+        return np.array(edges, np.float64 if is_fine(edges) else np.float32)
+
+
 class Bins:
-    """The edges of some variables. Host and device alike compare values with them in float32."""
+    """The edges of some variables. Host and device put any float32 into the same bin."""
 
     def __init__(self, variables: Sequence[Variable]) -> None:
-        rows = [variable.edges or (-np.inf, np.inf) for variable in variables]
-        self._low, self._high = np.array([(row[0], row[-1]) for row in rows], np.float32).T
-        self._inner = np.full((len(rows), max(1, max(map(len, rows)) - 2)), np.nan, np.float32)
-        for inner, row in zip(self._inner, rows, strict=True):
-            inner[: len(row) - 2] = row[1:-1]
+        rows = [compared(variable.edges or (-np.inf, np.inf)) for variable in variables]
+        self._fine = np.array([row.dtype == np.float64 for row in rows])
+        table = np.full((len(rows), max(3, *map(len, rows))), np.nan)  # the bounds come first
+        for line, row in zip(table, rows, strict=True):
+            line[: len(row)] = row[0], row[-1], *row[1:-1]
+        short = table.astype(np.float32)
+        self._short = np.where(short < table, np.nextafter(short, np.float32(np.inf)), short)
+        self._long = table if self._fine.any() else None
 
     def of(self, x: Array, which: int | slice, xp: ModuleType) -> tuple[Array, Array]:
         """The bins of one variable's values or of a value each, and which were clipped."""
-        x, inner = x.astype(np.float32), self._inner[which]
+        given, x, table = x, x.astype(np.float32), self._short[which]
         x = xp.where(xp.abs(x) < np.finfo(np.float32).tiny, 0, x)  # XLA reads subnormals as 0.
+        if xp is np and self._long is not None:
+            x, table = np.where(self._fine[which], given, x), self._long[which]
+        low, high, inner = table[..., 0], table[..., 1], table[..., 2:]
         if inner.ndim == 1 and xp is np:
             bins = np.searchsorted(inner, x, side="right")
         else:
             bins = (x[:, None] >= np.atleast_2d(inner)).sum(axis=1, dtype=np.int32)
-        return bins, (x < self._low[which]) | (x > self._high[which])
+        return bins, (x < low) | (x > high)
 
 
 def spread(count: int, low: float, high: float, seen: np.ndarray | None = None) -> np.ndarray:
@@ -50,14 +69,22 @@ def integers(name: str, low: float, high: float) -> Variable:
     return Variable(name, len(values), list(map(str, values)), edges=edges)
 
 
+def each_value(name: str, values: np.ndarray) -> Variable:
+    """One bin for each of these rising numbers, which reaches halfway to its neighbours."""
+    labels = [np.format_float_positional(x, trim="-") for x in values]
+    exact = np.array(labels, np.float64)
+    around = np.concatenate([exact[:1] - 1, exact, exact[-1:] + 1])
+    return Variable(name, len(labels), labels, edges=((around[:-1] + around[1:]) / 2).tolist())
+
+
 def _rounded(edges: np.ndarray) -> np.ndarray:
     """With few digits, so that a printed condition is the condition itself."""
-    distinct = np.unique(edges.astype(np.float32))
-    for digits in range(3, 9):
+    apart = np.diff(edges, prepend=-np.inf) > 1e-9 * np.ptp(edges)
+    for digits in range(3, 18):
         short = np.unique([float(f"{edge:.{digits}g}") for edge in edges])
-        if len(short) >= 0.9 * len(distinct):
+        if len(short) >= 0.9 * apart.sum():
             break
-    return short[np.unique(short.astype(np.float32), return_index=True)[1]]
+    return short
 
 
 def fitted(

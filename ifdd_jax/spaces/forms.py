@@ -1,6 +1,7 @@
 """The forms in which users give observations: arrays, nests of them, dicts by name and tables."""
 
 import contextlib
+import math
 from collections.abc import Mapping, Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend.pytrees import Array
-from .standalone import folded
+from .standalone import by_name, folded
 
 Observation = Any
 """An array or a number, or a nest of tuples and dicts of them."""
@@ -37,16 +38,17 @@ class Piece(NamedTuple):
 
 
 def flat_values(pieces: Sequence[Piece], observation: Observation, xp: ModuleType = np) -> Array:
-    """float32[variable] of one observation, with discrete values counted from 0."""
-    found = []
+    """[variable] of one observation, with discrete values counted from 0."""
+    found, dtype = [], np.float64 if xp is np else np.float32
     for piece in pieces:
         value = xp.asarray(piece.of(observation))
-        if value.shape != piece.shape or value.dtype.kind not in "iufb":
+        fits = value.shape == piece.shape or value.size == math.prod(piece.shape) == 1
+        if not fits or value.dtype.kind not in "iufb":
             raise ValueError(
                 f"{piece.names[0]!r} belongs to numbers of shape {piece.shape}, but the "
                 f"observation has {value.dtype} with shape {value.shape}"
             )
-        found.append((value.reshape(-1) - np.array(piece.start or 0, "i4")).astype(np.float32))
+        found.append((value.reshape(-1) - np.array(piece.start or 0, "i4")).astype(dtype))
     return xp.concatenate(found)
 
 
@@ -93,6 +95,7 @@ class Forms(NamedTuple):
 
     def _apart(self, observation: Observation, xp: ModuleType) -> list:
         paths, count = [piece.path for piece in self.pieces], len(self.names)
+        observation = by_name(observation, self.names)
         named, listed = hasattr(observation, "keys"), isinstance(observation, list | tuple)
         if named and all(name in observation.keys() for name in self.names):  # noqa: SIM118
             with contextlib.suppress(ValueError):

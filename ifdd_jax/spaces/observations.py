@@ -1,5 +1,6 @@
 """From observations as users and environments give them to codes: one integer a variable."""
 
+import functools
 import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,9 +10,9 @@ import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import Variable, as_variables
-from .binning import Bins
+from .binning import Bins, compared, is_fine
 from .forms import Forms, Observation, Piece, flat_values
-from .standalone import TRUTH
+from .standalone import code_of
 
 INVALID = -2  # On the device, in place of a value that the host would refuse.
 
@@ -77,6 +78,8 @@ class ObservationSpace:
         binned, least = self._binned[which] & in_units, 0 if self.pieces else -1
         counts = (x >= least) & (x < self._sizes[which]) & (x == xp.floor(x))
         valid, codes = xp.where(binned, x == x, counts), xp.where(binned, bins.astype(x.dtype), x)
+        if self.unseen is not None:
+            valid, codes = valid | (x != x), xp.where(x != x, -1, codes)
         return xp.where(valid, codes, INVALID).astype(np.int32), clipped
 
     def encode(self, observation: Observation, xp: ModuleType) -> tuple[Array, Array]:
@@ -113,32 +116,49 @@ class ObservationSpace:
 
     def _numbers(self, number: int, x: Array, in_units: bool, xp: ModuleType) -> tuple:
         x = x.astype(np.int32) if x.dtype.kind in "bu" and x.itemsize < 4 else x
-        return self._codes((x - self.starts[number]).astype(np.float32), number, in_units, xp)
+        return self._codes(
+            (x - self.starts[number]).astype(float if xp is np else "f4"), number, in_units, xp
+        )
 
-    def cell(self, number: int, cell: object, in_units: bool = True) -> int:
-        """The code of one value, which may be text."""
-        variable = self.variables[number]
-        labels = list(variable.labels or map(str, range(variable.size)))
-        if isinstance(cell, str) and cell in labels:
-            return labels.index(cell)
-        if self.unseen is not None and not variable.edges:
-            text = f"{cell:g}" if isinstance(cell, float) else str(cell).strip()
-            text = str(TRUTH.get(text.lower(), text)) if labels == ["False", "True"] else text
-            missing = cell is None or text in ("", "nan", "<NA>")
-            return INVALID if missing else labels.index(text) if text in labels else -1
-        if not isinstance(cell, int | float | np.number | np.bool_):
-            return INVALID
-        return int(self._numbers(number, np.array([cell]), in_units, np)[0][0])
+    @functools.cached_property
+    def facts(self) -> list[dict[str, object]]:
+        """The variables as `standalone` takes them."""
+        found = []
+        for variable, start in zip(self.variables, self.starts, strict=True):
+            facts: dict[str, object] = {"name": variable.name, "size": variable.size}
+            if variable.labels:
+                facts["labels"] = list(variable.labels)
+            if variable.edges:
+                facts["edges"] = [float(str(x)) for x in np.nan_to_num(compared(variable.edges))]
+                facts |= {"fine": True} if is_fine(variable.edges) else {}
+            if self.unseen is not None:
+                facts |= {"unseen": self.unseen.get(variable.name, []), "missing": variable.missing}
+            elif self.pieces and not variable.edges:
+                facts["start"] = start
+            found.append(facts)
+        return found
+
+    def cell(self, number: int, cell: object, in_units: bool = True) -> tuple[int, bool]:
+        """The code of one value, which may be text, and whether the log showed it."""
+        cell = cell.item() if isinstance(cell, np.generic) else cell
+        code, known = code_of(cell, self.facts[number], in_units)
+        return INVALID if code is None else code, known
 
     def column(self, number: int, x: np.ndarray, in_units: bool = True) -> np.ndarray:
         """The codes of one variable on the host, where a fault is refused with its row."""
-        variable, logged, clipped = self.variables[number], self.unseen is not None, False
-        if x.dtype.kind in "iufb" and (variable.edges or not logged):
-            codes, clipped = self._numbers(number, x, in_units, np)
+        variable, logged = self.variables[number], self.unseen is not None
+        if x.dtype.kind in "iufb" and (variable.is_binned or not logged):
+            with np.errstate(over="ignore"):
+                codes, new = self._numbers(number, x, in_units, np)
+            new = new | ((codes == -1) & (not variable.missing))
         else:
-            cells = x.tolist()
-            known = {cell: self.cell(number, cell, in_units) for cell in set(cells)}
-            codes = np.array([known[cell] for cell in cells], np.int32)
+            cells = [
+                cell if cell is None or type(cell) is not float or cell == cell else None
+                for cell in x.tolist()
+            ]
+            read = {cell: self.cell(number, cell, in_units) for cell in set(cells)}
+            codes, known = np.array([read[cell] for cell in cells], np.int32).reshape(-1, 2).T
+            new = known == 0
         for row in np.flatnonzero(codes == INVALID)[:1]:
             first, last = self.starts[number], self.starts[number] + variable.size - 1
             labels = ", ".join((variable.labels or ())[:12]) * (not variable.edges and not first)
@@ -147,8 +167,7 @@ class ObservationSpace:
             raise ValueError(
                 f"row {row} has {x.tolist()[row]!r} for {variable.name!r}, which must be {wanted}"
             )
-        unseen = [-1, *(self.unseen or {}).get(variable.name, ())]
-        if logged and (new := np.isin(codes, unseen) | clipped).any():
+        if logged and new.any():
             shown = ", ".join(map(repr, list(dict.fromkeys(x[new].tolist()))[:5]))
             text = f"the log never showed {shown} for {variable.name!r}; the answer is a guess"
             warnings.warn(text, UnseenWarning, stacklevel=5)

@@ -71,7 +71,9 @@ class Problem:
         kind, unseen = forms.get("action_space", "Discrete"), forms.get("unseen")
         return cls(
             ObservationSpace(variables, pieces, bool(forms) and not pieces, unseen),
-            ActionSpace(plain["action_names"], values, kind, unseen is not None),
+            ActionSpace(
+                plain["action_names"], values, kind, unseen is not None, forms.get("legal")
+            ),
             plain["environment"],
         )
 
@@ -80,7 +82,7 @@ class Problem:
         space, actions = self.observations, self.actions
         forms = {"parts": _plain(space.pieces) or None, "actions": actions.values.tolist()}
         forms |= {"action_type": actions.values.dtype.str, "action_space": actions.kind}
-        forms |= {} if space.unseen is None else {"unseen": space.unseen}
+        forms |= {} if space.unseen is None else {"unseen": space.unseen, "legal": actions.column}
         return {
             "variables": [_plain(vars(variable)) for variable in space.variables],
             "action_names": list(actions.names),

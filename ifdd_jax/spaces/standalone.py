@@ -2,11 +2,14 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from math import isclose
+from re import split
 from warnings import warn
 
 TRUTH = dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True)
 TRUTH |= dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False)
+MISSING = ("", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null", "None", "<NA>", "NaT")
 
 
 def folded(name: object) -> str:
@@ -22,54 +25,133 @@ def flat(values: object) -> list:
     )
 
 
+def by_name(observation: object, names: Sequence[str]) -> object:
+    """A named tuple that has all of these `names`, as a dict. Anything else stays as it is."""
+    fields = getattr(observation, "_fields", ())
+    if isinstance(observation, tuple) and set(map(folded, names)) <= set(map(folded, fields)):
+        return dict(zip(fields, observation, strict=True))
+    return observation
+
+
 def entries(observation: object, variables: list[dict], paths: list[list]) -> list:
-    """One entry for each variable, from a list, a dict by name, or the environment's own dict."""
+    """One entry for each variable, from a list, a row by name, or the environment's own dict."""
     if not isinstance(observation, Mapping):
         return flat(observation)
     named = {folded(key): value for key, value in observation.items()} | dict(observation)
-    found = [named.get(v["name"], named.get(folded(v["name"]))) for v in variables]
-    if None not in flat(found):
-        return flat(found)
-    missing, parts = variables[flat(found).index(None)]["name"], []
-    for path in paths or [[missing]]:
+    keys = [v["name"] if v["name"] in named else folded(v["name"]) for v in variables]
+    lacking = [v["name"] for v, key in zip(variables, keys, strict=True) if key not in named]
+    if not lacking:
+        return flat([named[key] for key in keys])
+    parts = []
+    for path in paths or [lacking]:
         part = observation
         for key in path:
             if isinstance(part, Mapping) and key not in part:
-                raise ValueError(f"the observation lacks {missing!r}")
+                raise ValueError(f"the observation lacks {lacking[0]!r}")
             part = part[key]
         parts.append(part)
     return flat(parts)
 
 
-def value_of(x: object, variable: dict, in_units: bool) -> int:
-    """The number of a variable's value or bin, from 0; -1 if it is absent."""
-    labels, edges, logged = variable.get("labels", []), variable.get("edges"), "unseen" in variable
-    value, known = None, True
-    if isinstance(x, str) and x in labels:
-        value = labels.index(x)
-    elif logged and not edges and x == x and x != "":
-        text = f"{x:g}" if isinstance(x, float) else str(x).strip()
-        text = str(TRUTH.get(text.lower(), text)) if labels == ["False", "True"] else text
-        value = labels.index(text) if text in labels else -1
-    elif isinstance(x, int | float) and edges and in_units and x == x:
-        near, *edges = array("f", [x if abs(x) > 1.2e-38 else 0, *edges])
-        value, known = bisect_right(edges[1:-1], near), edges[0] <= near <= edges[-1]
-    elif isinstance(x, int | float) and x - variable.get("start", 0) in range(-1, variable["size"]):
-        value = int(x) - variable.get("start", 0)
-    if value is None or (value < 0 and "start" in variable):
-        raise ValueError(f"{variable['name']!r} has no value {x!r}")
-    if logged and (not known or value in [-1, *variable["unseen"]]):
-        warn(f"the log never showed {x!r} for {variable['name']!r}", stacklevel=4)
-    return value
+def text_of(x: object) -> str:
+    """A cell as it would be written, with 7 for 7.0."""
+    return str(int(x)) if isinstance(x, float) and x.is_integer() else str(x).strip()
+
+
+def number_of(x: object) -> float | None:
+    try:
+        return float(x)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return None
+
+
+def _logged(x: object, variable: dict) -> tuple[int, bool]:
+    """`code_of` for a label, or for a missing value."""
+    labels, text, number = variable.get("labels", []), text_of(x), number_of(x)
+    text = str(TRUTH.get(text.lower(), text)) if labels == ["False", "True"] else text
+    if text in labels and (isinstance(x, str) or text not in MISSING):
+        return labels.index(text), True
+    if text in MISSING and variable.get("missing"):
+        return -1, True
+    # Another reader of the same file may have made nothing of NA, or 7 of 007.
+    alike = [i for i, label in enumerate(labels) if text in MISSING and label in MISSING]
+    if number is not None and abs(number) < 2**53:
+        alike = [i for i, label in enumerate(labels) if number_of(label) == number]
+    return (alike[0], True) if len(alike) == 1 else (-1, False)
+
+
+def code_of(x: object, variable: dict, in_units: bool) -> tuple[int | None, bool]:
+    """The number of a value or its bin, and whether a log showed it. -1 is absent, None invalid."""
+    labels, edges, start = variable.get("labels"), variable.get("edges"), variable.get("start", 0)
+    logged = "unseen" in variable
+    if logged and (not edges or text_of(x) in MISSING):
+        return _logged(x, variable)
+    if isinstance(x, str) and not (logged and number_of(x) is not None):
+        labels = labels or ([] if logged else list(map(str, range(variable["size"]))))
+        return labels.index(x) if x in labels else None, True
+    if (number := number_of(x)) is None or number != number:
+        return None, True
+    if not (edges and in_units):
+        valid = number - start in range(0 if "start" in variable else -1, variable["size"])
+        return int(number - start) if valid else None, True
+    tiny = abs(number) < 1.17549435e-38
+    near, *edges = array("d" if variable.get("fine") else "f", [0 if tiny else number, *edges])
+    code = bisect_right(edges[1:-1], near)
+    if logged and (own := labels and number_of(labels[code])) not in (None, []):
+        return code, isclose(own, number, rel_tol=1e-7 * (own % 1 > 0)) and code not in variable[
+            "unseen"
+        ]
+    return code, edges[0] <= near <= edges[-1]
 
 
 def encode(observation: object, variables: list[dict], paths: list[list]) -> list[int]:
     """Without `paths`, integers are the numbers of bins, and floats are in their units."""
-    given = entries(observation, variables, paths)
+    given, codes = entries(observation, variables, paths), []
     if len(given) != len(variables):
         raise ValueError(f"an observation has {len(variables)} values, not {len(given)}")
     in_units = bool(paths) or any(isinstance(x, float) for x in given)
-    return [value_of(x, v, in_units) for x, v in zip(given, variables, strict=True)]
+    for x, variable in zip(given, variables, strict=True):
+        code, known = code_of(x, variable, in_units)
+        if code is None:
+            raise ValueError(f"{variable['name']!r} has no value {x!r}")
+        if not known and "unseen" in variable:
+            warn(f"the log never showed {x!r} for {variable['name']!r}", stacklevel=3)
+        codes.append(code)
+    return codes
+
+
+def flag_of(x: object) -> bool:
+    """An empty cell is false."""
+    if (text := text_of(x)).lower() not in TRUTH and text not in MISSING:
+        raise ValueError(f"{x!r} is neither true nor false")
+    return TRUTH.get(text.lower(), False)
+
+
+def listed(cell: object, actions: list) -> list[bool]:
+    """A flag for each of a log's actions, from `left|right`, a list of actions, or flags."""
+    names = list(map(text_of, actions))
+    if written := isinstance(cell, str) and cell.strip() not in names:
+        separator = r"\s*[|;,]\s*" if any(" " in name for name in names) else r"[|;,\s]+"
+        cell = [item.strip("'\"") for item in split(separator, str(cell).strip("[](){} "))]
+    items = list(map(text_of, flat(list(cell) if isinstance(cell, set | frozenset) else cell)))
+    flags = [TRUTH.get(x.lower()) if x in ("0", "1", "True", "False") else None for x in items]
+    is_list = len(set(items)) == len(items) and set(items) <= set(names)
+    if None not in flags and len(flags) >= len(actions) > 1 and not (written and is_list):
+        if all(isinstance(a, int) and 0 <= a < len(flags) for a in actions):
+            return [bool(flags[a]) for a in actions]  # It may cover actions that were never taken.
+        if len(flags) == len(actions):
+            return list(map(bool, flags))
+    if len(set(items)) < len(items):
+        raise ValueError(f"{cell!r} is neither a list of actions nor a flag for each")
+    return [name in items for name in names]
+
+
+def carried(row: Mapping, keys: list[str], columns: list[str | None]) -> object:
+    """The legal actions that come with an observation, under one of `keys` or in `columns`."""
+    named = {folded(key): value for key, value in row.items()}
+    for key in filter(named.__contains__, keys):
+        return named[key]
+    return [column not in named or flag_of(named[column]) for column in columns]
 
 
 def holding(x: list[int], rules: list[tuple]) -> list[tuple]:
