@@ -8,7 +8,7 @@ import numpy as np
 from ..envs.base import Variable, edge_names
 
 
-def _is_ordered(variable: Variable) -> bool:
+def is_ordered(variable: Variable) -> bool:
     """Whether `≤` can be read on its labels."""
     labels = variable.labels or ()
     numbers = [float(x) for x in labels if re.fullmatch(r"-?\d+(\.\d+)?", x)]
@@ -36,14 +36,22 @@ def condition_text(variable: Variable, holds: np.ndarray) -> str:
     """
     name, inside, outside = variable.name, np.flatnonzero(holds[1:]), np.flatnonzero(~holds[1:])
     if not len(inside):
-        return f"{name} is absent"
-    if not len(outside) and variable.size > 1:
+        return f"{name} is {'missing' if variable.missing else 'absent'}"
+    if not len(outside) and (variable.size > 1 or variable.missing):
         return f"{name} is present"
+    if variable.missing and holds[0]:
+        return f"({condition_text(variable, np.append(False, holds[1:]))} or missing)"
     if len(inside) == 1 and not variable.is_binned:
         return f"{name}={variable.label(inside[0])}"
     unbroken = inside[-1] - inside[0] + 1 == len(inside)
-    if unbroken and (variable.is_binned or _is_ordered(variable)):
+    if unbroken and (variable.is_binned or is_ordered(variable)):
         return _range_text(variable, inside[0], inside[-1])
+    gaps = outside[(outside > inside[0]) & (outside < inside[-1])]
+    if len(gaps) < min(3, len(outside), len(inside) - 2) and (
+        variable.is_binned or is_ordered(variable)
+    ):
+        others = (f"{name}≠{variable.label(x)}" for x in gaps)
+        return " ∧ ".join([_range_text(variable, inside[0], inside[-1]), *others])
     if len(outside) == 1:
         return f"{name}≠{variable.label(outside[0])}"
     sign, listed = ("∈", inside) if len(inside) <= len(outside) else ("∉", outside)

@@ -29,7 +29,7 @@ def lessons(states: View, q: np.ndarray) -> Lessons:
     return Lessons(obs, legal, np.sqrt(np.where(legal, best - q, 0)).astype(np.float32))
 
 
-def _ranking(legal: np.ndarray, regret: np.ndarray) -> tuple[list[int], float]:
+def ranking_of(legal: np.ndarray, regret: np.ndarray) -> tuple[list[int], float]:
     """The actions in order until every row has a legal one, and the regret of that.
 
     The next is the one that does best against the other legal actions, in the rows that are left.
@@ -70,10 +70,15 @@ class Grower:
         conditions = []
         for d, variable in enumerate(variables):
             values = range(variable.size)
-            conditions += [(d, 0, x) for x in values if variable.size != 2 or x == 1]
+            conditions += [
+                (d, 0, x)
+                for x in values[: len(values) - variable.missing]
+                if variable.size != 2 or x == 1
+            ]
             conditions += [
                 (d, x, x) for x in values[1:] if not variable.is_binned or variable.size == 2
             ]
+            conditions += [(d, -1, x) for x in range(-1, variable.size - 1) if variable.missing]
         self.conditions = np.array(conditions)
         self.bounds = first[self.conditions[:, :1]] + self.conditions[:, 1:] + (1, 2)
 
@@ -92,7 +97,7 @@ class Grower:
             condition = tuple(self.conditions[useful[i]].tolist())
             yes = holds(given.obs[rows, condition[0]], *condition[1:])
             parts = [
-                (r, *_ranking(given.legal[r], given.regret[r])) for r in (rows[yes], rows[~yes])
+                (r, *ranking_of(given.legal[r], given.regret[r])) for r in (rows[yes], rows[~yes])
             ]
             gain = cost - parts[0][2] - parts[1][2] + credits[i]
             if cost > 0 and gain > (best[0] if best else 0):
@@ -101,7 +106,7 @@ class Grower:
 
     def tree(self, leaves: int, impurity: float) -> Node:
         """With at most so many leaves."""
-        ranking, cost = _ranking(*self.given[1:])
+        ranking, cost = ranking_of(*self.given[1:])
         root, rows = Node(ranking), np.arange(len(self.given.obs))
         fresh, waiting = [(root, 0, rows, cost)], list[tuple]()
         for _ in range(leaves - 1):

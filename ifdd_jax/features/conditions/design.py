@@ -11,7 +11,7 @@ from ..._backend.threads import each
 from ...spaces.problem import Problem
 from ..relevance import Relevance
 from .codes import codebook
-from .discovery import STRETCH, Discovery, Errors
+from .discovery import LEAST_Z, STRETCH, Discovery, Errors
 from .table import Conditions, ConditionTable, initial_conditions
 
 BLOCK = 8192  # rows
@@ -84,6 +84,15 @@ class Matrix:
         """Each block with its group and its rows."""
         return ((group, rows, phi.toarray()) for group, rows, phi in self.blocks)
 
+    def grams(self, groups: int = 1, weight: np.ndarray | None = None) -> np.ndarray:
+        """[group, feature, feature]: ΦᵀΦ over the rows of the first so many groups."""
+        grams = np.zeros((groups, self.shape[1], self.shape[1]))
+        for group, rows, block in self.dense():
+            if group < groups:
+                block *= 1 if weight is None else np.sqrt(weight[rows, None], dtype="f4")
+                grams[group] += block.T @ block
+        return grams
+
     def sparse(self) -> scipy.sparse.csc_array:
         """All of Φ, if it has no groups."""
         return scipy.sparse.vstack([block.phi for block in self.blocks], "csc", np.float64)
@@ -98,15 +107,29 @@ class Design:
         features: Conditions,
         actions: int,
         relevance: Relevance | None = None,
+        conditions: np.ndarray | None = None,
+        least_z: float = LEAST_Z,
     ) -> None:
-        conditions = initial_conditions(problem.variables)
+        """`conditions` stand in for the usual initial features."""
+        conditions = initial_conditions(problem.variables) if conditions is None else conditions
+        self.initial = len(conditions)
         self.table = features.listed(problem.sizes, np.zeros(len(conditions), int), conditions)
         self.book, self.ceiling = codebook(problem.sizes), features.max_features or 0
-        self._discovery = Discovery(problem.variables, actions, relevance)
+        self._discovery = Discovery(problem.variables, actions, relevance, least_z)
 
     @property
     def count(self) -> int:
         return int(self.table.count)
+
+    @property
+    def families(self) -> np.ndarray:
+        """[feature]: the constant; each variable's values, ranges and hole; the discoveries."""
+        variable, low, high, _ = np.asarray(self.table.condition)[: self.count].T
+        kinds = 3 * variable + np.select(
+            [high < 0, (low < high) & (high == self.book.sizes[variable])], [1, 2], 3
+        )
+        kinds[0], kinds[self.initial :] = 0, kinds.max() + 1
+        return np.unique(kinds, return_inverse=True)[1]
 
     def matrix(self, obs: np.ndarray, groups: np.ndarray | None = None) -> Matrix:
         return Matrix(self.table, obs, groups)

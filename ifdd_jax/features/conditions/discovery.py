@@ -49,12 +49,18 @@ class Discovery:
     """One seed's dictionary. It follows from the table, so none of it is saved."""
 
     def __init__(
-        self, variables: Sequence[Variable], actions: int, relevance: Relevance | None = None
+        self,
+        variables: Sequence[Variable],
+        actions: int,
+        relevance: Relevance | None = None,
+        least_z: float = LEAST_Z,
     ) -> None:
         """The gain is iFDD+'s. Another `relevance` decides which proposals are tried first."""
         self.relevance = None if type(relevance) is Plus else relevance
         self.book, self.actions = codebook(tuple(v.size for v in variables)), actions
         self.binned = np.array([variable.is_binned for variable in variables])
+        self.missing = np.array([variable.missing for variable in variables])
+        self.least_z = least_z
         self.known: dict[tuple, int] = {}
 
     def _is_new(self, table: ConditionTable, feature: int) -> bool:
@@ -98,7 +104,9 @@ class Discovery:
         evidence = tallies.Evidence(slots, action, error, stretch, start, rows)
         tallies.refit(evidence, self.actions)
         usual = np.median(slots[:: 1 + len(slots) // 256], axis=0).astype(np.uint16)
-        gains, bounds = tallies.propose(evidence, self.actions, book.first_slot, usual, self.binned)
+        gains, bounds = tallies.propose(
+            evidence, self.actions, book.first_slot, usual, self.binned, self.missing
+        )
         if count >= FEW:
             gains[np.arange(len(usual)) != gains.argmax(axis=1)[:, None]] = 0
         offered = np.flatnonzero(gains)
@@ -120,7 +128,7 @@ class Discovery:
                 *bounds[parent, variable].tolist(),
             )
             gain, z, inside, outside = tallies.judge(*split)
-            if z < LEAST_Z or gain < least or _depth(table, parent) == MAX_DEPTH:
+            if z < self.least_z or gain < least or _depth(table, parent) == MAX_DEPTH:
                 continue
             low, high = bounds[parent, variable] - book.first_slot[variable] - 1
             # The rarer side becomes the feature, so that few are active at once.

@@ -47,6 +47,7 @@ def initial_conditions(variables: Sequence[Variable]) -> np.ndarray:
     for number, (variable, width) in enumerate(zip(variables, widths(variables), strict=True)):
         starts = range(variable.size == 2, variable.size, width)
         rows += [(number, low, min(low + width, variable.size) - 1, 0) for low in starts]
+        rows += [(number, -1, -1, 0)] * variable.missing
     return np.array(rows, np.int32)
 
 
@@ -125,7 +126,7 @@ class ConditionTable(Table):
         return np.zeros_like(weights)
 
 
-def exact(weights: jax.Array) -> jax.Array:
+def exact(weights: Array) -> jax.Array:
     """`weights[feature, action]` on a grid so coarse that their sums are exact in any order.
 
     A policy then chooses the same in a kernel, in a matrix product and in an exported file.

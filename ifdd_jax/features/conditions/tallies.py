@@ -116,7 +116,12 @@ def _unusual(slots: np.ndarray, usual: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
 @_compiled
 def propose(
-    evidence: Evidence, actions: int, first_slot: np.ndarray, usual: np.ndarray, binned: np.ndarray
+    evidence: Evidence,
+    actions: int,
+    first_slot: np.ndarray,
+    usual: np.ndarray,
+    binned: np.ndarray,
+    missing: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """[feature, variable]: the gain of the best condition, and that as its `[low, high]` slots."""
     slots, action, error, stretch, start, rows = evidence
@@ -125,6 +130,7 @@ def propose(
     ends, unusual = _unusual(slots, usual)
     tally, seen = np.zeros((first_slot[-1], 2, actions), np.float32), np.zeros(first_slot[-1], "?")
     whole, below = np.zeros((2, actions), np.float32), np.zeros((2, actions), np.float32)
+    holes = np.zeros((2, actions), np.float32)  # `below`, with the missing values
     for feature in range(len(gains)):
         stride = 1 + (start[feature + 1] - start[feature]) // (2 * MOST)
         mine = rows[start[feature] : start[feature + 1] : stride]
@@ -155,16 +161,24 @@ def propose(
                         for a in range(actions):
                             tally[common, i, a] -= tally[slot, i, a]
             seen[common], values = True, 0
+            has_holes = missing[d] and seen[low]
+            holes[:] = 0
             for slot in range(low, high):
                 if not seen[slot]:
                     continue
                 values += slot > low
-                if slot > low and (values == 1 or not binned[d]):
+                if (values == 1 or not binned[d]) if slot > low else has_holes:
                     gain = _gain(tally[slot], whole, variance)[0] * stride
                     if gain > gains[feature, d]:
                         gains[feature, d] = gain
-                        bounds[feature, d, 0] = low + 1 if binned[d] else slot
+                        bounds[feature, d, 0] = min(low + 1, slot) if binned[d] else slot
                         bounds[feature, d, 1] = slot
+                if has_holes:
+                    holes += tally[slot]
+                    gain = _gain(holes, whole, variance)[0] * stride
+                    if gain > gains[feature, d]:
+                        gains[feature, d] = gain
+                        bounds[feature, d, 0], bounds[feature, d, 1] = low, slot
                 for i in range(2):
                     for a in range(actions):
                         below[i, a] += tally[slot, i, a] if slot > low else 0
