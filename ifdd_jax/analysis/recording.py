@@ -10,7 +10,6 @@ from .._backend import memory
 from .._backend.keys import Keys, one_key
 from ..envs.base import real, whole
 from ..envs.check import check_attributes
-from ..experience.logs.reading import NAMES
 from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
@@ -22,6 +21,8 @@ from .arena import Arena, users_function
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+OWN_COLUMNS = "action", "reward", "episode", "terminated", "truncated", "legal"
 
 
 def acting(
@@ -56,7 +57,7 @@ def record(
     import pandas
 
     variables, steps = check_attributes(env), whole("steps", steps, 1, MAX_ROWS)
-    for name in (v.name for v in variables if folded(v.name) in NAMES):
+    for name in (v.name for v in variables if folded(v.name) in OWN_COLUMNS):
         raise ValueError(f"a log has a column {name!r} of its own; rename that variable")
     memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + 100)})
     words, problem = one_key(key), Problem.of(env)
@@ -69,7 +70,7 @@ def record(
         values = sight.obs
         if space.pieces:
             each = [flat_values(space.pieces, sight.own(i)) for i in range(len(sight.obs))]
-            values = np.array(each) + np.array(space.starts, np.float32)
+            values = np.array(each) + space.starts
         seen.append(values)
         return choose(sight)
 

@@ -26,8 +26,11 @@ class Log:
     frame: "DataFrame"  # the variables as they were given
     taken: np.ndarray  # [row of `frame`]: the logged action, or 0 if it has none
     horizon: int | None  # the time limit, if the episodes show one
+    propensity: np.ndarray | None  # [step]: the logger's chance of its action
+    weight: np.ndarray | None  # [step]
     columns: list[Plain]  # how each was read
     notes: list[str]
+    troubles: list[str]
 
     def __len__(self) -> int:
         return len(self.episode)
@@ -72,19 +75,31 @@ class Log:
         """The steps with these numbers, which must rise."""
         steps, apart = lane(self.steps, which), np.diff(which, append=-1) != 1
         steps = steps._replace(cut=(steps.cut | apart) & ~steps.terminated)
+        names = "episode", "source", "propensity", "weight"
         return dataclasses.replace(
-            self, steps=steps, episode=self.episode[which], source=self.source[which]
+            self, steps=steps, **lane({x: vars(self)[x] for x in names}, which)
         )
+
+    def shuffled(self, generator: np.random.Generator) -> tuple["Log", np.ndarray]:
+        """The log, in blocks if it has few episodes, and each step's episode in a random order."""
+        log = self
+        if self.first.sum() < FEWEST_EPISODES:
+            edges = np.arange(len(self)) % max(20, len(self) // BLOCKS) == 0
+            log = dataclasses.replace(self, episode=np.cumsum(self.first | edges) - 1)
+        places = np.argsort(generator.permutation(int(log.first.sum())))
+        return log, places[np.cumsum(log.first) - 1]
 
     def split(self, generator: np.random.Generator, share: float) -> tuple["Log", "Log"]:
         """The episodes to learn from, and that `share` of them to hold out."""
-        log, count = self, int(self.first.sum())
-        if count < FEWEST_EPISODES:
-            edges = np.arange(len(self)) % max(20, len(self) // BLOCKS) == 0
-            log = dataclasses.replace(self, episode=np.cumsum(self.first | edges) - 1)
-        numbers = np.unique(log.episode)
-        held = np.isin(log.episode, generator.permutation(numbers)[: int(share * len(numbers))])
+        log, place = self.shuffled(generator)
+        held = place < int(share * log.first.sum())
         return log.part(np.flatnonzero(~held)), log.part(np.flatnonzero(held))
+
+    def folds(self, generator: np.random.Generator, count: int) -> list[tuple["Log", "Log"]]:
+        """So many splits, which between them hold out each episode once."""
+        log, place = self.shuffled(generator)
+        sides = (place % count == fold for fold in range(min(count, place.max() + 1)))
+        return [(log.part(np.flatnonzero(~held)), log.part(np.flatnonzero(held))) for held in sides]
 
     def sample(self, generator: np.random.Generator, most: int) -> "Log":
         """Whole episodes with about `most` rows at most."""

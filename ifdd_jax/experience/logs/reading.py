@@ -1,8 +1,5 @@
-"""From a table to a `Log`: each column's role, the episodes, and the legal actions."""
+"""From a table to a `Log`: its steps, its variables, and how each column was read."""
 
-import dataclasses
-import re
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,234 +8,221 @@ from ..._backend import memory
 from ..._backend.pytrees import lane
 from ...envs.base import MAX_ACTIONS, MAX_VARIABLES, whole
 from ...features.conditions.table import MAX_VALUES
+from ...settings import Plain
 from ...spaces import binning
-from ...spaces.actions import LEGAL_PREFIX, ActionSpace
+from ...spaces.actions import ActionSpace
 from ...spaces.forms import Piece
-from ...spaces.masks import KEYS
 from ...spaces.observations import ObservationSpace
 from ...spaces.problem import Problem
-from ...spaces.standalone import folded
 from ..steps import Steps, View
-from . import columns, sources
+from . import choices, columns, episodes, sources
 from .log import Log, time_limit
+from .roles import Reading, named, roles_of, stem, successors, why_no_state
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+    from pandas import DataFrame
 
-NAMES = {
-    "action": ("action", "actions"),
-    "reward": ("reward", "rewards"),
-    "episode": ("episode", "episodes", "episode_id"),
-    "terminated": ("terminated", "terminal", "terminals", "terminations"),
-    "truncated": ("truncated", "timeout", "timeouts", "truncations"),
-    "legal": ("legal", *KEYS[:-1]),
-}
+STRAY = 0.02  # the share of next states that may contradict the next row, as lost rows do
 
 
-@dataclasses.dataclass(frozen=True)
-class Reading:
-    """How to read a log. None of it is needed if the columns have their usual names."""
+class _Reader:
+    """A table in the order of time, and what has been settled of its columns."""
 
-    action: str | None = None
-    reward: str | None = None
-    episode: str | None = None
-    terminated: str | None = None
-    truncated: str | None = None
-    legal: str | None = None
-    ignore: Sequence[str] = ()
-    keep: Sequence[str] = ()  # variables, although they look like counters or stamps
-    bins: int | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-
-    @property
-    def names(self) -> dict[str, list[str]]:
-        given = vars(self)
-        return {
-            k: list(map(folded, v if given[k] is None else [given[k]])) for k, v in NAMES.items()
+    def __init__(self, frame: "DataFrame", reading: Reading, single: bool) -> None:
+        self.reading, self.single, names = reading, single, list(frame.columns)
+        self.roles = roles_of(names, reading, single)
+        self.kept = named(names, reading.keep, "keep") + named(names, reading.labels, "labels")
+        self.told = {
+            name: {"role": role, "kind": ""} for role, name in self.roles.items() if role != "time"
         }
-
-
-def _named(frame: "DataFrame", wanted: Sequence[str], option: str) -> list[str]:
-    found = []
-    for name in [wanted] if isinstance(wanted, str) else wanted:
-        if not (alike := [c for c in frame.columns if folded(c) == folded(name)]):
-            raise ValueError(
-                f"{option} names {name!r}; the log has {', '.join(frame.columns[:30])}"
-            )
-        found += alike
-    return found
-
-
-def _roles(frame: "DataFrame", reading: Reading) -> dict[str, str]:
-    """The column of each role that the log has."""
-    roles, free = {}, frame.columns.drop(_named(frame, reading.ignore, "ignore"))
-    given = {role: name for role in NAMES if (name := vars(reading)[role]) is not None}
-    for role, name in given.items():
-        roles[role] = _named(frame, [name], role)[0]
-    for role in NAMES.keys() - given.keys():
-        found = [c for c in free if folded(c) in reading.names[role] and c not in roles.values()]
-        if len(found) > 1:
-            raise ValueError(
-                f"{found[0]!r} and {found[1]!r} could both be the {role}; name one (--{role})"
-            )
-        if found:
-            roles[role] = found[0]
-    for role in (role for role in ("action", "reward") if role not in roles):
-        raise ValueError(
-            f"the log has no column `{role}`, only {', '.join(frame.columns[:30])}; "
-            f"say which it is ({role}=, or --{role})"
+        for name in named(names, reading.ignore, "ignore"):
+            self.told.setdefault(name, {"role": "left out", "kind": "as asked"})
+        self.course = episodes.course_of(
+            frame, self.roles, [x for x in names if x not in self.told], single
         )
-    for name in (c for c in free if folded(c) in ("done", "dones") and c not in roles.values()):
-        if "terminated" not in roles and name not in _named(frame, reading.keep, "keep"):
-            raise ValueError(
-                f"{name!r} may mark true endings or time limits; say which (--terminated {name}, "
-                f"or --truncated {name})"
+        order, self.notes = self.course.order, self.course.notes
+        self.frame = frame if (np.diff(order) > 0).all() else frame.iloc[order]
+
+    def leave_out(self, name: str, why: str) -> None:
+        self.told[name] = {"role": "left out", "kind": why}
+        self.notes.append(
+            f"{name!r} was left out, since {why}; to learn from it, give --keep or keep="
+        )
+
+    def variables(self) -> tuple[list[str], dict[str, str]]:
+        """Their columns, and for each that has one, the column with its next value."""
+        frame, linked, later = self.frame, self.course.linked, {}
+        free = [name for name in frame if name not in self.told and name not in self.kept]
+        for name, (base, sure) in successors(frame.columns).items():
+            if name not in free:
+                continue
+            if not sure and base and (inside := ~self.course.first[1:]).any():
+                moves = (frame[name].astype(object) != frame[base].astype(object)).any()
+                sure = (
+                    moves and episodes.follows(frame[base], frame[name])[:-1][inside].mean() > 0.95
+                )
+            if sure:
+                later[base] = name
+                self.told[name] = {"role": "next state", "kind": f"of {base}" if base else ""}
+        stems = set(map(stem, frame.columns))
+        for name in (name for name in free if name not in self.told):
+            useless = columns.why_useless(frame[name], linked[:-1], "episode" not in self.roles)
+            if why := why_no_state(name, stems) or useless:
+                self.leave_out(name, why)
+        names = [name for name in frame if name not in self.told]
+        whole("the number of columns that are variables", len(names), 1, MAX_VARIABLES)
+        return names, {name: later[name] for name in names if name in later and not self.single}
+
+    def check_next(self, names: list[str], later: dict[str, str]) -> bool:
+        """Hold the next rows against the next states. Returns whether those are whole."""
+        course, frame = self.course, self.frame
+        wrong = {x: course.linked & ~episodes.follows(frame[x], frame[later[x]]) for x in later}
+        broken = np.any([0 * course.linked, *wrong.values()], axis=0)
+        lacking = [name for name in names if name not in later and name != course.clock]
+        if shuffled := broken.sum() > STRAY * course.linked.sum() + 1:
+            worst = later[max(wrong, key=lambda name: wrong[name].sum())]
+            text = f"{worst!r} differs from the next row in {broken.sum():,} rows"
+            if lacking:
+                raise ValueError(
+                    f"{text}, and {lacking[0]!r} has no next value; sort the rows, give every "
+                    f"variable's next value, or leave {worst!r} out (--ignore)"
+                )
+            self.notes.append(
+                f"{text}, so it was used in its place; values are those of the states in which "
+                "the pieces of episodes begin"
             )
-    return roles
+            course.troubles.clear()
+        course.part_after(
+            broken, "episode" not in self.roles and (shuffled or course.clock is None)
+        )
+        return bool(later) and not lacking
+
+    def encoded(self, states: "DataFrame") -> tuple[ObservationSpace, np.ndarray]:
+        """The variables, and `obs[row, variable]`."""
+        bins = min(binning.BINS // 2, MAX_VALUES // 2 // states.shape[1])
+        bins = (
+            bins if self.reading.bins is None else whole("bins", self.reading.bins, 2, MAX_VALUES)
+        )
+        obs, variables, unseen = np.zeros(states.shape, np.int16), [], {}
+        as_labels = named(self.frame.columns, self.reading.labels, "labels")
+        for d, name in enumerate(states):
+            variable, obs[:, d], kind, note = columns.encoded(states[name], bins, name in as_labels)
+            variables.append(variable)
+            self.told[name] = {"role": "variable", "kind": kind}
+            self.notes += [note] * bool(note) + columns.near_twins(name, variable.labels or ())
+            if not variable.is_binned:
+                unseen[name] = np.setdiff1d(np.arange(variable.size), obs[:, d]).tolist()
+        pieces = [Piece((d,), (), None) for d in range(len(variables))]
+        return ObservationSpace(variables, pieces, unseen=unseen), obs
+
+    def report(self) -> list[Plain]:
+        return [{"column": name} | self.told[name] for name in self.frame]
 
 
-def _tidied(frame: "DataFrame") -> "DataFrame":
-    """Without empty rows and nameless empty columns, and with one name for each column."""
+def _with_next(
+    states: "DataFrame",
+    frame: "DataFrame",
+    later: dict[str, str],
+    rows: np.ndarray,
+    clock: str | None,
+) -> "DataFrame":
+    """`states`, and below them the next states of these `rows`."""
     import pandas
 
-    named = [(str(name).strip(), columns.tidied(frame.iloc[:, i])) for i, name in enumerate(frame)]
-    named = [(name, column) for name, column in named if name or column.notna().any()]
-    names = [folded(name) for name, _ in named]
-    for name in (name for name, _ in named if names.count(folded(name)) > 1):
-        raise ValueError(f"the log has two columns named {name!r}; rename one")
-    frame = pandas.DataFrame(dict(named), copy=False)
-    empty = frame.isna().all(axis=1)
-    return frame[~empty] if empty.any() else frame
+    after = states.iloc[rows].assign(**{x: frame[later[x]].iloc[rows] for x in later})
+    if clock in after and clock not in later and after[clock].dtype.kind in "iu":
+        after[clock] += 1
+    return pandas.concat([states, after])
 
 
-def _listed(column: "Series", codes: np.ndarray, actions: list) -> np.ndarray:
-    """From cells such as `left|right`, or from masks over the actions 0, 1, …"""
-    kinds, cells = column.factorize()
-    masks, names = np.zeros((len(cells) + 1, len(actions)), bool), list(map(str, actions))
-    for mask, cell in zip(masks, cells.tolist(), strict=False):
-        text = f"{cell:g}" if isinstance(cell, float) else str(cell)
-        separator = r"\s*[|;,]\s*" if any(" " in name for name in names) else r"[|;,\s]+"
-        items = cell if isinstance(cell, tuple) else re.split(separator, text.strip("[](){} "))
-        is_mask = isinstance(cell, tuple) and set(cell) <= {0, 1} and len(cell) >= len(actions)
-        if is_mask and set(actions) <= set(range(len(cell))):
-            mask[:] = np.array(cell)[actions]
-        elif is_mask and len(cell) == len(actions):
-            mask[:] = cell
-        elif len(set(items)) < len(items):
-            columns.refuse(column, kinds == cells.get_loc(cell), "a list of actions, as `a|b`")
-        else:
-            mask[:] = np.isin(names, [str(item).strip("'\"") for item in items])
-    return masks[kinds] | ((kinds < 0) & (codes < 0))[:, None]
+def _alike(obs: np.ndarray, rows: int) -> np.ndarray:
+    """For each state below the first `rows`, one of those with the same values, or else -1."""
+    _, first, kind = np.unique(obs, axis=0, return_index=True, return_inverse=True)
+    found = first[kind.ravel()[rows:]]
+    return np.where(found < rows, found, -1)
 
 
-def _episodes(frame: "DataFrame", roles: dict[str, str]) -> tuple[np.ndarray, ...]:
-    """The order that puts each episode's rows together, and in it `first` and `terminated`."""
-    ids = (
-        frame[roles["episode"]].factorize()[0] if "episode" in roles else np.zeros(len(frame), int)
-    )
-    if (ids < 0).any():
-        columns.refuse(frame[roles["episode"]], ids < 0, "given")
-    order = np.argsort(ids, kind="stable")
-    terminated, truncated = (
-        columns.flags(frame[roles[role]])[order] if role in roles else np.zeros(len(ids), bool)
-        for role in ("terminated", "truncated")
-    )
-    first = np.diff(ids[order], prepend=-1) != 0
-    return order, first | np.append(False, (terminated | truncated)[:-1]), terminated
-
-
-def _legal(
-    frame: "DataFrame", roles: dict[str, str], codes: np.ndarray, actions: list
-) -> tuple[np.ndarray, list[str]]:
-    """bool[row, action], and the columns that it is from."""
-    legal, used = np.ones((len(frame), len(actions)), bool), list[str]()
-    if "legal" in roles:
-        legal = _listed(frame[roles["legal"]], codes, actions)
-    wanted = {folded(f"{LEGAL_PREFIX}{action}"): a for a, action in enumerate(actions)}
-    flagged = [name for name in frame if folded(name) in wanted and name not in roles.values()]
-    for name in flagged:
-        legal[:, wanted[folded(name)]] &= columns.flags(frame[name])
-    if flagged:  # Those of actions that were never taken are no variables either.
-        used = [name for name in frame if name in flagged or name.lower().startswith(LEGAL_PREFIX)]
-    if (bad := (codes >= 0) & ~legal[np.arange(len(codes)), codes]).any():
-        columns.refuse(frame[roles["action"]], bad, "one of that row's legal actions")
-    return legal, used
-
-
-def read(source: sources.Source, reading: Reading) -> Log:
-    """Check a log, and say how it was read."""
-    frame = _tidied(sources.table(source, reading.names, reading.encoding, reading.decimal))
-    roles = _roles(frame, reading)
-    order, first, terminated = _episodes(frame, roles)
-    frame = frame if (np.diff(order) > 0).all() else frame.iloc[order]
-    steps = terminated | ~np.append(first[1:], True)[: len(first)]
-    if not steps.any():
-        raise ValueError(
-            "the log has no step: a row needs a next one in its episode, or `terminated`"
-        )
-    reward = columns.numbers(frame[roles["reward"]], steps)
-    action, actions = columns.labels(frame[roles["action"]], steps)
+def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
+    """Check a log, and say how it was read. If `single`, each row is a decision of its own."""
+    reader = _Reader(*sources.table(source, reading), single)
+    frame, roles, course, told = reader.frame, reader.roles, reader.course, reader.told
+    action, actions = columns.labels(frame[roles["action"]], False)
     most = f"the number of different values of {roles['action']!r}, which must be discrete,"
-    count = whole(most, len(actions), 1, MAX_ACTIONS)
+    count = whole(most, len(actions) or 1, 1, MAX_ACTIONS)
     memory.require({"the rows of the log": len(frame) * (3 * count + 8 * frame.shape[1])})
-    legal, flagged = _legal(frame, roles, action, actions)
-    stuck = legal.sum(1) == 0  # Nothing more could have been earned there.
-    terminated, legal[stuck] = terminated | (np.append(stuck[1:], False) & steps), True
-
-    told = {name: {"role": role, "kind": ""} for role, name in roles.items()}
-    told[roles["action"]]["kind"] = (
-        f"{count} values: " + ", ".join(map(str, actions[:8])) + ", …" * (count > 8)
-    )
-    told[roles["reward"]]["kind"] = f"from {reward[steps].min():g} to {reward[steps].max():g}"
+    legal, flagged = choices.legal_actions(frame, roles, action, actions)
     told |= {name: {"role": "legal", "kind": "true or false"} for name in flagged}
-    told |= {
-        n: {"role": "left out", "kind": "as asked"} for n in _named(frame, reading.ignore, "ignore")
-    }
-    notes, kept = [], _named(frame, reading.keep, "keep")
-    for name in [name for name in frame if name not in told and name not in kept]:
-        why = columns.why_useless(frame[name], ~first[1:], "episode" not in roles)
-        later = re.sub(r"^next|next$", "", folded(name))
-        if later != folded(name) and later in map(folded, frame.columns):
-            why = "it holds the next state, which the next row gives"
-        if why:
-            told[name] = {"role": "left out", "kind": why}
-            notes.append(
-                f"{name!r} was left out, since {why}; to learn from it, give --keep or keep="
-            )
-    names = [name for name in frame if name not in told]
-    whole("the number of columns that are variables", len(names), 1, MAX_VARIABLES)
-    bins = min(binning.BINS // 2, MAX_VALUES // 2 // len(names))
-    bins = bins if reading.bins is None else whole("bins", reading.bins, 2, MAX_VALUES)
-    obs, variables, unseen = np.zeros((len(frame), len(names)), np.int16), [], {}
-    for d, name in enumerate(names):
-        variable, obs[:, d], kind = columns.encoded(frame[name], bins)
-        variables.append(variable)
-        told[name] = {"role": "variable", "kind": kind}
-        if not variable.is_binned:
-            unseen[name] = np.setdiff1d(np.arange(variable.size), obs[:, d]).tolist()
-    for name, values in (roles["action"], actions), *((v.name, v.labels or ()) for v in variables):
-        notes += columns.near_twins(name, list(map(str, values)))
-    if first.sum() == 1:
-        notes.append(
-            "the log was read as one episode; if it has several, name a column (--episode)"
-        )
-    if not reward.any():
-        notes.append("every reward is 0, so there is nothing to learn")
-    pieces = [Piece((d,), (), None) for d in range(len(names))]
-    problem = Problem(
-        ObservationSpace(variables, pieces, unseen=unseen),
-        ActionSpace(list(map(str, actions)), np.array(actions), logged=True),
-        {"type": "log"},
+    nothing = "the log has no step: a row needs a next one in its episode, or `terminated`"
+    if not len(frame):
+        raise ValueError(nothing)
+    names, later = reader.variables()
+    has_next = reader.check_next(names, later)
+
+    reward = columns.numbers(frame[roles["reward"]], course.linked | course.terminated)
+    stuck = legal.sum(1) == 0  # Nothing more could have been earned there.
+    course.terminated, legal[stuck] = course.terminated | (np.roll(stuck, -1) & course.linked), True
+    acted = (action >= 0) & frame[roles["reward"]].notna().to_numpy()
+    open_ends, has_flags = (
+        acted & ~course.linked & ~course.terminated,
+        roles.keys() & {"terminated", "truncated"},
     )
-    report = [{"column": name} | told[name] for name in frame]
-    rows = np.flatnonzero(steps)
-    rows = np.stack([rows, np.minimum(rows + 1, len(obs) - 1)], 1)
-    (now, then), views = rows.T, View(obs, legal)
-    cut = ~terminated[now] & ~steps[then]
-    given = action[now].astype(np.int32), reward[now], terminated[now], cut
+    if not has_next:
+        last = np.append(course.first[1:], True)
+        episodes.settle_endings(course, reward, open_ends & last, bool(has_flags))
+    if not (steps := course.terminated | course.linked | (open_ends & has_next)).any():
+        raise ValueError(f"{nothing}; if each row is a decision of its own, give discount=0")
+    if (bad := steps & (action < 0)).any():
+        columns.refuse(frame[roles["action"]], bad, "given")
+
+    now, states = np.flatnonzero(steps), frame[names]
+    then, apart = np.minimum(now + 1, len(frame) - 1), has_next & open_ends[now]
+    if apart.any():
+        states, then[apart] = (
+            _with_next(states, frame, later, now[apart], course.clock),
+            len(frame) + np.arange(apart.sum()),
+        )
+    space, obs = reader.encoded(states)
+    if apart.any():  # Their legal and their logged actions are those of a row that looks the same.
+        twin = _alike(obs, len(frame))
+        legal, action = (
+            np.vstack([legal, legal[twin] | (twin < 0)[:, None]]),
+            np.append(action, action[twin]),
+        )
+
+    shown = ", ".join(map(str, actions[:8])) + ", …" * (count > 8)
+    told[roles["action"]]["kind"] = f"{count} values: {shown}"
+    told[roles["reward"]]["kind"] = f"from {reward[now].min():g} to {reward[now].max():g}"
+    notes = reader.notes + columns.near_twins(roles["action"], list(map(str, actions)))
+    notes += ["every reward is 0, so there is nothing to learn"] * (not reward.any())
+    if course.first.sum() == 1 and not single:
+        signs = has_flags or course.clock or later or "episode" in roles
+        (notes if signs else course.troubles).append(
+            "the log was read as one episode; if it has several, name a column (--episode), and "
+            "if each row is a decision of its own, give discount=0"
+        )
+    own = ActionSpace(
+        list(map(str, actions)), np.array(actions), "Discrete", True, roles.get("legal")
+    )
+    views, ended = View(obs, legal), course.terminated[now]
+    given = (
+        action[now].astype(np.int32),
+        reward[now],
+        ended,
+        ~ended & (apart | ~steps[np.minimum(then, len(steps) - 1)]),
+    )
     store = Steps(lane(views, now), *given, lane(views, then))
-    episode, horizon = (np.cumsum(first) - 1)[now], time_limit(first, terminated)
+    (notes if not single else course.troubles).extend(choices.giveaways(space, own, store))
     return Log(
-        problem, store, episode, rows, frame[names], np.maximum(action, 0), horizon, report, notes
+        problem=Problem(space, own, {"type": "log"}),
+        steps=store,
+        episode=(np.cumsum(course.first) - 1)[now],
+        source=np.stack([now, then], 1),
+        frame=states,
+        taken=np.maximum(action, 0),
+        horizon=None if single else time_limit(course.first, course.terminated),
+        propensity=choices.propensities(frame, roles, store, steps, notes),
+        weight=choices.weights(frame, roles, single),
+        columns=reader.report(),
+        notes=notes,
+        troubles=course.troubles,
     )

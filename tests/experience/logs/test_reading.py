@@ -5,7 +5,8 @@ import pytest
 from helpers import Shelf, keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experience.logs.reading import Reading, read
+from ifdd_jax.experience.logs.reading import read
+from ifdd_jax.experience.logs.roles import Reading
 
 CLEAN = """episode,level,kind,action,reward,terminated
 a,0.5,red,go,1.5,False
@@ -59,7 +60,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(text, tmp_path):
     [
         (CLEAN.replace("-2", ""), "line 3 has nothing for 'reward'"),
         (CLEAN.replace("-2", "lots"), "line 3 has 'lots' for 'reward'"),
-        (CLEAN.replace("1.25", ""), "line 3 has nothing for 'level'"),
+        (CLEAN.replace("blue,None", "blue,NA"), "line 3 has nothing for 'action'.*NA"),
         (CLEAN.replace("True", "maybe"), "line 4 has 'maybe'"),
         (CLEAN.replace("terminated", "done"), "true endings or time limits"),
         (CLEAN.replace("reward", "profit"), "--reward"),

@@ -1,0 +1,124 @@
+"""What a log says of the logger's choices: what was legal, how likely, and how much it counts."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...spaces.actions import LEGAL_PREFIX, ActionSpace
+from ...spaces.observations import ObservationSpace
+from ...spaces.standalone import folded, listed
+from ..steps import Steps, View
+from . import columns
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+MOST_ROWS, MOST_ACTIONS = 50_000, 64  # in the search for a variable that gives the action away
+SLIPS = 0.02  # the share of the rarer side on which such a variable may be wrong
+
+
+def _masks(column: "Series", codes: np.ndarray, actions: list) -> np.ndarray:
+    kinds, cells = column.factorize()
+    masks = np.zeros((len(cells) + 1, len(actions)), bool)
+    for number, cell in enumerate(cells.tolist()):
+        try:
+            masks[number] = listed(cell, actions)
+        except ValueError:
+            columns.refuse(column, kinds == number, "a list of actions, as `a|b`")
+    return masks[kinds] | ((kinds < 0) & (codes < 0))[:, None]
+
+
+def legal_actions(
+    frame: "DataFrame", roles: dict[str, str], codes: np.ndarray, actions: list
+) -> tuple[np.ndarray, list[str]]:
+    """bool[row, action], and the columns of flags that it is from."""
+    legal, used = np.ones((len(frame), len(actions)), bool), list[str]()
+    if "legal" in roles:
+        legal = _masks(frame[roles["legal"]], codes, actions)
+    wanted = {folded(f"{LEGAL_PREFIX}{action}"): a for a, action in enumerate(actions)}
+    flagged = [name for name in frame if folded(name) in wanted and name not in roles.values()]
+    for name in flagged:
+        legal[:, wanted[folded(name)]] &= columns.flags(frame[name])
+    if flagged:  # Those of actions that were never taken are no variables either.
+        used = [name for name in frame if name in flagged or name.lower().startswith(LEGAL_PREFIX)]
+    if len(actions) and (bad := (codes >= 0) & ~legal[np.arange(len(codes)), codes]).any():
+        columns.refuse(frame[roles["action"]], bad, "one of that row's legal actions")
+    return legal, used
+
+
+def propensities(
+    frame: "DataFrame",
+    roles: dict[str, str],
+    steps: Steps[View],
+    rows: np.ndarray,
+    notes: list[str],
+) -> np.ndarray | None:
+    """[step]: the logger's chance of its action, if the log has it. `rows` marks the steps."""
+    if "propensity" not in roles:
+        return None
+    column = frame[roles["propensity"]]
+    chance = columns.numbers(column, rows)
+    chance = np.exp(chance) if "logp" in folded(column.name) and chance.max() <= 0 else chance
+    if (bad := rows & ~((chance > 0) & (chance <= 1 + 1e-6))).any():
+        columns.refuse(column, bad, "the chance of the logged action, above 0 and at most 1")
+    chance, count = chance[rows], steps.state.legal.shape[1]
+
+    def excess(chance: np.ndarray) -> np.ndarray:
+        """[action]: how far Σ 1/p exceeds the rows in which it was legal, in standard errors."""
+        sums, variances = (
+            np.bincount(steps.action, x, count) for x in (1 / chance, (1 - chance) / chance**2)
+        )
+        return (sums - steps.state.legal.sum(0)) / np.sqrt(abs(variances) + 1)
+
+    for other in range(2) if count == 2 and chance.max() < 1 else ():
+        flipped = np.where(steps.action == other, 1 - chance, chance)
+        if abs(excess(flipped)).max() < 3.5 < abs(excess(chance)).max():
+            notes.append(
+                f"{column.name!r} fits the log only as the chance of one of the two actions in "
+                "every row, and not of the logged one, so it was read as that"
+            )
+            return flipped
+    if excess(chance).max() > 6:
+        raise ValueError(
+            f"{column.name!r} cannot be the chance of the logged action, since an action occurs "
+            "far more often than it says; correct it, or leave it out (--ignore)"
+        )
+    return chance
+
+
+def weights(frame: "DataFrame", roles: dict[str, str], single: bool) -> np.ndarray | None:
+    """[step]: how much each row counts, with the mean 1."""
+    if "weight" not in roles:
+        return None
+    if not single:
+        raise ValueError("weight is for single decisions, which need discount=0")
+    values = columns.numbers(column := frame[roles["weight"]])
+    if (values < 0).any() or not values.any():
+        columns.refuse(column, values < 0, "at least 0, and above 0 in some row")
+    return values / values.mean()
+
+
+def giveaways(space: ObservationSpace, actions: ActionSpace, steps: Steps[View]) -> Iterator[str]:
+    """A warning for each variable that alone tells whether some action was taken."""
+    every = np.s_[:: 1 + len(steps.action) // MOST_ROWS]
+    (obs, legal), action = (x[every] for x in steps.state), steps.action[every]
+    common = np.argsort(-np.bincount(action), kind="stable")[:MOST_ACTIONS]
+    free = legal.sum(1) > 1
+    sides = [
+        (a, np.flatnonzero(free & (action == a)), np.flatnonzero(free & ~legal[:, a]))
+        for a in common
+    ]
+    for variable, values in zip(space.variables, np.ascontiguousarray(obs.T) + 1, strict=True):
+        everywhere = np.bincount(values[free], minlength=variable.size + 1)
+        for a, *rows in sides:
+            taken, illegal = (np.bincount(values[x], minlength=len(everywhere)) for x in rows)
+            other = everywhere - illegal - taken
+            wrong = np.minimum(taken, other).sum() + (taken + other == 1).sum()
+            if (rarer := min(taken.sum(), other.sum())) >= 20 and wrong <= SLIPS * rarer:
+                yield (
+                    f"{variable.name!r} gives away whether the action was {actions.names[a]}. "
+                    "Unless the logger chose by it, it was recorded afterwards; then leave it out "
+                    "(--ignore)"
+                )
+                break
