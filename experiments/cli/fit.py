@@ -6,14 +6,20 @@ from pathlib import Path
 
 from ...algorithms.fit.fit import checked, fit_log
 from ...algorithms.fit.methods import Fitter
-from ...experience.logs.reading import NAMES, Reading, read
+from ...experience.logs.reading import read
+from ...experience.logs.roles import NAMES, Reading
 from ...features.conditions.table import Conditions
 from ...loading import RUN_FILE
-from ...report.listing import Listing
 from ...running.driver import report
 from . import flags, folder, runs
 
 SETTINGS = flags.fields_of(Fitter) | flags.fields_of(Conditions)
+OTHER_ROLES = {"weight": "how much each single decision counts", "time": "what orders the rows"}
+
+
+def _limit(text: str) -> tuple[str, float]:
+    action, share = text.rsplit("=", 1)
+    return action, float(share)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -21,15 +27,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "log", help="a CSV or Parquet file, a Minari dataset's folder, or minari:ID"
     )
     parser.add_argument(
-        "--seed", type=flags.integer, default=0, help="chooses the held-out episodes"
+        "--seed", type=flags.integer, default=0, help="deals the episodes to the folds"
+    )
+    parser.add_argument(
+        "--limit",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=_limit,
+        metavar="ACTION=SHARE",
+        help="with --discount 0: the largest share of an action, such as email=0.2",
     )
     runs.add_output(parser)
     add = parser.add_argument_group("reading the log").add_argument
     for role, names in NAMES.items():
-        add(f"--{role}", metavar="COLUMN", help=f"if it is not called {' or '.join(names[:2])}")
+        usual = f"if it is not called {' or '.join(names[:2])}"
+        add(f"--{role}", metavar="COLUMN", help=OTHER_ROLES.get(role, usual))
     several: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
     add("--ignore", help="columns to leave out", **several)
     add("--keep", help="variables that look like counters or stamps", **several)
+    add("--labels", help="variables whose values are codes, however they look", **several)
     add("--bins", type=flags.integer, help="for each continuous variable (default: 32)")
     add("--encoding", help="of a CSV file (default: utf-8)")
     add("--decimal", choices=[".", ","], metavar="MARK", help="if the other separates thousands")
@@ -39,21 +56,31 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     settings = flags.given_settings(args, SETTINGS)
     if (discount := settings.pop("discount", None)) is None:
-        raise ValueError("--discount is required: how much the next step counts, such as 0.95")
+        raise ValueError(
+            "--discount is required: how much the next step counts, such as 0.95, or 0 if each "
+            "row is a decision of its own"
+        )
     fitter, key = checked(discount, None, settings), flags.keys_of(args.seed, 1)
     reading = Reading(
         **{field.name: vars(args)[field.name] for field in dataclasses.fields(Reading)}
     )
-    log, out = read(args.log, reading), args.out or runs.default_folder(Path(args.log).stem, "fit")
-    rows, ended = len(log.frame), int(log.steps.terminated.sum())
-    print(f"Read {rows:,} rows in {log.first.sum():,} episodes, of which {ended:,} terminate.")
-    print(Listing.from_rows(log.columns).to_text(), end="\n\n", flush=True)
+    log, out = (
+        read(args.log, reading, discount == 0),
+        args.out or runs.default_folder(Path(args.log).stem, "fit"),
+    )
+    rows, ended = log.frame.index.nunique(), int(log.steps.terminated.sum())
+    course = f" in {log.first.sum():,} episodes, of which {ended:,} terminate" * (discount > 0)
     origin = {"domain": args.log, "method": fitter.method, "preset": None, "seed": args.seed}
     with folder.claimed(out, False, args.overwrite) as place:
-        result = report(fit_log(log, fitter, None, key, progress=True))
+        result = report(fit_log(log, fitter, None, key, True, dict(args.limit)))
         result.save(place / RUN_FILE)
-        tables = {"estimates": result.estimates, "departures": result.departures}
+        tables = {
+            "estimates": result.estimates,
+            "baselines": result.baselines,
+            "departures": result.departures,
+        }
+        origin["gain"], origin["gain ±"] = result.gain[:2] if result.gain.count else (None, None)
         origin |= {name: table.to_records() for name, table in tables.items()}
         folder.write_reports(result, place, origin, "td_errors")
-    print(result)
+    print(result, f"Read {rows:,} rows{course}:", result.columns.to_text(), sep="\n\n")
     print(f"\nWrote {folder.SUMMARY_FILE}, {folder.PLOT_FILE} and {RUN_FILE} to {out}")

@@ -15,12 +15,15 @@ class Interval(NamedTuple):
 
     def __str__(self) -> str:
         if math.isnan(self.margin):
-            return f"{self.mean:.4g}"
+            return f"{self.mean:.4g}" if self.count else "unknown"
         scale = (
             max(self.margin, abs(self.mean) / 10_000) if self.margin else abs(self.mean) / 100 or 1
         )
         digits = min(max(0, 1 - math.floor(math.log10(scale))), 5)
         return f"{self.mean:,.{digits}f} ± {self.margin:,.{digits}f}"
+
+
+UNKNOWN = Interval(math.nan, math.nan, math.nan, 0)
 
 
 def interval(values: npt.ArrayLike) -> Interval:
@@ -38,6 +41,21 @@ def interval(values: npt.ArrayLike) -> Interval:
         return Interval(only, math.nan, only, len(values))
     margin = stdtrit(len(values) - 1, 0.975) * values.std(ddof=1) / math.sqrt(len(values))
     return Interval(float(values.mean()), float(margin), float(np.median(values)), len(values))
+
+
+def ratio(
+    sums: np.ndarray, counts: np.ndarray, jolt: float = 0.0, level: float = 0.975
+) -> Interval:
+    """Σ `sums` / Σ `counts` of independent groups, of which one more might have added `jolt`."""
+    from scipy.special import stdtrit
+
+    if (groups := int(np.count_nonzero(counts))) < 2:
+        return UNKNOWN
+    mean = float(sums.sum() / counts.sum())
+    squares = ((sums - mean * counts) ** 2).sum() * groups / (groups - 1) + jolt**2
+    return Interval(
+        mean, float(stdtrit(groups - 1, level) * squares**0.5 / counts.sum()), mean, groups
+    )
 
 
 def difference(first: npt.ArrayLike, second: npt.ArrayLike) -> Interval:

@@ -13,7 +13,7 @@ from ..analysis import checks, explaining, ranking
 from ..analysis.arena import Arena, is_environment, sample
 from ..analysis.checks import Checks
 from ..analysis.ranking import MOST_STATES
-from ..analysis.trees import simplifying
+from ..analysis.trees import pruning, simplifying
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import Scores, View
@@ -55,10 +55,11 @@ class Policy(LinearPolicy):
         weights: Array,
         settings: Features | None = None,
         states: View | None = None,
+        held: pruning.HeldOut | None = None,
     ) -> None:
-        """`settings` are those that made the table, and `states` some of a log that it is from."""
+        """`settings` are those that made the table, and the rest is of a log that it is from."""
         super().__init__(problem, table, weights)
-        self._settings, self._states = settings, states
+        self._settings, self._states, self._held = settings, states, held
         self._table, self._weights = self.model
 
     @property
@@ -195,18 +196,25 @@ class Policy(LinearPolicy):
     ) -> "Tree":
         """A decision tree with at most so many `leaves`; by default the smallest that loses little.
 
-        Each tree is tried on about so many `episodes`, or on more if they are short.
+        Each tree is tried on about so many `episodes`, or on more if they are short. From a log,
+        it keeps only the splits that held-out rows support.
         """
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
         if is_environment(env):
             arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
             found = simplifying.in_environment(self, arena, leaves, episodes)
+        elif env is None and self._held:
+            found = simplifying.on_held_out(self, self._held, leaves)
         else:
             states, sizes = self.visited(env, key, CHUNK), [leaves] if leaves else simplifying.SIZES
             found = simplifying.on_states(self, states, one_key(key), sizes)
         tree = Tree(self.problem, *found.root.as_table(self.problem), self._states)
         tree.sizes = Listing.from_rows(found.sizes)
+        if env is None and self._held:
+            tree.evidence = Listing.from_rows(
+                pruning.evidence(found.root, self._held, self.problem)
+            )
         return tree
 
     def _lines(self) -> Iterator[str]:
@@ -286,6 +294,7 @@ class Tree(Policy):
 
     kind = "tree"
     sizes = Listing({})  # what `simplify` measured, for each size that it tried
+    evidence = Listing({})  # from a log: each leaf's held-out rows, and its gain there
 
     @property
     def root(self) -> Node:
@@ -300,19 +309,20 @@ class Tree(Policy):
         return "\n".join(self.root.lines(self.action_names))
 
     def __repr__(self) -> str:
-        return as_text(self.to_text(), self.sizes)
+        return as_text(self.to_text(), self.evidence, self.sizes)
 
     def _repr_html_(self) -> str:
-        return as_html(self.to_text(), self.sizes)
+        return as_html(self.to_text(), self.evidence, self.sizes)
 
     def _lines(self) -> Iterator[str]:
         return export.branches(self.problem, self.root)
 
     def _facts(self) -> Plain:
-        return {"sizes": self.sizes.columns}
+        return {"sizes": self.sizes.columns, "evidence": self.evidence.columns}
 
     @classmethod
     def from_saved(cls, header: Plain, saved: Snapshot) -> Self:
         tree = super().from_saved(header, saved)
         tree.sizes = Listing.from_saved(header["sizes"])
+        tree.evidence = Listing.from_saved(header.get("evidence", {}))
         return tree

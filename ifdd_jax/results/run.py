@@ -14,6 +14,7 @@ from .._backend.keys import Keys
 from .._backend.pytrees import Array, arrays, lane, static
 from ..analysis import checks
 from ..analysis.checks import Checks
+from ..analysis.trees.pruning import HeldOut
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import View
@@ -134,7 +135,12 @@ class Run:
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
         states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
-        return Policy(self.problem, table, mine["model.weights"], self.agent.features, states)
+        held = (
+            HeldOut._make(mine[f"held.{x}"] for x in HeldOut._fields)
+            if "held.obs" in mine
+            else None
+        )
+        return Policy(self.problem, table, mine["model.weights"], self.agent.features, states, held)
 
     @property
     def best_seed(self) -> int:

@@ -1,13 +1,16 @@
 """Who wrote the log: the chance of each action, as a softmax over discovered features."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.optimize
 
 from ...experience.logs.log import Log
 from ...features.conditions.design import Design, Matrix
+from .regression import inverse, likeliest_ridges
 
 MOST_ROWS, ROUNDS, ITERATIONS = 40_000, 12, 20
-RIDGE = 0.3
+RIDGE = 0.3  # at the least
 RARE = 0.05  # of an even share. An action that is less likely than this counts as untried,
 PLENTY = 1000  # unless its chance amounts to so many rows of the log.
 FLUKES = 3  # Unlikely actions that may be in a log without being a sign of exploring.
@@ -20,35 +23,39 @@ def chances(logits: np.ndarray, legal: np.ndarray) -> np.ndarray:
     return odds / odds.sum(1, keepdims=True)
 
 
+def needed(legal: np.ndarray, rows: int) -> np.ndarray:
+    """[row, 1]: the least chance at which an action counts as tried, in a log of so many rows."""
+    return np.minimum(RARE / legal.sum(1, keepdims=True), PLENTY / rows)
+
+
 def supported(chance: np.ndarray, legal: np.ndarray, action: np.ndarray, rows: int) -> np.ndarray:
     """bool[row, action]: a log of so many `rows` can tell what the action does there.
 
     A softmax misses the floor under a logger that explores. That shows in how often the logged
     `action` is one of those that seem the least likely.
     """
-    even = 1 / legal.sum(1, keepdims=True)
-    needed = np.minimum(RARE * even, PLENTY / rows)
-    if (rare := legal & (chance < needed)).any():
+    even, least = 1 / legal.sum(1, keepdims=True), needed(legal, rows)
+    if (rare := legal & (chance < least)).any():
         rarest = rare & (chance / even <= np.quantile((chance / even)[rare], 0.25))
         taken = max(0, rarest[np.arange(len(action)), action].sum() - FLUKES)
         chance = np.maximum(chance, even * taken / (rarest * even).sum())
-    return legal & (chance >= needed)
+    return legal & (chance >= least)
 
 
 def _regression(
-    phi: Matrix, legal: np.ndarray, action: np.ndarray, start: np.ndarray
+    phi: Matrix, legal: np.ndarray, action: np.ndarray, start: np.ndarray, ridge: np.ndarray
 ) -> np.ndarray:
-    rows = np.arange(len(action))
-    scale = (phi.totals(np.ones(len(rows)))[0, :, None] / legal.shape[1] + 10) ** -0.5
+    rows, ridge = np.arange(len(action)), ridge[:, None]
+    scale = (phi.totals(np.ones(len(rows)))[0, :, None] / legal.shape[1] + 10 + ridge) ** -0.5
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(start.shape) * scale
         chance = chances(phi.times(weights), legal)
         value = (
-            -np.log(chance[rows, action] + 1e-30).sum(dtype=float) + RIDGE / 2 * (weights**2).sum()
+            -np.log(chance[rows, action] + 1e-30).sum(dtype=float) + (ridge * weights**2).sum() / 2
         )
         chance[rows, action] -= 1
-        return value, ((phi.totals(chance)[0] + RIDGE * weights) * scale).ravel()
+        return value, ((phi.totals(chance)[0] + ridge * weights) * scale).ravel()
 
     options = {"maxiter": ITERATIONS, "ftol": 1e-5}
     found = scipy.optimize.minimize(
@@ -57,23 +64,58 @@ def _regression(
     return found.x.reshape(start.shape) * scale
 
 
-def logits_of(log: Log, design: Design, room: int, generator: np.random.Generator) -> np.ndarray:
-    """Weights `[feature, action]` of the logits, with up to `room` more features in `design`."""
-    log = log.sample(generator, MOST_ROWS)
-    (obs, legal), action = log.steps[:2]
-    weights, share = np.zeros((design.count, legal.shape[1])), room // ROUNDS
-    for _ in range(ROUNDS):
-        phi = design.matrix(obs)
-        weights = _regression(phi, legal, action, design.widened(weights))
-        # Where a draw from the model differs from the log, one action was missed and one was not.
-        below = chances(phi.times(weights), legal).cumsum(1) < generator.random((len(obs), 1))
-        drawn = np.minimum(below.sum(1), legal.shape[1] - 1)
-        wrong = np.flatnonzero(drawn != action)
-        pairs = np.stack([action[wrong], drawn[wrong]], 1).ravel()
-        errors = np.tile([1.0, -1.0], len(wrong))
-        if (
-            not len(wrong)
-            or design.grow(obs[wrong.repeat(2)], pairs, errors, share, 1) <= share // 8
-        ):
-            break
-    return _regression(design.matrix(obs), legal, action, design.widened(weights))
+def _likeliest(
+    phi: Matrix, gram: np.ndarray, legal: np.ndarray, families: np.ndarray, start: "Logger"
+) -> "Logger":
+    """With the ridges that the log supports, if the loss is a parabola around the `start`."""
+    (weights, ridge), actions = start, legal.shape[1]
+    chance = chances(phi.times(weights), legal)
+    curvature = gram * float((chance * (1 - chance)).sum(1).mean()) / max(1, actions - 1)
+    pull = curvature @ weights + ridge[:, None] * weights
+    for _ in range(int(np.clip(4e9 / len(gram) ** 3, 2, 10))):
+        spread = inverse(curvature + np.diag(ridge))
+        weights, freedom = spread @ pull, (actions - 1) * (1 - ridge * np.diag(spread))
+        ridge = likeliest_ridges(families, freedom, (weights**2).sum(1), (RIDGE, 30 * len(legal)))
+        ridge[0] = RIDGE
+    return Logger(weights, ridge)
+
+
+class Logger(NamedTuple):
+    weights: np.ndarray  # [feature, action]: of the logits
+    ridge: np.ndarray  # [feature]
+
+    @classmethod
+    def of(cls, log: Log, design: Design, room: int, generator: np.random.Generator) -> "Logger":
+        """With up to `room` more features in `design`."""
+        log = log.sample(generator, MOST_ROWS)
+        (obs, legal), action = log.steps[:2]
+        weights, share = np.zeros((design.count, legal.shape[1])), room // ROUNDS
+        for _ in range(ROUNDS):
+            phi, ridge = design.matrix(obs), np.full(design.count, RIDGE)
+            weights = _regression(phi, legal, action, design.widened(weights), ridge)
+            # Where a draw from the model differs from the log, one action was missed, and one not.
+            below = chances(phi.times(weights), legal).cumsum(1) < generator.random((len(obs), 1))
+            drawn = np.minimum(below.sum(1), legal.shape[1] - 1)
+            wrong = np.flatnonzero(drawn != action)
+            pairs = np.stack([action[wrong], drawn[wrong]], 1).ravel()
+            errors = np.tile([1.0, -1.0], len(wrong))
+            if (
+                not len(wrong)
+                or design.grow(obs[wrong.repeat(2)], pairs, errors, share, 1) <= share // 8
+            ):
+                break
+        phi, ridge = design.matrix(obs), np.full(design.count, RIDGE)
+        found, gram = (
+            cls(_regression(phi, legal, action, design.widened(weights), ridge), ridge),
+            phi.grams()[0],
+        )
+        for _ in range(2):  # Variables that the logger did not heed drop out.
+            weights, ridge = _likeliest(phi, gram, legal, design.families, found)
+            found = cls(_regression(phi, legal, action, weights, ridge), ridge)
+        return found
+
+    def refitted(self, log: Log, design: Design, generator: np.random.Generator) -> "Logger":
+        """With the same features, and weights from other rows."""
+        (obs, legal), action = log.sample(generator, MOST_ROWS).steps[:2]
+        weights = _regression(design.matrix(obs), legal, action, self.weights, self.ridge)
+        return self._replace(weights=weights)

@@ -32,8 +32,11 @@ class Estimate(NamedTuple):
     moving: float = 0.0  # the share of the decisions that changed in the last iteration
 
 
-def _least_pull(q: np.ndarray, logits: np.ndarray, tried: np.ndarray, floor: float) -> float:
+def least_pull(
+    q: np.ndarray, logits: np.ndarray, tried: np.ndarray, errors: np.ndarray, caution: float
+) -> float:
     """β. An illegal action has the logit −∞."""
+    floor = caution * SPREAD * errors.std() * (q.shape[1] / len(errors)) ** 0.5
     pull, states = max(floor, 1e-6 * float(q.std()), 1e-30), np.arange(len(q))
     for _ in range(100):
         if (~tried[states, (q + pull * logits).argmax(1)]).mean() <= UNTRIED:
@@ -63,8 +66,7 @@ def _iterate(
     for turn in range(iterations + 1):
         q = phi.times(weights)
         if fitter.caution and turn in (0, 1, 3, iterations // 2, iterations):
-            floor = fitter.caution * SPREAD * errors.std() * (actions / len(log)) ** 0.5
-            pull = _least_pull(q[probes], logits[probes], tried, floor)
+            pull = least_pull(q[probes], logits[probes], tried, errors, fitter.caution)
         before, chosen = chosen, (q + np.float32(pull) * logits).argmax(1)
         earlier = float((before != chosen).mean()) if turn < iterations else earlier
         targets = steps.reward + going_on * q[log.ahead, chosen[log.ahead]].clip(*bounds)

@@ -2,23 +2,24 @@
 
 import dataclasses
 import time
+import warnings
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ... import status
-from ..._backend import memory
 from ..._backend.keys import Keys, one_key
-from ...analysis.arena import is_environment, sample
+from ...analysis.arena import is_environment
 from ...analysis.recording import acting
+from ...analysis.trees.pruning import HeldOut
 from ...envs.base import real, whole
 from ...experience.logs.log import Log
-from ...experience.logs.reading import Reading, read
+from ...experience.logs.reading import read
+from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
 from ...experience.rollouts import roll_out
-from ...features.base import Snapshot
-from ...features.conditions.table import Conditions, exact
-from ...features.relevance import resolved
+from ...features.conditions.table import Conditions
 from ...report.listing import Listing
 from ...report.progress import progress_bar
 from ...report.statistics import interval
@@ -26,13 +27,16 @@ from ...results.policy import Policy
 from ...results.run import Request, Timing
 from ...running.driver import log as logger
 from ...running.driver import report
-from ...saving import snapshots
 from ...settings import Hyperparameter, Plain
+from .fixed import LOGGED, actions_of
+from .limits import Limit, caps_of
 from .methods import TAKEN_BY, Fitter, Learned, Round
-from .result import FittedRun
+from .result import FittedRun, arrays_of, facts_of
 
-KEPT_STATES = 20_000  # of the log, to rank features and to simplify by
-MOST_DISCOVERIES, MOST_ENTRIES = 800, 40_000_000  # by default; of all actions' Gram matrices
+if TYPE_CHECKING:
+    from .study import Study
+
+HELD_OUT = 0.2  # of the episodes, for the batch methods
 
 
 def _split_options(options: Plain) -> tuple[Reading, Plain]:
@@ -54,95 +58,99 @@ def checked(discount: float | None, policy: object, settings: Plain) -> Fitter:
     return fitter
 
 
-def _sized(features: Conditions, log: Log) -> Conditions:
-    """By default, with as much room as the rows can fill and the memory can hold."""
-    variables, actions = log.problem.variables, len(log.problem.actions)
-    initial = Conditions().fitted(variables, 0).max_features or 0
-    room = min(MOST_DISCOVERIES, len(log) // 40, int((MOST_ENTRIES / actions) ** 0.5) - initial)
-    features = features.fitted(variables, max(0, room))
-    grams = 16 * (actions + 2) * features.rows**2
-    rows = len(log) * (20 * actions + 12 * len(variables) + 200)
-    memory.require({"max_features, bins or the actions": grams, "the rows of the log": rows})
-    return features
+def _learned(
+    study: "Study",
+    policy: Policy | Callable | None,
+    caps: np.ndarray,
+    note: Callable[[Round], None],
+) -> Learned:
+    from .batch.rounds import least_squares
+
+    if study.fitter.method == "cautious":
+        return study.learn(caps, note)
+    fixed = policy or (LOGGED if study.fitter.method == "lstd" else None)
+    actions = None if fixed is None else actions_of(fixed, study.train)
+    if actions is not None and actions.min() < 0:
+        raise ValueError("the policy takes an action that the log never shows")
+    return least_squares(study.train, study.fitter, actions, note)
 
 
-def _policy(log: Log, learned: Learned, weights: np.ndarray) -> tuple[Policy, np.ndarray]:
-    padded = np.zeros((learned.table.capacity, weights.shape[1]), np.float32)
-    padded[: len(weights)] = np.nan_to_num(weights).clip(-1e30, 1e30)
-    padded = np.asarray(exact(padded))  # type: ignore[arg-type]
-    return Policy(log.problem, learned.table, padded), padded
+def _judged(
+    study: "Study", learned: Learned, caps: np.ndarray, crossed: bool, done: Callable[[], object]
+) -> tuple[dict[str, list[Plain]], HeldOut | None]:
+    """The tables of a run, and the rows by which its trees are pruned."""
+    from . import judging
+
+    verdicts = [judging.verdict(study, learned, learned, caps)] if len(study.held) else []
+    for train, held in judging.folds_of(study.train, study.generator) if crossed else ():
+        fold = study.on(train, held)
+        verdicts.append(judging.verdict(fold, fold.learn(caps), learned, caps))
+        done()
+    if not verdicts:
+        return judging.unjudged(study, learned), None
+    rows = verdicts[0].held
+    if len(verdicts) > min(judging.FOLDS):  # So small a fold would support hardly any split.
+        fold = study.on(*study.train.split(study.generator, 0.5))
+        rows = judging.kept(fold, fold.learn(caps), caps)[0]
+    return judging.tables(
+        study, learned, verdicts
+    ), rows if study.fitter.method == "cautious" else None
+
+
+def _caps(log: Log, fitter: Fitter, limit: Limit | None) -> np.ndarray:
+    for name in ["limit"] * bool(limit) + ["weight"] * (log.weight is not None):
+        if fitter.discount or fitter.method != "cautious":
+            raise ValueError(f"{name} is for single decisions (discount=0) and the default method")
+    return caps_of(limit, log)
 
 
 def fit_log(
-    log: Log, fitter: Fitter, policy: Policy | Callable | None, key: Keys | None, progress: bool
+    log: Log,
+    fitter: Fitter,
+    policy: Policy | Callable | None,
+    key: Keys | None,
+    progress: bool,
+    limit: Limit | None = None,
 ) -> FittedRun:
     """`fit`, once the log is read and the settings are checked."""
     from . import cautious  # SciPy's solvers take a moment to import.
-    from .batch.rounds import least_squares  # SciPy's solvers take a moment to import.
-    from .study import LOGGED, Study, actions_of
+    from .study import Study
 
     words, began, rounds = one_key(key), time.perf_counter(), list[Plain]()
-    planned = {"cautious": cautious.ROUNDS, "lstd": 0, "lspi": 0}.get(fitter.method, fitter.rounds)
+    caps, generator = _caps(log, fitter, limit), np.random.default_rng(words)
+    planned = {"cautious": cautious.ROUNDS + 5, "lstd": 0, "lspi": 0}.get(
+        fitter.method, fitter.rounds
+    )
+    crossed = fitter.held_out is None and fitter.method == "cautious"
     with progress_bar(planned + 3, "round", progress) as bar:
-        features = _sized(fitter.features, log)
-        study = Study(log, features, fitter.held_out, words, resolved(fitter.relevance))
-        train, ready = study.train, time.perf_counter()
+        share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
+        study, ready = (
+            Study.of(*log.split(generator, share), fitter, generator),
+            time.perf_counter(),
+        )
         bar.update()
 
         def note(done: Round) -> None:
-            rounds.append(
-                {"round": len(rounds)} | done._asdict() | {"seconds": time.perf_counter() - ready}
-            )
+            seconds = time.perf_counter() - ready
+            rounds.append({"round": len(rounds)} | done._asdict() | {"seconds": seconds})
             bar.update()
 
-        if fitter.method == "cautious":
-            given = study.design, study.logits, fitter, study.generator
-            learned = cautious.cautious(train, *given, note)
-        else:
-            fixed = policy or (LOGGED if fitter.method == "lstd" else None)
-            actions = None if fixed is None else actions_of(fixed, train)
-            if actions is not None and actions.min() < 0:
-                raise ValueError("the policy takes an action that the log never shows")
-            learned = least_squares(train, fitter, actions, note)
-            features = Conditions(max_features=int(learned.table.count))
-        trained, (found, weights) = time.perf_counter(), _policy(log, learned, learned.weights)
-        estimates = study.estimates(lambda part: found.choose(part.states), fitter.discount)
-        departures = study.departures(found, _policy(log, learned, learned.values)[0])
+        learned, trained = _learned(study, policy, caps, note), time.perf_counter()
+        tables, held = _judged(study, learned, caps, crossed, bar.update)
         bar.update(bar.total - bar.n)
 
-    diverged = ["the fit diverged, so do not use its policy; lower the discount, or raise ridge"]
-    tables = {
-        "columns": log.columns,
-        "rounds": rounds,
-        "estimates": estimates,
-        "departures": departures,
-    }
-    facts = {name: Listing.from_rows(rows).columns for name, rows in tables.items()}
-    facts |= {"notes": log.notes, "troubles": diverged * learned.diverged + learned.troubles}  # type: ignore[dict-item]
-    nothing, value = np.full(len(rounds), np.nan, np.float32), estimates[0]["discounted return"]
-    curves = {
-        "returns": nothing,
-        "lengths": nothing,
-        "discounted_returns": np.append(nothing[1:], np.float32(value.mean if value else np.nan)),
-        "feature_counts": np.array(facts["rounds"]["features"], np.int32),
-        "td_errors": np.array(facts["rounds"]["mean_error"], np.float32),
-    }
-    model = {"table": learned.table, "weights": weights, "episodes": np.int32(log.first.sum())}
-    model["status"] = np.int32(status.DIVERGED * learned.diverged)
-    parts = {
-        "model": model,
-        "curves": curves,
-        "keys": words,
-        "clipped": np.zeros(len(log.problem.sizes), np.int32),
-    }
-    parts["log"] = sample(log.states, KEPT_STATES, study.generator)._asdict()
-    arrays: Snapshot = {name: np.asarray(x)[None] for name, x in snapshots.flatten(parts).items()}
+    fitted = study.fitter
+    if fitter.method != "cautious":
+        fitted = fitted.replace(features=Conditions(max_features=int(learned.table.count)))
+    facts = facts_of(log, learned, tables | {"rounds": rounds}, caps)
     request = Request(agent=fitter.to_dict(), num_envs=1, eval_episodes=0, log=facts)
     seconds = Timing(
         train=trained - began, host=trained - began, evaluate=time.perf_counter() - trained
     )
-    filled, checkpoints = fitter.replace(features=features), tuple(range(len(rounds)))
-    return FittedRun(arrays, filled, log.problem, request, len(log), checkpoints, seconds)
+    arrays = arrays_of(log, learned, facts, held, words)
+    return FittedRun(
+        arrays, fitted, log.problem, request, len(log), tuple(range(len(rounds))), seconds
+    )
 
 
 def fit(
@@ -152,20 +160,23 @@ def fit(
     key: Keys | None = None,
     policy: Policy | Callable | None = None,
     progress: bool = False,
+    limit: Limit | None = None,
     **options: Hyperparameter,
 ) -> FittedRun:
-    """Learn a policy from a log, and estimate its value on episodes that are held out.
+    """Learn a policy from a log, and estimate its gain over the logger.
 
     Args:
         log: a DataFrame, a dict of arrays, a CSV or Parquet file, or a Minari dataset.
-        discount: γ, which is required.
-        key: chooses the held-out episodes.
+        discount: γ, which is required. With 0, each row is a decision of its own.
+        key: deals the episodes to the folds.
         policy: for the batch methods, a policy to evaluate in place of LSPI's search.
+        limit: for single decisions, the largest share of some actions, as `{"email": 0.2}`.
         options: the fields of `Reading`, which name columns, and of `Fitter`, such as `method`.
     """
     reading, settings = _split_options(options)
     fitter = checked(discount, policy, settings)
-    return report(fit_log(read(log, reading), fitter, policy, key, progress))
+    given = read(log, reading, fitter.discount == 0)
+    return report(fit_log(given, fitter, policy, key, progress, limit))
 
 
 def estimate(
@@ -195,13 +206,15 @@ def estimate(
             "discounted return": interval(played.scores.discounted_returns),
         }
         return Listing.from_rows([row | {"return": interval(played.scores.returns)}])
-    from .study import Study, actions_of
-
     reading, unknown = _split_options(options)
     for name in unknown:
         raise ValueError(f"estimate has no option {name!r}")
-    discount, log = real("discount", discount, 0, 1), read(source, reading)
+    fitter = checked(discount, None, {})
+    log = read(source, reading, fitter.discount == 0)
     for note in log.notes:
         logger.warning(note)
-    study = Study(log, _sized(Conditions(), log), 0.7, one_key(key))
-    return Listing.from_rows(study.estimates(lambda part: actions_of(policy, part), discount))
+    for trouble in log.troubles:
+        warnings.warn(trouble, status.TrainingWarning, stacklevel=2)
+    from .judging import of_fixed
+
+    return Listing.from_rows(of_fixed(log, policy, fitter, np.random.default_rng(one_key(key))))

@@ -30,7 +30,7 @@ class Fitter(Settings, saved_as="Fitter"):
     )
     method: str = choice(METHODS, "how to learn")
     held_out: Hyperparameter = number(
-        0.2, "the share of the episodes kept for the estimate", high=0.9
+        None, "a share of the episodes kept for the estimate, in place of cross-fitting", high=0.9
     )
     caution: Hyperparameter = number(1.0, "how firmly to stay with the logger; 0 not at all")
     ridge: Hyperparameter = number(1e-3, "added to LSTD's diagonal", positive=True)

@@ -1,134 +1,184 @@
-"""A log that is split and whose logger is known, and what can then be said of any policy."""
+"""Rows to learn from, with what is learned of their logger, and rows to try the result on."""
 
+import copy
+import dataclasses
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from ...analysis.arena import users_function
+from ..._backend import memory
+from ...analysis.trees.pruning import HeldOut
 from ...experience.logs.log import Log
-from ...experience.rollouts import Sight
-from ...experience.steps import View
-from ...features.conditions.design import Design
-from ...features.conditions.table import Conditions
-from ...features.relevance import Relevance
-from ...results.policy import Policy
-from ...settings import Plain
+from ...features.conditions.design import Design, Matrix
+from ...features.conditions.discovery import LEAST_Z
+from ...features.conditions.table import Conditions, initial_conditions
+from ...features.relevance import resolved
 from ...spaces.choice import best_legal
-from . import behaviour
-from .valuation import value_of
+from . import behaviour, single, valuation
+from .cautious import cautious
+from .limits import priced
+from .methods import Fitter, Learned, Round
+from .valuation import Forecast, Worth
 
-MOST_ROWS, SHOWN = 100_000, 12  # behind the table of departures; in it
-MODEL_ERROR = 0.1  # The interval widens by this share of the distance from the logger's value.
-LOGGED = "logged"
-
-Fixed = Policy | Callable | str
-"""A policy; a function of a row's variables, and maybe of its legal actions; or `"logged"`."""
-
-
-def actions_of(policy: Fixed, log: Log) -> np.ndarray:
-    """[row]: the policy's action."""
-    if isinstance(policy, str) and policy == LOGGED:
-        return log.logged()
-    frame, names = log.frame.iloc[log.rows], log.problem.action_names
-    if not isinstance(policy, Policy):
-        if isinstance(policy, str):
-            raise ValueError(f"policy must be a Policy, a function or {LOGGED!r}, not {policy!r}")
-        rows = frame.to_records(index=False).tolist()
-        own = functools.partial(_row, list(frame.columns), rows)
-        return users_function(policy, log.problem)(Sight(*log.states, own))
-    theirs = policy.own_actions
-    logged = log.problem.actions.values.tolist()
-    mine = [theirs.index(x) if x in theirs else _by_name(x, policy) for x in logged]
-    legal = np.full((len(frame), len(theirs)), log.states.legal.all())
-    legal[:, mine] = log.states.legal
-    places = np.full(len(theirs), -1)  # An action that the log lacks matches no step.
-    places[mine] = range(len(names))
-    return places[policy.choose(View(policy.encode(frame), legal))]
+MOST_DISCOVERIES, MOST_ENTRIES = 800, 40_000_000  # by default; of all actions' Gram matrices
+CANDIDATES = 5  # In sequences, so many actions are tried for the best single one.
 
 
-def _by_name(action: object, policy: Policy) -> int:
-    return policy.problem.actions.checked(str(action), name="the log's action")
+def _sized(features: Conditions, log: Log, initial: int) -> Conditions:
+    """By default, with as much room as the rows can fill and the memory can hold."""
+    variables, actions = log.problem.variables, len(log.problem.actions)
+    room = min(MOST_DISCOVERIES, len(log) // 40, int((MOST_ENTRIES / actions) ** 0.5) - initial)
+    usual = len(initial_conditions(variables))
+    features = features.fitted(variables, max(0, max(0, room) + initial - usual))
+    grams = 16 * (actions + 2) * features.rows**2
+    rows = len(log) * (32 * actions + 16 * len(variables) + 250)
+    memory.require({"max_features, bins or the actions": grams, "the rows of the log": rows})
+    return features
 
 
-class Row(dict):
-    """A row's variables by name, and also by position."""
+class Choices(NamedTuple):
+    """A policy's actions in the rows to learn from and in the others; -1 for an unknown one."""
 
-    def __missing__(self, place: int | slice) -> object:
-        if isinstance(place, str):
-            raise KeyError(place)
-        return np.array(list(self.values()), object)[place]
+    train: np.ndarray
+    held: np.ndarray
 
 
-def _row(names: list[str], rows: list[tuple], number: int) -> Row:
-    return Row(zip(names, rows[number], strict=True))
-
-
+@dataclasses.dataclass
 class Study:
-    def __init__(
-        self,
-        log: Log,
-        features: Conditions,
-        held_out: float,
-        key: np.ndarray,
-        relevance: Relevance | None = None,
-    ) -> None:
-        self.generator, self.horizon = np.random.default_rng(key), log.horizon
-        self.train, self.held = log.split(self.generator, held_out)
-        self.design = Design(log.problem, features, len(log.problem.actions), relevance)
-        room = (self.design.ceiling - self.design.count) // 2
-        self.logits = behaviour.logits_of(self.train, self.design, room, self.generator)
+    train: Log
+    held: Log
+    fitter: Fitter
+    design: Design
+    logger: behaviour.Logger
+    generator: np.random.Generator
 
-    def _chances(self, log: Log, rows: np.ndarray) -> np.ndarray:
-        logits = self.design.matrix(log.states.obs[rows]).times(self.design.widened(self.logits))
-        return behaviour.chances(logits, log.states.legal[rows])
+    @classmethod
+    def of(cls, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator) -> "Study":
+        problem, ceiling, least_z = train.problem, fitter.features.max_features, LEAST_Z
+        first = initial_conditions(problem.variables)
+        if fitter.discount == 0:
+            stepped, least_z = single.first_conditions(train), single.LEAST_Z
+            first = first if ceiling and len(stepped) > ceiling else stepped
+        fitter = fitter.replace(features=_sized(fitter.features, train, len(first)))
+        given = len(problem.actions), resolved(fitter.relevance), first, least_z
+        design = Design(problem, fitter.features, *given)
+        logger = behaviour.Logger.of(train, design, (design.ceiling - design.count) // 2, generator)
+        return cls(train, held, fitter, design, logger, generator)
 
-    def estimates(self, choose: Callable[[Log], np.ndarray], discount: float) -> list[Plain]:
-        """A row for the policy, and one for the logger."""
-        train, held = self.train, self.held
-        ours, some = (choose(train), choose(held)), np.arange(min(len(held), MOST_ROWS))
-        tried = behaviour.supported(
-            self._chances(held, some), held.states.legal[some], held.steps.action[some], len(train)
+    def on(self, train: Log, held: Log) -> "Study":
+        """For a part of the rows. It keeps the logger's features, which saw no reward."""
+        generator, design = self.generator.spawn(1)[0], copy.deepcopy(self.design)
+        logger = self.logger.refitted(train, design, generator)
+        return Study(train, held, self.fitter, design, logger, generator)
+
+    def learn(self, caps: np.ndarray, report: Callable[[Round], None] = lambda _: None) -> Learned:
+        """By the default method."""
+        method = cautious if self.fitter.discount else single.single
+        given = copy.deepcopy(self.design), self.logger.weights, self.fitter, self.generator
+        found = method(self.train, *given, report)
+        return found._replace(weights=priced(found.table, found.weights, self.train, caps))
+
+    def chances(self, log: Log) -> np.ndarray:
+        """[step, action]: the logger's, as they were learned."""
+        obs, legal = log.steps.state
+        return behaviour.chances(self.design.matrix(obs).times(self.logger.weights), legal)
+
+    def propensities(self, log: Log) -> np.ndarray:
+        """[step]: those that are given, or else the learned ones."""
+        if log.propensity is not None:
+            return log.propensity
+        learned = self.chances(log)[np.arange(len(log)), log.steps.action]
+        return np.maximum(learned, behaviour.needed(log.steps.state.legal, len(self.train))[:, 0])
+
+    @functools.cached_property
+    def support(self) -> np.ndarray:
+        """[held step, action]: the logger's chance over an even share, or 0 if it is untried."""
+        (_, legal), action, chance = *self.held.steps[:2], self.chances(self.held)
+        tried = behaviour.supported(chance, legal, action, len(self.train))
+        return tried * np.maximum(chance * legal.sum(1, keepdims=True, dtype="f4"), 1e-6)
+
+    def _weights(self, log: Log, ours: np.ndarray | None) -> np.ndarray:
+        """[step], for a policy with these actions. None stands for the logger."""
+        if ours is None:
+            return np.ones(len(log))
+        alike = 1.0 * (ours == log.steps.action)
+        if not self.fitter.discount:
+            return alike / self.propensities(log)
+        # In sequences, the model's own weights take in 1/p, as far as the variables tell of it.
+        return (
+            alike
+            if log.propensity is None
+            else alike * self.chances(log)[np.arange(len(log)), log.steps.action] / log.propensity
         )
-        missed = ~tried[np.arange(len(some)), ours[1][some]] | (ours[1][some] < 0)
-        given = discount, self.horizon
-        value, reason = value_of(train, held, ours, missed.sum() / (len(some) or 1), *given)
-        logged, why = value_of(train, held, (train.logged(), held.logged()), 0, *given)
-        if value and logged:
-            doubt = MODEL_ERROR * abs(value.mean - logged.mean)
-            value = value._replace(margin=value.margin + doubt)
-        return [
-            {"policy": "the policy", "discounted return": value, "declined": reason or None},
-            {"policy": "the logger", "discounted return": logged, "declined": why or None},
-        ]
 
-    def departures(self, policy: Policy, values: Policy) -> list[Plain]:
-        """For each action: the states in which the policy takes it, and the logger mostly did not.
-
-        `tried` counts the steps in which the logger took it there all the same.
-        """
-        log, names = self.train, policy.action_names
-        rows = np.arange(0, len(log), 1 + len(log) // MOST_ROWS)
-        obs, logged, chance = log.states.obs[rows], log.steps.action[rows], self._chances(log, rows)
-        chosen = best_legal(policy.q_table(obs), log.states.legal[rows])
-        index = np.arange(len(rows))
-        q, departs = values.q_table(obs), chance[index, chosen] < 0.5
-        gain = q[index, chosen] - (chance * q).sum(1)
-        phi = self.design.matrix(obs, np.where(departs, chosen, len(names)))
-        counts, found = phi.totals(np.ones(len(rows)), len(names) + 1), []
-        for action in np.argsort(-counts[:-1, 0], kind="stable")[:SHOWN]:
-            if not (there := departs & (chosen == action)).any():
-                break
-            others = np.bincount(logged[there & (logged != action)], minlength=len(names))
-            where = (counts[action] / (counts.sum(0) + there.sum())).argmax()
-            found.append(
-                {
-                    "action": names[action],
-                    "instead of": names[others.argmax()] if others.any() else None,
-                    "share": float(there.mean()),
-                    "tried": round(int((logged[there] == action).sum()) * len(log) / len(rows)),
-                    "gain in Q": float(gain[there].mean()),
-                    "typically when": self.design.table.describe(int(where), policy.variables),
-                }
-            )
+    def worths(self, policies: list[Choices | None], learned: Learned | None) -> list[Worth]:
+        """None is the logger. Single decisions need the `learned` rewards."""
+        train, held, discount, found = self.train, self.held, self.fitter.discount, []
+        if discount:
+            first = policies[0] and policies[0].train
+            design = valuation.features_for(train, self._weights(train, first), discount)
+            usual = Forecast(train, np.ones(len(train)), design, discount).followed()
+        elif learned:
+            q = Matrix(learned.table, held.steps.state.obs).times(learned.values)
+        for choices in policies:
+            weights, rows = self._weights(held, choices and choices.held), np.arange(len(held))
+            ours = held.steps.action if choices is None else choices.held
+            support = self.support[rows, ours] * (ours >= 0) if choices else np.ones(len(held))
+            if discount:
+                found.append(Forecast(held, weights, design, discount).worth(usual, support))
+            else:
+                found.append(valuation.of_decisions(held, q[rows, ours], weights, support))
         return found
+
+    def choices(self, learned: Learned) -> Choices:
+        states = self.train.steps.state, self.held.steps.state
+        return Choices(
+            *(
+                best_legal(Matrix(learned.table, x).times(learned.weights), legal)
+                for x, legal in states
+            )
+        )
+
+    def best_single(self, learned: Learned, caps: np.ndarray) -> tuple[int, Choices] | None:
+        """Of the actions that the log can tell of. Where it is illegal, the logger's likeliest."""
+        train, rows = self.train, np.arange(0, len(self.train), 1 + len(self.train) // 20_000)
+        some = train.part(rows)
+        (obs, legal), action = some.steps[:2]
+        tried = behaviour.supported(self.chances(some), legal, action, len(train))
+        q = Matrix(learned.table, obs).times(learned.values)
+        lead = np.average((q - q[np.arange(len(q)), action, None]) * legal, 0, some.weight)
+        able = ((legal & ~tried).mean(0) <= 0.05) & (legal.mean(0) > 0.5) & (caps == 1)
+        ranked = [a for a in np.argsort(-lead, kind="stable").tolist() if able[a]]
+        usual = [self.chances(x).argmax(1) for x in (train, self.held)]
+
+        def always(action: int) -> Choices:
+            pairs = zip((train, self.held), usual, strict=True)
+            return Choices(*(np.where(x.steps.state.legal[:, action], action, y) for x, y in pairs))
+
+        def value(action: int) -> float:
+            design = Design(train.problem, Conditions().fitted(train.problem.variables, 0), 1)
+            weights = self._weights(some, always(action).train[rows])
+            found = Forecast(some, weights, design, self.fitter.discount).followed().value
+            return -np.inf if np.isnan(found) else found
+
+        if not ranked:
+            return None
+        best = max(ranked[:CANDIDATES], key=value) if self.fitter.discount else ranked[0]
+        return best, always(best)
+
+    def held_out(self, learned: Learned, caps: np.ndarray) -> HeldOut:
+        held, rows = self.held, np.arange(len(self.held))
+        phi, (_, action, reward, terminated, *_) = (
+            Matrix(learned.table, held.states.obs),
+            held.steps,
+        )
+        preferences, q = phi.times(learned.weights), phi.times(learned.values)
+        later = q[np.arange(len(q)), best_legal(preferences, held.states.legal)][held.ahead]
+        outcome = reward + np.where(terminated, 0, self.fitter.discount * later)
+        gains = q[rows] - outcome[:, None].astype("f4")
+        gains[rows, action] *= 1 - 1 / self.propensities(held)
+        weight = np.ones(len(held), "f4") if held.weight is None else held.weight.astype("f4")
+        given = preferences[rows], gains, self.support > 0, weight, held.episode.astype("i4"), caps
+        return HeldOut(*held.steps.state, action, *given)

@@ -1,101 +1,150 @@
-"""What a fixed policy is worth, from episodes of a log that played no part in making it.
+"""What a fixed policy is worth, from episodes that played no part in making it.
 
-The steps in which the logger did what the policy would do give a linear model of the rewards and
-of the next features. Followed from the log's first states, it gives the value that LSTD would.
-That is a weighted sum of the steps' rewards, so its error is the same sum of their TD errors,
-whose spread over episodes gives the interval.
+The estimates are doubly robust: a model's value, plus its errors on the held-out steps, each
+weighted by how much more often the policy would take that step than the logger did. They are right
+if either the model or those weights are.
+
+In sequences, both come from a linear model of the rewards and the next features under the policy.
+Followed backwards it gives values, as LSTD would, and forwards how often each state is reached.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
-import scipy.special
 
+from ..._backend.pytrees import lane
 from ...experience.logs.log import Log
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions
-from ...report.statistics import Interval
+from .regression import FREE, inverse
 
 ROUNDS, MOST_ROWS = 5, 120_000
 ROWS_A_FEATURE, MOST_FEATURES = 60, 300
-RIDGE = 0.01
-LONGEST = 20_000  # steps that the model is followed
-FEWEST_EPISODES, FEWEST_STEPS = 10, 100  # the latter weighted by their influence
-UNTRIED = 0.05  # the share of the states in which the policy may do what the logger does not
+RIDGE, MOST_RIDGE = 1 / 300, 25.0  # a share of the steps; a number of them
+LONGEST, STAGES = 20_000, 32  # steps that the model is followed; parts of a time limit
 
 
-class Valuation(NamedTuple):
-    value: Interval | None
-    reason: str = ""  # why there is none
+class Worth(NamedTuple):
+    """What held-out episodes say of a policy. Its value is Σ `sums` / Σ `counts`."""
+
+    sums: np.ndarray  # [episode]
+    counts: np.ndarray
+    influence: np.ndarray  # [step in which the logger did as the policy would]
+    support: np.ndarray  # [step]: the logger's chance of the policy's action, over an even share
+    jolt: np.ndarray  # [fold]: what one more row with a rare reward would add
+    leeway: np.ndarray  # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
 
 
-class _Model:
-    def __init__(
-        self, log: Log, actions: np.ndarray, design: Design, discount: float, horizon: int | None
-    ) -> None:
-        self.steps = steps = np.flatnonzero(actions[: len(log)] == log.steps.action)
-        going_on, size = np.where(log.steps.terminated[steps], 0, discount), design.count
-        self.now = design.matrix(log.states.obs[steps])
-        then = design.matrix(log.steps.after.obs[steps])
-        gram, cross = RIDGE * np.eye(size), np.zeros((size, size))
-        for (_, rows, a), (_, _, b) in zip(self.now.dense(), then.dense(), strict=True):
-            gram = gram + a.T @ a
-            cross = cross + discount * (a.T @ (b * (going_on[rows, None] > 0)))
-        gram[0, 0] -= RIDGE * bool(len(steps))  # The constant feature is free.
-        factor = scipy.linalg.cho_factor(gram)
-        ahead = scipy.linalg.cho_solve(factor, cross)
-        gain = scipy.linalg.cho_solve(factor, self.now.totals(log.steps.reward[steps])[0])
-        starts = design.matrix(log.steps.state.obs[log.first])
-        share = starts.totals(np.ones(starts.shape[0]))[0] / starts.shape[0]
-        weights, later, visits = np.zeros(size), np.zeros(size), np.zeros(size)
-        for _ in range(horizon or LONGEST):
-            later, weights = weights, gain + ahead @ weights
-            visits, share = visits + share, share @ ahead
-            if not 1e-6 < (left := abs(share).max()) < 1e3:
+def _by_episode(log: Log, values: np.ndarray, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:
+    return np.bincount((np.cumsum(log.first) - 1)[steps], values, int(log.first.sum()))
+
+
+def of_decisions(
+    log: Log, expected: np.ndarray, importance: np.ndarray, support: np.ndarray
+) -> Worth:
+    """`expected` has the reward of the policy's action, and `importance` 1/p where it was taken."""
+    weight, reward = np.ones(len(log)) if log.weight is None else log.weight, log.steps.reward
+    sums = _by_episode(log, weight * (expected + importance * (reward - expected)))
+    influence = (weight * importance)[importance > 0]
+    jolt = (influence**2).sum() / (influence.sum() or 1) * abs(reward - reward.mean()).max()
+    return Worth(sums, _by_episode(log, weight), influence, support, np.array([jolt]), np.zeros(1))
+
+
+class Outlook(NamedTuple):
+    """A linear model, followed from the first states."""
+
+    values: np.ndarray  # [steps to go, feature]
+    reached: np.ndarray  # [step, feature]: discounted
+    spread: np.ndarray  # the inverse of the Gram matrix
+    ridge: np.ndarray  # [feature]
+
+    @property
+    def value(self) -> float:
+        """NaN if it diverges."""
+        left = abs(self.reached[-1]).max()
+        sound = left <= 1e-6 or (len(self.values) <= LONGEST and left < 1e3)
+        return float(self.reached[0] @ self.values[-1]) if sound else np.nan
+
+    def stages(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """[feature, stage]: the weights of the visits, of the values, and of those a step later.
+
+        Under a time limit, a state's value depends on the steps that are left.
+        """
+        steps, togo = np.arange(len(self.values) - 1), self.values[::-1]
+        stages = np.array_split(steps, min(STAGES, len(steps)))
+        if abs(self.reached[-1]).max() <= 1e-6:
+            stages, togo = [steps], np.broadcast_to(togo[0], togo.shape)
+        now, later = (np.array([togo[t + k].mean(0) for t in stages]).T for k in (0, 1))
+        return self.spread @ np.array([self.reached[t].sum(0) for t in stages]).T, now, later
+
+
+class Forecast:
+    """The linear model, from the steps of a log that have these `weights`."""
+
+    def __init__(self, log: Log, weights: np.ndarray, design: Design, discount: float) -> None:
+        self.log, self.steps = log, np.flatnonzero(weights)
+        _, _, self.reward, terminated, _, after = steps = lane(log.steps, self.steps)
+        self.weights = (
+            weights[self.steps] / max(weights[self.steps].sum(), 1e-9) * len(self.steps)
+        ).astype("f4")
+        self.going_on = np.where(terminated, 0, discount).astype("f4")[:, None]
+        self.now, self.then = design.matrix(steps.state.obs), design.matrix(after.obs)
+        self.starts = design.matrix(log.steps.state.obs[log.first])
+        self.gram, self.cross = np.zeros((2, design.count, design.count))
+        for (_, rows, a), (_, _, b) in zip(self.now.dense(), self.then.dense(), strict=True):
+            a *= (root := np.sqrt(self.weights[rows, None]))
+            self.gram += a.T @ a
+            self.cross += a.T @ (b * (root * self.going_on[rows]))
+
+    def followed(self, usual: Outlook | None = None, firmness: float = 1.0) -> Outlook:
+        """Where the steps say little, a state has its `usual` value, which is the logger's."""
+        rows = len(self.steps) * min(1, MOST_FEATURES / len(self.gram))
+        ridge = np.full(len(self.gram), firmness * np.clip(RIDGE * rows, 1, MOST_RIDGE))
+        ridge[0] = FREE
+        spread, count = inverse(self.gram + np.diag(ridge)), self.starts.shape[0]
+        ahead, pay = spread @ self.cross, spread @ self.now.totals(self.weights * self.reward)[0]
+        priors = (usual.values * ridge) @ spread if usual else np.zeros((1, 1))
+        reached, values = [self.starts.totals(np.ones(count))[0] / count], [0 * pay]
+        for _ in range(min(self.log.horizon or LONGEST, LONGEST)):
+            values.append(pay + ahead @ values[-1] + priors[min(len(values), len(priors) - 1)])
+            reached.append(reached[-1] @ ahead)
+            if not 1e-6 < abs(reached[-1]).max() < 1e3:
                 break
-        self.converged = left <= 1e-6 or (horizon is not None and left < 1e3)
-        self.first_values = starts.times(weights)
-        self.errors = (
-            log.steps.reward[steps] + going_on * then.times(later) - self.now.times(weights)
-        )
-        self.influence = self.now.times(scipy.linalg.cho_solve(factor, visits))
+        return Outlook(np.array(values), np.array(reached), spread, ridge)
+
+    def errors(self, outlook: Outlook) -> np.ndarray:
+        """[step, stage]: the TD errors."""
+        _, now, later = outlook.stages()
+        errors = self.reward[:, None].astype("f4") + self.going_on * self.then.times(later)
+        return errors - self.now.times(now)
+
+    def worth(self, usual: Outlook, support: np.ndarray) -> Worth:
+        outlook, count = self.followed(usual), len(self.steps)
+        errors, first = self.errors(outlook), self.starts.times(outlook.values[-1])
+        visits, shrunk = outlook.stages()[0], outlook.spread * outlook.ridge
+        value = first.mean() + self.weights @ (errors * self.now.times(visits)).sum(1)
+        # The errors give back some of what the ridge took, and so each step weighs more.
+        influence = self.weights[:, None] * self.now.times(visits + shrunk @ visits)
+        parts = _by_episode(self.log, len(first) * (errors * influence).sum(1), self.steps)
+        # The model was fitted to these steps, so their errors are smaller than the true ones.
+        left = max(count - len(shrunk) + np.trace(shrunk), 1 + count / 4)
+        sums = value + first - first.mean() + count / left * (parts - parts.mean())
+        leeway = np.array([self.followed(usual, 0.1).value - value + 0 * outlook.value])
+        return Worth(sums, np.ones(len(sums)), influence.sum(1), support, np.zeros(1), leeway)
 
 
-def value_of(
-    train: Log,
-    held: Log,
-    actions: tuple[np.ndarray, np.ndarray],
-    untried: float,
-    discount: float,
-    horizon: int | None,
-) -> Valuation:
-    """`actions` has the policy's for the rows of each log. `train` only gives the features."""
-    episodes = np.unique(held.episode)
-    if len(episodes) < FEWEST_EPISODES:
-        return Valuation(None, f"only {len(episodes)} episodes are held out")
-    if untried > UNTRIED:
-        return Valuation(
-            None, f"in {untried:.0%} of the states, the logger hardly ever does as it does"
-        )
-    alike = int((actions[1][: len(held)] == held.steps.action).sum())
-    room = min(MOST_FEATURES, alike // ROWS_A_FEATURE)
-    design = Design(held.problem, Conditions().fitted(held.problem.variables, room), 1)
-    part, theirs = train.part(np.arange(min(len(train), MOST_ROWS))), actions[0][:MOST_ROWS]
-    for _ in range(ROUNDS if room else 0):
-        model = _Model(part, theirs, design, discount, horizon)
-        given = part.states.obs[model.steps], np.zeros(len(model.steps), int), model.errors
-        if not model.converged or not design.grow(*given, -(-room // ROUNDS), 1):
+def features_for(log: Log, weights: np.ndarray, discount: float) -> Design:
+    """Those that discovery finds for the values of a policy."""
+    room = min(MOST_FEATURES, int(np.count_nonzero(weights)) // ROWS_A_FEATURE)
+    design = Design(log.problem, Conditions().fitted(log.problem.variables, room), 1)
+    part, earlier = log.part(np.arange(min(len(log), MOST_ROWS))), design.table
+    for turn in range(ROUNDS + 1 if room else 0):
+        model = Forecast(part, weights[:MOST_ROWS], design, discount)
+        if np.isnan((outlook := model.followed()).value):
+            design.table = earlier
             break
-    model = _Model(held, actions[1], design, discount, horizon)
-    if not model.converged:
-        return Valuation(None, "the values do not converge; lower the discount")
-    weight = model.influence.astype(np.float64)
-    if (effective := weight.sum() ** 2 / ((weight**2).sum() or 1)) < FEWEST_STEPS:
-        return Valuation(None, f"it would rest on only about {effective:.0f} of the held-out steps")
-    value = float(model.first_values.mean(dtype=np.float64))
-    parts = (model.first_values - value) / len(episodes)
-    np.add.at(parts, np.searchsorted(episodes, held.episode[model.steps]), weight * model.errors)
-    freedom = max(1, len(model.steps) - design.count) / len(model.steps) * (1 - 1 / len(episodes))
-    margin = scipy.special.stdtrit(len(episodes) - 1, 0.975) * np.sqrt((parts**2).sum() / freedom)
-    return Valuation(Interval(value, float(margin), value, len(episodes)))
+        earlier, errors = design.table, model.errors(outlook)[:, 0]
+        rows = part.steps.state.obs[model.steps], np.zeros(len(errors), int), errors
+        if turn == ROUNDS or not design.grow(*rows, -(-room // ROUNDS), 1):
+            break
+    return design

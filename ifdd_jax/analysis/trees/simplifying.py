@@ -1,5 +1,6 @@
 """From a policy to a small tree, and what that costs."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from ...report.statistics import interval
 from ...settings import Plain
 from ...spaces.choice import best_legal
 from ..arena import Arena, sample
+from .pruning import HeldOut, supported
 
 MAX_LEAVES = 1024
 SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -90,3 +92,23 @@ def on_states(
     chosen = int(np.argmin([row["Q lost a step"] for row in rows]))
     rows = [row | {"chosen": number == chosen} for number, row in enumerate(rows)]
     return Simplified(trees[chosen], rows)
+
+
+def on_held_out(policy: LinearPolicy, held: HeldOut, leaves: int | None) -> Simplified:
+    """The smallest good imitation, less the splits that the rows do not support."""
+    from .growing import Grower, lessons
+    from .searching import IMPURITIES
+
+    states, rows = View(held.obs, held.legal), np.arange(len(held.obs))
+    grower = Grower(policy.problem.variables, lessons(states, held.preferences))
+    grown = [grower.tree(leaves or SIZES[-1], impurity) for impurity in IMPURITIES[:3]]
+    trees = [supported(tree.trimmed(states), held) for tree in grown]
+    regret = grower.given.regret**2
+    lost = np.array([regret[rows, tree.choose(states)].mean() for tree in trees])
+    good = lost <= lost.min() + LITTLE * np.mean(regret.sum(1) / held.legal.sum(1))
+    root = min(itertools.compress(trees, good), key=lambda tree: tree.leaves)
+    row = {
+        "leaves": root.leaves,
+        "gain in Q": held.gain(rows, root.choose(states)),
+    }
+    return Simplified(root, [row | _against(root, policy, states) | {"chosen": True}])

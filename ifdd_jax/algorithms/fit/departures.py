@@ -1,0 +1,54 @@
+"""Where a policy leaves the logger, and what held-out rows say of that."""
+
+import numpy as np
+
+from ...analysis.trees.pruning import HeldOut
+from ...features.conditions.design import Matrix
+from ...report.statistics import UNKNOWN
+from ...settings import Plain
+from ...spaces.choice import best_legal
+from .methods import Learned
+from .study import Study
+
+MOST_ROWS, SHOWN = 100_000, 12  # behind the table; in it
+USUAL = 0.75  # An action that the logger takes with a smaller chance is a departure.
+
+
+def departing(study: Study, held: HeldOut) -> np.ndarray:
+    """[held step]: the action with which its own fold's policy departs there, or else -1."""
+    chosen = best_legal(held.preferences, held.legal)
+    return np.where(study.chances(study.held)[np.arange(len(chosen)), chosen] < USUAL, chosen, -1)
+
+
+def departures(
+    study: Study, learned: Learned, held: HeldOut | None, departs_with: np.ndarray
+) -> list[Plain]:
+    """A row for each action. The intervals hold all at once.
+
+    `tried` counts the rows in which the logger took the action there all the same.
+    """
+    whole, names = len(study.train), study.train.problem.action_names
+    log = study.train.part(np.arange(0, whole, 1 + whole // MOST_ROWS))
+    (obs, legal), logged = log.steps[:2]
+    chosen = best_legal(Matrix(learned.table, obs).times(learned.weights), legal)
+    departs = study.chances(log)[np.arange(len(log)), chosen] < USUAL
+    phi = Matrix(learned.table, obs, np.where(departs, chosen, len(names)))
+    counts, found = phi.totals(np.ones(len(log)), len(names) + 1), []
+    shown = [a for a in np.argsort(-counts[:-1, 0], kind="stable")[:SHOWN] if counts[a, 0]]
+    for action in shown:
+        there = departs & (chosen == action)
+        others = np.bincount(logged[there & (logged != action)], minlength=len(names))
+        where = (counts[action] / (counts.sum(0) + there.sum())).argmax()
+        rows = np.flatnonzero(departs_with == action)
+        found.append(
+            {
+                "action": names[action],
+                "instead of": names[others.argmax()] if others.any() else None,
+                "share": float(np.average(there, weights=log.weight)),
+                "rows": round(int(there.sum()) * whole / len(log)),
+                "tried": round(int((logged[there] == action).sum()) * whole / len(log)),
+                "gain in Q": held.gain(rows, action, among=len(shown)) if held else UNKNOWN,
+                "typically when": learned.table.describe(int(where), log.problem.variables),
+            }
+        )
+    return found

@@ -1,0 +1,102 @@
+"""Cross-fitting: each episode judges a policy that was learned as ours was, but without it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ...analysis.trees.pruning import HeldOut
+from ...experience.logs.log import Log
+from ...features.conditions.design import Matrix
+from ...settings import Plain
+from ...spaces.choice import best_legal
+from .departures import departing, departures
+from .fixed import LOGGED, Fixed, actions_of
+from .gain import Comparison, pooled
+from .methods import Fitter, Learned
+from .study import Choices, Study
+from .valuation import Worth
+
+SMALL, FOLDS = 10_000, (5, 3)  # rows; the folds of a log with fewer, and of the others
+KEPT_ROWS, KEPT_VALUES = 60_000, 2_000_000  # of a fold, for departures and trees
+UNREST = 0.4  # Each fold's rows have shaped the others' policies, which correlates their gains.
+_DECLINED: list[Plain] = [
+    {"policy": name, "discounted return": None, "declined": "no episode is held out"}
+    for name in ("the policy", "the logger")
+]
+
+
+def folds_of(log: Log, generator: np.random.Generator) -> list[tuple[Log, Log]]:
+    return [x for x in log.folds(generator, FOLDS[len(log) >= SMALL]) if len(x[0])]
+
+
+class Verdict(NamedTuple):
+    """What the rows of one fold say."""
+
+    worths: list[Worth]  # of the policy, the logger, and maybe the best single action
+    single: int | None
+    held: HeldOut
+    departs_with: np.ndarray
+    squares: np.ndarray  # of its gains, and of their difference from those of the final policy
+
+
+def kept(study: Study, learned: Learned, caps: np.ndarray) -> tuple[HeldOut, np.ndarray]:
+    """Some of the held-out rows, and the departures in them."""
+    held = study.held_out(learned, caps)
+    rows = study.generator.permutation(len(study.held))[: min(KEPT_ROWS, KEPT_VALUES // len(caps))]
+    return held.part(rows), departing(study, held)[rows]
+
+
+def verdict(study: Study, learned: Learned, final: Learned, caps: np.ndarray) -> Verdict:
+    single = study.best_single(learned, caps)
+    worths = study.worths([study.choices(learned), None, *(single or ())[1:]], learned)
+    held, departs_with = kept(study, learned, caps)
+    preferences = held.preferences, Matrix(final.table, held.obs).times(final.weights)
+    ours, theirs = (held.gains[np.arange(len(x)), best_legal(x, held.legal)] for x in preferences)
+    squares = np.square(held.weight * [ours - ours.mean(), ours - theirs]).sum(1, float)
+    return Verdict(worths, single and single[0], held, departs_with, squares)
+
+
+def tables(study: Study, final: Learned, verdicts: Iterable[Verdict]) -> dict[str, list[Plain]]:
+    """Those of a run. `study` is the one that the `final` policy is from."""
+    worths, singles, helds, departs_with, squares = zip(*verdicts, strict=True)
+    (ours, logger, *single), (usual, unrest) = (
+        map(pooled, zip(*worths, strict=False)),
+        np.sum(squares, 0),
+    )
+    # Policies that share more rows differ less, although they are no more stable.
+    unrest = min(1.0, unrest / (usual or 1)) * UNREST * (len(worths) - 1)
+    comparison = Comparison(logger, study.fitter.discount > 0, unrest)
+    names = list(dict.fromkeys(study.train.problem.action_names[a] for a in singles if single))
+    name = f"always {names[0]}" if len(names) == 1 else f"one action ({' or '.join(names)})"
+    held = HeldOut(*map(np.concatenate, zip(*helds, strict=True)))
+    return {
+        "estimates": comparison.estimates(ours),
+        "baselines": comparison.baselines(ours, dict(zip([name], single, strict=False))),
+        "departures": departures(study, final, held, np.concatenate(departs_with)),
+    }
+
+
+def unjudged(study: Study, final: Learned) -> dict[str, list[Plain]]:
+    """`tables`, where no row is held out."""
+    listed = departures(study, final, None, np.zeros(0))
+    return {"estimates": _DECLINED, "baselines": [], "departures": listed}
+
+
+def of_fixed(
+    log: Log, policy: Fixed, fitter: Fitter, generator: np.random.Generator
+) -> list[Plain]:
+    """The table of `estimate`."""
+    study, worths = Study.of(*log.split(generator, 0), fitter, generator), []
+    chosen = np.zeros(len(log.frame), int)
+    chosen[log.rows] = actions_of(policy, log)
+    for parts in folds_of(study.train, generator):
+        fold, choices = study.on(*parts), Choices(*(chosen[x.source[:, 0]] for x in parts))
+        learned = None if fitter.discount else fold.learn(np.ones(1))
+        worths.append(fold.worths([None if policy == LOGGED else choices, None], learned))
+    if not worths:
+        return _DECLINED
+    ours, logger = map(pooled, zip(*worths, strict=True))
+    comparison = Comparison(logger, fitter.discount > 0)
+    first, second = comparison.estimates(ours)
+    return [first | {"gain": comparison.lead(ours, logger)}, second]
