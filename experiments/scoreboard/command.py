@@ -18,16 +18,18 @@ from ...report.progress import counted
 from ...settings import Plain
 from ..cli import flags
 from ..cli.folder import locked, remembered
+from . import logs
 from .problems import PROBLEMS, QUICK, Entry, require
 
 BUDGETS = 10_000, 100_000, 1_000_000
+NAMES = (*PROBLEMS, *logs.LOGS)
 LEARNERS = "solve", "network"
 JUDGING = np.array([0, 2**31], np.uint32)  # the key of the episodes that score every policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("problems", nargs="*", metavar="PROBLEM", help=f"of {', '.join(PROBLEMS)} (default: all)")
+    add("problems", nargs="*", metavar="PROBLEM", help=f"of {', '.join(NAMES)} (default: all)")
     add("--out", type=Path, default=Path("runs/scoreboard"), help="where results are kept")
     add("--steps", nargs="+", type=flags.integer, help="budgets (default: 1e4 1e5 1e6)")
     add("--seeds", type=flags.integer, default=3, help="default: 3")
@@ -57,13 +59,15 @@ def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
 
 
 def _cells(args: argparse.Namespace) -> list[Plain]:
-    for name in set(args.problems) - PROBLEMS.keys():
-        raise ValueError(f"the scoreboard has no {name!r}; choose from {', '.join(PROBLEMS)}")
+    for name in set(args.problems) - set(NAMES):
+        raise ValueError(f"the scoreboard has no {name!r}; choose from {', '.join(NAMES)}")
     for steps in args.steps or ():
         if whole("steps", steps) % 100:
             raise ValueError(f"steps must be multiples of 100, not {steps}")
     names = args.problems or (QUICK if args.quick else PROBLEMS)
-    names = [name for name in names if PROBLEMS[name].tuning or not args.tuning]
+    names = [
+        name for name in names if name in PROBLEMS and (PROBLEMS[name].tuning or not args.tuning)
+    ]
     require(
         {PROBLEMS[name].package for name in names}
         | ({"optax"} if "network" in args.learners else set())
@@ -83,12 +87,22 @@ def run(args: argparse.Namespace) -> None:
     keys, cells, rows = np.asarray(raw_keys(flags.keys_of(args.seed, args.seeds))), _cells(args), []
     own = [
         path.read_text("utf-8")
-        for path in map(Path(__file__).with_name, ("network.py", "problems.py"))
+        for path in map(Path(__file__).with_name, ("network.py", "problems.py", "logs.py"))
     ]
+    wanted = args.problems or (() if args.quick or args.tuning else logs.LOGS)
+    fits, fitted = (
+        list(itertools.product((x for x in wanted if x in logs.LOGS), range(args.seeds))),
+        [],
+    )
+    require({"causaldata", "icu_sepsis", "sklearn"} if fits else set())
     with locked(args.out):
         for cell in counted(cells, "run"):
             name, learner, steps, seed = cell.values()
             work = functools.partial(_scored, PROBLEMS[name], learner, steps, keys[seed])
             rows.append(cell | remembered(args.out / "runs", name, [cell, args.seed, own], work))
-        print(pages.write(rows, args.out))
-    print(f"\nWrote {', '.join(pages.FILES)} to {args.out}")
+        for name, seed in counted(fits, "log"):
+            work = functools.partial(logs.scored, name, keys[seed])
+            found = remembered(args.out / "runs", name, [seed, args.seed, own], work)
+            fitted.append({"log": name, "seed": seed} | found)
+        print(pages.write(rows, fitted, args.out))
+    print(f"\nWrote the results to {args.out}")

@@ -114,7 +114,7 @@ def _in_jax(env: Environment, sizes: Sizes, key: np.ndarray) -> Callable:
     def played(network: Network, episodes: tuple, bits: jax.Array, epsilon: float) -> tuple:
         def turn(episodes: tuple, bits: jax.Array) -> tuple:
             action = _act(sizes, network, jax.vmap(view)(episodes[0]), bits[0], epsilon)
-            return jax.vmap(step)(*episodes, action, bits[1])
+            return jax.vmap(step)(episodes[0], episodes[1], action, bits[1])
 
         return jax.lax.scan(turn, episodes, bits)
 
@@ -165,8 +165,11 @@ def train_network(env: AnyEnvironment, key: np.ndarray, steps: int) -> Chooser:
     ]
     network = Network(layers, jnp.zeros(len(sizes)), jnp.ones(len(sizes)))
     moments, memory = optax.scale_by_adam().init(layers), list[Steps]()
-    is_python = isinstance(env, PythonEnvironment)
-    one_round = (_in_python if is_python else _in_jax)(env, sizes, key)  # type: ignore[operator]
+    one_round = (
+        _in_python(env, sizes, key)
+        if isinstance(env, PythonEnvironment)
+        else _in_jax(env, sizes, key)
+    )
     units = steps // (ENVS * LENGTH)
     rounds = max(n for n in range(1, ROUNDS + 1) if units % n == 0)
     updates = max(FEWEST_UPDATES, steps // STEPS_AN_UPDATE) // rounds

@@ -10,11 +10,10 @@ from matplotlib.figure import Figure
 from ...plot.canvas import canvas
 from ...plot.curves import LABELS
 from ...report.listing import Listing, as_text
-from ...report.statistics import difference, interval
+from ...report.statistics import Interval, difference, interval
 from ...settings import Plain
 from .problems import PROBLEMS
 
-FILES = "scoreboard.md", "scoreboard.csv", "scoreboard.png"
 Board = dict[str, dict[str, dict[int, list[float]]]]
 """[problem][learner][steps]: the score of each seed."""
 
@@ -32,6 +31,24 @@ def _table(board: Board, tuning: bool) -> Listing:
                 row["ahead"] = list(scores)[gap.mean < 0] if abs(gap.mean) > gap.margin else ""
             last = steps == max(next(iter(learners.values())))
             rows.append(row | {"to compare": PROBLEMS[name].mark * last})
+    return Listing.from_rows(rows)
+
+
+def _logs(fits: list[Plain]) -> Listing:
+    """Means over the seeds, also of the margins."""
+    rows = []
+    for name, group in itertools.groupby(fits, lambda row: row["log"]):
+        seeds = Listing.from_rows(list(group))
+        mean = {key: float(np.mean(x)) for key, x in seeds.columns.items() if key != "log"}
+        row = {"log": name, "rows": f"{mean['rows']:,.0f}", "logger": mean["logger"]}
+        row["gain of fit"] = Interval(mean["gain"], mean["±"], mean["gain"], len(seeds))
+        row |= {key: mean[key] for key in ("best single action", "scikit-learn")}
+        if "true gain" in mean:
+            covered = sum(abs(x["gain"] - x["true gain"]) <= x["±"] for x in seeds)
+            row["true gain of fit"] = (
+                f"{mean['true gain']:.3f}, covered in {covered} of {len(seeds)}"
+            )
+        rows.append(row)
     return Listing.from_rows(rows)
 
 
@@ -56,16 +73,18 @@ def _figure(board: Board) -> Figure:
     return figure
 
 
-def write(rows: list[Plain], folder: Path) -> str:
-    """From a row for each run. Returns the tables as text."""
+def write(rows: list[Plain], fits: list[Plain], folder: Path) -> str:
+    """From a row for each run and each fit. Returns the tables as text."""
     board = Board()
     for row in rows:
         budgets = board.setdefault(row["problem"], {}).setdefault(row["learner"], {})
         budgets.setdefault(row["steps"], []).append(row["score"])
     titles = {"Problems that are only reported": False, "Problems that are tuned on": True}
     tables = {title: table for title, tuning in titles.items() if (table := _table(board, tuning))}
+    tables |= {"Logs": _logs(fits)} if fits else {}
     text = "\n\n".join(f"### {title}\n\n{table.to_markdown()}" for title, table in tables.items())
-    (folder / FILES[0]).write_text(text + "\n", encoding="utf-8")
-    Listing.from_rows(rows).to_csv(folder / FILES[1])
-    _figure(board).savefig(folder / FILES[2])
-    return as_text(*itertools.chain(*tables.items()))
+    (folder / "scoreboard.md").write_text(text + "\n", encoding="utf-8")
+    Listing.from_rows(rows + fits).to_csv(folder / "scoreboard.csv")
+    if board:
+        _figure(board).savefig(folder / "scoreboard.png")
+    return "\n\n".join(as_text(*titled) for titled in tables.items())

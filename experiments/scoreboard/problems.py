@@ -41,7 +41,7 @@ def _on_a_grid(name: str) -> AnyEnvironment:
     def make() -> "Env":
         env = gymnasium.make(name, disable_env_checker=True)
         forces = np.linspace(env.action_space.low, env.action_space.high, FORCES)  # type: ignore[attr-defined]
-        space = gymnasium.spaces.Discrete(FORCES)
+        space: gymnasium.Space = gymnasium.spaces.Discrete(FORCES)
         return gymnasium.wrappers.TransformAction(env, forces.__getitem__, space)
 
     return from_gymnasium(make)
