@@ -99,6 +99,9 @@ def _parsed(path: Path, reading: Reading, encoding: str, most_rows: int) -> "Dat
     frame.index += last_line + 1
     for line in frame.pop(len(names)).dropna().index[:1]:
         raise ValueError(f"line {line} of {path} has more values than the header has names")
+    last = frame.iloc[-1:].dropna(axis=1)
+    if list(last) == [0] and str(last.iloc[0, 0]).startswith(("```", "#")):  # a footer
+        frame = frame.iloc[:-1]
     return frame.set_axis(names, axis=1).rename_axis("line")
 
 

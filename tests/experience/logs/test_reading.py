@@ -48,8 +48,9 @@ def test_the_last_row_of_an_episode_is_a_step_only_if_it_terminates(tmp_path):
         CLEAN.replace("False", "0").replace("True", "1"),
         CLEAN.replace("\n", ",\n"),
         "\n".join(LINES[i] for i in (0, 1, 4, 2, 5, 3)),
+        f"```csv\n{CLEAN}```",
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_file_as_people_save_it_reads_as_the_clean_one(text, tmp_path):
     assert contents(log_of(text, tmp_path)) == contents(log_of(CLEAN, tmp_path))
