@@ -55,7 +55,7 @@ def measure(case: str, seeds: range) -> dict[str, object]:
         truth = ifdd.estimate(env, run.policy(), key=trial, episodes=1000)[0]
         scores.append([truth["return"].mean, truth["discounted return"].mean])
         estimates.append(run.estimates[0]["discounted return"])
-        print(case, seed, *np.round(scores[-1], 1), estimates[-1] or run.estimates[0]["declined"])
+        print(case, seed, *np.round(scores[-1], 1), estimates[-1], "gain", run.gain, flush=True)
     returns, discounted = np.array(scores).T
     given = [(x, true) for x, true in zip(estimates, discounted, strict=True) if x]
     return {
