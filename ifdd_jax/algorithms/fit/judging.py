@@ -19,7 +19,9 @@ from .valuation import Worth
 
 SMALL, FOLDS = 10_000, (5, 3)  # rows; the folds of a log with fewer, and of the others
 KEPT_ROWS, KEPT_VALUES = 60_000, 2_000_000  # of a fold, for departures and trees
-UNREST = 0.4  # Each fold's rows have shaped the others' policies, which correlates their gains.
+# Each fold's rows have shaped the others' policies, which correlates their gains, and none of these
+# policies is quite the final one.
+UNREST, LEAST_UNREST = 0.4, 0.12
 _DECLINED: list[Plain] = [
     {"policy": name, "discounted return": None, "declined": "no episode is held out"}
     for name in ("the policy", "the logger")
@@ -65,7 +67,7 @@ def tables(study: Study, final: Learned, verdicts: Iterable[Verdict]) -> dict[st
         np.sum(squares, 0),
     )
     # Policies that share more rows differ less, although they are no more stable.
-    unrest = min(1.0, unrest / (usual or 1)) * UNREST * (len(worths) - 1)
+    unrest = (LEAST_UNREST + min(1.0, unrest / (usual or 1))) * UNREST * (len(worths) - 1)
     comparison = Comparison(logger, study.fitter.discount > 0, unrest)
     names = list(dict.fromkeys(study.train.problem.action_names[a] for a in singles if single))
     name = f"always {names[0]}" if len(names) == 1 else f"one action ({' or '.join(names)})"
