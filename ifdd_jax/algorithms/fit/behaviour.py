@@ -7,6 +7,7 @@ import scipy.optimize
 
 from ...experience.logs.log import Log
 from ...features.conditions.design import Design, Matrix
+from ...features.conditions.discovery import paired
 from .regression import inverse, likeliest_ridges
 
 MOST_ROWS, ROUNDS, ITERATIONS = 40_000, 12, 20
@@ -96,19 +97,15 @@ class Logger(NamedTuple):
             # Where a draw from the model differs from the log, one action was missed, and one not.
             below = chances(phi.times(weights), legal).cumsum(1) < generator.random((len(obs), 1))
             drawn = np.minimum(below.sum(1), legal.shape[1] - 1)
-            wrong = np.flatnonzero(drawn != action)
-            pairs = np.stack([action[wrong], drawn[wrong]], 1).ravel()
-            errors = np.tile([1.0, -1.0], len(wrong))
+            rows, *errors = paired(action, drawn)
             if (
-                not len(wrong)
-                or design.grow(obs[wrong.repeat(2)], pairs, errors, share, 1) <= share // 8
+                not len(rows)
+                or design.grow(obs[rows], errors[0], errors[1], share, 1) <= share // 8
             ):
                 break
         phi, ridge = design.matrix(obs), np.full(design.count, RIDGE)
-        found, gram = (
-            cls(_regression(phi, legal, action, design.widened(weights), ridge), ridge),
-            phi.grams()[0],
-        )
+        found = cls(_regression(phi, legal, action, design.widened(weights), ridge), ridge)
+        gram = phi.grams()[0]
         for _ in range(2):  # Variables that the logger did not heed drop out.
             weights, ridge = _likeliest(phi, gram, legal, design.families, found)
             found = cls(_regression(phi, legal, action, weights, ridge), ridge)

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from ...envs.base import Variable
+from ...envs.chance import scramble
 from ..relevance import Plus, Relevance
 from .codes import codebook
 from .table import MAX_DEPTH, ConditionTable, holds, initial_conditions
@@ -32,6 +33,20 @@ class Errors(NamedTuple):
     action: np.ndarray
     error: np.ndarray
     stretch: np.ndarray
+
+
+def paired(
+    taken: np.ndarray, other: np.ndarray, error: np.ndarray | float = 1.0
+) -> tuple[np.ndarray, ...]:
+    """Rows, actions and errors that speak for what was `taken` and against the `other` action.
+
+    The two of a pair come in a random order, since a proposal reads only every so many rows.
+    """
+    rows = np.flatnonzero(taken != other)
+    signs = np.outer(np.where(scramble(rows.astype(np.uint32)) & 1, 1.0, -1.0), [1, -1]).ravel()
+    rows = rows.repeat(2)
+    errors = signs * np.broadcast_to(error, taken.shape)[rows]
+    return rows, np.where(signs > 0, taken[rows], other[rows]), errors
 
 
 def with_initial(table: ConditionTable, variables: Sequence[Variable]) -> ConditionTable:
@@ -66,6 +81,18 @@ class Discovery:
     def _is_new(self, table: ConditionTable, feature: int) -> bool:
         key = tuple((d, holds.tobytes()) for d, holds in table.conditions(feature).items())
         return self.known.setdefault(key, feature) == feature
+
+    def given(self, table: ConditionTable, conditions: np.ndarray, most: int) -> ConditionTable:
+        """A table on the host, with those of these conditions that are new, up to `most`."""
+        count = int(table.count)
+        for feature in range(len(self.known), count):
+            self._is_new(table, feature)
+        for condition in conditions:
+            if count < most:
+                np.asarray(table.condition)[count] = condition
+                count += self._is_new(table, count)
+        np.asarray(table.condition)[count] = 0
+        return table.replace(count=np.int32(count))
 
     def _merits(
         self, evidence: "Evidence", offered: np.ndarray, bounds: np.ndarray, unit: float

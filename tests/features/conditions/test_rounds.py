@@ -7,6 +7,7 @@ from helpers import Shelf
 
 import ifdd_jax as ifdd
 from ifdd_jax.features.conditions.design import Design
+from ifdd_jax.features.conditions.discovery import paired
 from ifdd_jax.features.conditions.table import Conditions
 from ifdd_jax.spaces import binning
 from ifdd_jax.spaces.problem import Problem
@@ -86,3 +87,10 @@ def test_a_relevance_of_your_own_decides_which_condition_comes_first():
         rows_of = next(design.matrix(obs).dense())[2][:, -1] > 0
         means.append(error[rows_of].mean())
     assert means[0] > 0.9 and means[1] < 0.1
+
+
+def test_every_second_of_paired_rows_has_both_signs():
+    taken = np.arange(4000) % 3
+    rows, actions, errors = paired(taken, 0 * taken, 2.0)
+    assert abs(errors[::2].mean()) < 0.2 and not np.bincount(rows, errors).any()
+    np.testing.assert_array_equal(actions, np.where(errors > 0, taken[rows], 0))
