@@ -1,11 +1,12 @@
-"""The paper's four domains and two more as pure JAX functions, and the contract for your own."""
+"""The paper's four domains and three more as pure JAX functions, and the contract for your own."""
 
-from .base import Environment, Variable
+from .base import Environment, Range, Variable
 from .blocksworld import BlocksWorld
+from .depot import Depot
 from .inventory import Inventory
 from .pendulum import Pendulum
-from .rescue import Rescue
-from .surveillance import Surveillance
+from .rescue import Rescue, RescueInParts
+from .surveillance import Surveillance, SurveillanceInParts
 from .sysadmin import SysAdmin
 
 if __name__ != "ifdd_jax.envs":
@@ -15,9 +16,11 @@ if __name__ != "ifdd_jax.envs":
 __all__ = [
     "DOMAINS",
     "BlocksWorld",
+    "Depot",
     "Environment",
     "Inventory",
     "Pendulum",
+    "Range",
     "Rescue",
     "Surveillance",
     "SysAdmin",
@@ -33,10 +36,21 @@ DOMAINS: dict[str, type[Environment]] = {
     "inventory": Inventory,
     "sysadmin": SysAdmin,
 }
+IN_PARTS: dict[str, type[Environment]] = {
+    "depot": Depot,
+    "surveillance": SurveillanceInParts,
+    "rescue": RescueInParts,
+}
+NAMES = tuple(DOMAINS | IN_PARTS)
 
 
-def make(name: str, **options: object) -> Environment:
-    """Build one of the domains by name; `options` go to its constructor."""
-    if name not in DOMAINS:
-        raise ValueError(f"unknown domain {name!r}; choose from {', '.join(DOMAINS)}")
-    return DOMAINS[name](**options)
+def make(name: str, *, parts: bool = False, **options: object) -> Environment:
+    """Build one of the domains by name; `options` go to its constructor.
+
+    With `parts`, surveillance and rescue have their action in parts, as the depot always does.
+    """
+    if name not in NAMES:
+        raise ValueError(f"unknown domain {name!r}; choose from {', '.join(NAMES)}")
+    if parts and name not in IN_PARTS:
+        raise ValueError(f"{name} has no parts; only {', '.join(IN_PARTS)} do")
+    return (IN_PARTS if parts or name not in DOMAINS else DOMAINS)[name](**options)

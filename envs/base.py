@@ -9,7 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-MAX_ACTIONS = 4096
+MAX_ACTIONS = 4096  # of one choice, and so also of one part
+MAX_PARTS = 512
 MAX_VARIABLES = 2048
 MAX_INITIAL_FEATURES = 1 << 20
 MAX_STEPS = 2_000_000_000  # Counters on the device are 32 bits wide.
@@ -90,6 +91,22 @@ class Variable:
         return known.index(label)
 
 
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """A continuous part of an action, from `low` to `high`."""
+
+    name: str
+    low: float
+    high: float
+
+    def __post_init__(self) -> None:
+        if not -1e38 < self.low <= self.high < 1e38:
+            raise ValueError(
+                f"the action {self.name!r} must have finite, rising bounds, not {self.low:g} to "
+                f"{self.high:g}; give it some, as Gymnasium's RescaleAction does"
+            )
+
+
 def edge_names(edges: Sequence[float]) -> list[str]:
     """The edges with as few digits as keep them apart."""
     for digits in range(3, 18):
@@ -125,6 +142,9 @@ class Environment:
 
     Give `variables`, `num_actions`, `horizon`, `discount`, `reset`, and either `step` or the
     faster pair `noise` and `transition`. The time limit and the reset belong to the trainer.
+
+    An action in parts has `actions` in place of `num_actions`: a `Variable` or a `Range` for each.
+    `step` then gets an array with an entry for each part, of floats if any is a range.
     """
 
     variables: Sequence[Variable]
@@ -157,7 +177,13 @@ class Environment:
         return jnp.asarray(state)
 
     def legal_actions(self, state: EnvState) -> jax.Array:
-        """bool[num_actions]. By default, all of them."""
+        """bool[num_actions]. By default, all of them.
+
+        For an action in parts, it gives a mask for each, or None for one that is free. It may then
+        take a second argument, `chosen`, with the earlier parts' choices and -1 for the rest.
+        """
+        if parts := declared_parts(self):
+            return [None] * len(parts)  # type: ignore[return-value]
         return jnp.ones(int(self.num_actions), bool)
 
     def clipped(self, state: EnvState) -> jax.Array | None:
@@ -167,6 +193,17 @@ class Environment:
     def truncated(self, state: EnvState) -> jax.Array | None:
         """Whether the episode is cut off here, as at the time limit; None if only that cuts it."""
         return None
+
+
+def declared_parts(env: object) -> tuple[Variable | Range, ...]:
+    """The parts of a JAX environment's action, if it has any."""
+    if hasattr(env, "num_actions") or (parts := getattr(env, "actions", None)) is None:
+        return ()
+    parts = tuple(parts) if isinstance(parts, Sequence) else (parts,)
+    if not all(isinstance(part, Variable | Range) for part in parts):
+        raise ValueError("actions must list a Variable or a Range for each part of the action")
+    whole("the number of parts of an action", len(parts), 1, MAX_PARTS)
+    return parts
 
 
 def define(env: Environment, **attributes: object) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .base import MAX_ACTIONS, Environment, Variable, as_variables, real, whole
+from .base import MAX_ACTIONS, Environment, Variable, as_variables, declared_parts, real, whole
 
 # What legal actions are usually called. Those with "mask" in them are never lists of actions.
 MASK_NAMES = (
@@ -22,14 +22,15 @@ def check_attributes(env: Any) -> tuple[Variable, ...]:
         raise ValueError(f"env must be an instance, such as envs.make('pendulum'), not {env!r}")
     if hasattr(env, "action_space") and not hasattr(env, "variables"):
         raise ValueError("wrap this environment in ifdd.from_gymnasium or ifdd.from_gymnax first")
-    for name in ("variables", "num_actions", "horizon", "discount"):
+    parts = declared_parts(env)
+    for name in ("variables", "actions" if parts else "num_actions", "horizon", "discount"):
         if not hasattr(env, name):
             raise ValueError(f"the environment {type(env).__name__} has no `{name}`")
-    whole("num_actions", env.num_actions, 1, MAX_ACTIONS)
+    whole("num_actions", 1 if parts else env.num_actions, 1, MAX_ACTIONS)
     whole("horizon", env.horizon)
     real("discount", env.discount, 0, 1)
     names = getattr(env, "action_names", None)
-    if names is not None and len(names) != env.num_actions:
+    if not parts and names is not None and len(names) != env.num_actions:
         raise ValueError(f"action_names has {len(names)} names for {env.num_actions} actions")
     return as_variables(env.variables)
 
@@ -54,6 +55,11 @@ def _expect(name: str, value: Any, shape: tuple, kinds: str, wanted: str) -> Non
         raise ValueError(f"{name} must be {wanted} with shape {shape}, not {found}")
 
 
+def action_shape(env: object) -> jax.ShapeDtypeStruct:
+    """Of the numbers that the learners choose."""
+    return jax.ShapeDtypeStruct(getattr(env, "_action_shape", ()), jnp.int32)
+
+
 def check_shapes(env: Any) -> tuple[Variable, ...]:
     """Check an environment's functions by tracing them, which compiles nothing."""
     variables = check_attributes(env)
@@ -71,7 +77,7 @@ def check_shapes(env: Any) -> tuple[Variable, ...]:
             )
     key = jax.eval_shape(lambda: jax.random.key(0, impl="threefry2x32"))
     state = _trace("reset", env.reset, key)
-    result = _trace("step", env.step, key, state, jax.ShapeDtypeStruct((), jnp.int32))
+    result = _trace("step", env.step, key, state, action_shape(env))
     if not isinstance(result, tuple) or len(result) != 3:
         raise ValueError("step must return three things: (state, reward, terminated)")
 
@@ -88,4 +94,6 @@ def check_shapes(env: Any) -> tuple[Variable, ...]:
     obs, legal = (_trace(name, getattr(env, name), state) for name in ("observe", "legal_actions"))
     _expect("observe(state)", obs, (len(variables),), "iub", "one integer a variable,")
     _expect("legal_actions(state)", legal, (int(env.num_actions),), "b", "a bool mask")
+    if getattr(env, "_action_shape", ()):
+        _trace("legal_actions", env._masks_at, state, action_shape(env))
     return variables

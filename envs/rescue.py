@@ -64,8 +64,11 @@ class Rescue(Environment):
             *(Variable(f"node{node}.rescued", 2, no_yes) for node in range(1, nodes)),
         )
         moves = ["hover", *(f"fly{edge}" for edge in range(1, degree + 1))]
-        names = tuple(f"{medic}/{relay}" for relay in [*moves, "perch"] for medic in moves)
-        define(self, variables=variables, num_actions=len(names), action_names=names)
+        define(self, variables=variables, **self._actions(moves, [*moves, "perch"]))
+
+    def _actions(self, medics: list[str], relays: list[str]) -> dict[str, object]:
+        names = tuple(f"{medic}/{relay}" for relay in relays for medic in medics)
+        return {"num_actions": len(names), "action_names": names}
 
     @property
     def _perch(self) -> int:
@@ -114,8 +117,30 @@ class Rescue(Environment):
         return jnp.concatenate([uavs, rescued]), reward, over
 
     def legal_actions(self, state: jax.Array) -> jax.Array:
-        degree = jnp.asarray([len(row) for row in self.neighbours], jnp.int32)
         relay_move, medic_move = np.divmod(np.arange(self.num_actions, dtype=np.int32), self._perch)
+        return jnp.logical_and(*self._possible(state, medic_move, relay_move))
+
+    def _possible(
+        self, state: jax.Array, medic_move: np.ndarray, relay_move: np.ndarray
+    ) -> tuple[jax.Array, jax.Array]:
+        degree = jnp.asarray([len(row) for row in self.neighbours], jnp.int32)
         relay_edges = jnp.where(state[4] == 1, 0, degree[state[2]])
         airborne = (state[3] > 0) & (relay_move <= relay_edges)
-        return (medic_move <= degree[state[0]]) & (airborne | (relay_move == self._perch))
+        return degree[state[0]] >= medic_move, airborne | (relay_move == self._perch)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class RescueInParts(Rescue):
+    """The medic's move and the relay's are the parts of the action."""
+
+    def _actions(self, medics: list[str], relays: list[str]) -> dict[str, object]:
+        medic = Variable("medic.move", len(medics), medics)
+        relay = Variable("relay.move", len(relays), relays)
+        return {"actions": (medic, relay)}
+
+    def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
+        return super().transition(state, action[0] + self._perch * action[1], noise)
+
+    def legal_actions(self, state: jax.Array) -> tuple[jax.Array, jax.Array]:  # type: ignore[override]
+        moves = np.arange(self._perch + 1, dtype=np.int32)
+        return self._possible(state, moves[:-1], moves)

@@ -28,8 +28,10 @@ class Surveillance(Environment):
     horizon: int = 1000
     discount: float = 0.9
 
+    _most_uavs = 7
+
     def __post_init__(self) -> None:
-        n = whole("num_uavs", self.num_uavs, 1, 7)
+        n = whole("num_uavs", self.num_uavs, 1, self._most_uavs)
         whole("fuel", self.fuel, 1, 10_000)
         real("failure_probability", self.failure_probability, 0, 1)
         whole("horizon", self.horizon)
@@ -46,8 +48,14 @@ class Surveillance(Environment):
             for part, size, labels in parts
             for i in range(n)
         )
+        define(self, variables=variables, **self._actions())
+
+    def _actions(self) -> dict[str, object]:
         names = tuple("/".join(MOVES[move] for move in moves) for moves in self._moves)
-        define(self, variables=variables, num_actions=3**n, action_names=names)
+        return {"num_actions": len(names), "action_names": names}
+
+    def _each_move(self, action: jax.Array) -> jax.Array:
+        return jnp.asarray(self._moves)[action]
 
     @property
     def _moves(self) -> np.ndarray:
@@ -64,7 +72,7 @@ class Surveillance(Environment):
 
     def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
         location, fuel, motor, camera = jnp.asarray(state).reshape(4, self.num_uavs)
-        move = jnp.asarray(self._moves)[action]
+        move = self._each_move(action)
         watched = jnp.any(location == RELAY) & jnp.any((location == TARGET) & (camera == 1))
         parked = (move == LOITER) & (location <= REFUEL)
         repaired = parked & (location == MAINTENANCE)
@@ -78,15 +86,35 @@ class Surveillance(Environment):
         reward -= burned.sum().astype(jnp.float32)
         return jnp.concatenate([location, fuel, motor, camera]), reward, crashed
 
-    def legal_actions(self, state: jax.Array) -> jax.Array:
+    def _possible(self, state: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """For each move, which UAVs can make it."""
         location, fuel, motor, _ = jnp.asarray(state).reshape(4, self.num_uavs)
         can_retreat = (fuel > 0) & (location > MAINTENANCE)
         can_loiter = (motor == 1) | (location < RELAY) | (fuel == 0)
         can_advance = (fuel > 0) & (motor == 1) & (location < TARGET)
+        return can_retreat, can_loiter, can_advance
+
+    def legal_actions(self, state: jax.Array) -> jax.Array:
         allowed = (
             jnp.where(move == LOITER, loiter, jnp.where(move == RETREAT, retreat, advance))
             for move, retreat, loiter, advance in zip(
-                self._moves.T, can_retreat, can_loiter, can_advance, strict=True
+                self._moves.T, *self._possible(state), strict=True
             )
         )
         return functools.reduce(operator.and_, allowed)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SurveillanceInParts(Surveillance):
+    """Each UAV's move is a part of the action."""
+
+    _most_uavs = 256
+
+    def _actions(self) -> dict[str, object]:
+        return {"actions": tuple(Variable(f"uav{i}.move", 3, MOVES) for i in range(self.num_uavs))}
+
+    def _each_move(self, action: jax.Array) -> jax.Array:
+        return jnp.asarray(action, jnp.int32)
+
+    def legal_actions(self, state: jax.Array) -> jax.Array:
+        return jnp.stack(self._possible(state), axis=1)

@@ -16,6 +16,7 @@ __all__ = [
     "Learner",
     "Policy",
     "Random",
+    "Range",
     "Run",
     "Tabular",
     "TrainingWarning",

@@ -12,7 +12,7 @@ from .algorithms.paper.train import train
 from .algorithms.paper.tuning import tune
 from .algorithms.solve.solve import solve
 from .analysis.recording import record
-from .envs.base import Variable
+from .envs.base import Range, Variable
 from .extend import check_extension
 from .features.active import Active, q_values
 from .features.baselines.atc import ATC
