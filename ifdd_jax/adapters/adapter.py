@@ -1,17 +1,21 @@
 """What the two adapters share: how observations become variables, and actions numbers."""
 
 import copy
-from collections.abc import Callable, Sequence
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Self
 
 import numpy as np
 
 from .._backend.pytrees import Array
-from ..envs.base import MAX_ACTIONS, Variable, whole
-from ..spaces.actions import ActionSpace
-from ..spaces.forms import Observation
+from ..envs.base import MAX_ACTIONS, MAX_PARTS, Range, Variable, whole
+from ..spaces.actions import OWN_MASKS, ActionSpace
+from ..spaces.forms import Observation, Piece
 from ..spaces.observations import Encoded, ObservationSpace
+from ..spaces.parts import Part, PartsSpace, Slot
 from .entries import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
 
 MAX_SAMPLES = 1_000_000
@@ -48,12 +52,20 @@ class Adapter:
         """The observations of a random policy, the same at every call."""
         raise NotImplementedError
 
-    def own_spaces(self, names: Sequence[str]) -> tuple[ObservationSpace, ActionSpace]:
-        """What lets a policy take the library's observations, and give its actions."""
-        observations = ObservationSpace(
-            self.variables, self.encoder.pieces, self.encoder.by_function
-        )
-        return observations, ActionSpace(names, self._actions.values, self._actions.kind)
+    def own_observations(self) -> ObservationSpace:
+        """What lets a policy take the library's observations."""
+        return ObservationSpace(self.variables, self.encoder.pieces, self.encoder.by_function)
+
+    def _choose_among(self, actions: ActionSpace) -> None:
+        self._actions, self.num_actions = actions, len(actions)
+        self._action_shape = (len(actions.turns),) if actions.turns else ()
+
+    def _choosing(self, actions: ActionSpace) -> Self:
+        """A copy that takes its parts in turn, or jointly."""
+        twin = copy.copy(self)
+        twin._choose_among(actions)
+        twin.action_names = actions.names
+        return twin
 
     def _read(
         self,
@@ -72,9 +84,7 @@ class Adapter:
                 f"options={{{name!r}: …}}"
             )
         if action_names is not None:
-            if isinstance(action_names, str) or len(action_names) != len(self._actions):
-                raise ValueError(f"action_names must list {len(self._actions)} names")
-            self.action_names = tuple(map(str, action_names))
+            self._name_actions(action_names)
         self._entries, self._fitted = None, list[Variable]()
         if encode is not None or variables is not None:
             if encode is None or variables is None or options or samples is not None:
@@ -91,6 +101,19 @@ class Adapter:
             except Unbounded as error:
                 self.encoder, self.unbinned = self.fitted().encoder, str(error)
         self.variables = self.encoder.variables
+
+    def _name_actions(self, names: Sequence[str]) -> None:
+        """Either the actions, or their parts."""
+        own, parts = self._actions, self._actions.parts
+        if parts and len(names) == len(parts) and not isinstance(names, str):
+            pairs = zip(parts.parts, names, strict=True)
+            own.parts = dataclasses.replace(
+                parts, parts=tuple(x._replace(name=str(y)) for x, y in pairs)
+            )
+        elif isinstance(names, str) or len(names) != len(own) or own.turns:
+            raise ValueError(f"action_names must list {len(parts or own)} names")
+        else:
+            self.action_names = tuple(map(str, names))
 
     def fitted(self) -> Self:
         """A copy whose bins follow the data, wherever the user has not set them."""
@@ -120,17 +143,47 @@ class Adapter:
         return Encoded.of(self.encoder(observation), copy.deepcopy(observation), self.variables)
 
 
-def action_space(space: Space) -> ActionSpace:
-    """The space's actions, in the order in which the learner numbers them."""
+def _slots(space: Space, path: tuple = ()) -> Iterator[tuple[Slot, list[Part]]]:
     kind = kind_of(space)
-    if kind not in ("Discrete", "MultiDiscrete", "MultiBinary"):
-        what = "continuous actions (Box)" if kind == "Box" else f"a {kind} action space"
+    if kind in ("Tuple", "Dict"):
+        for key, inner in space.spaces.items() if kind == "Dict" else enumerate(space.spaces):
+            yield from _slots(inner, (*path, key))
+        return
+    if kind not in ("Discrete", "MultiDiscrete", "MultiBinary", "Box"):
         raise ValueError(
-            f"iFDD needs discrete actions, not {what}; wrap the environment to list some"
+            f"a {kind} action space has no fixed parts; wrap the environment to list some"
         )
-    low, high = (np.broadcast_to(x, space.shape) for x in discrete_range(space))
-    counts = (high - low + 1).ravel().tolist()
-    whole("the number of actions", int(np.prod(counts, dtype=object)), 1, MAX_ACTIONS)
-    actions = [(low + np.reshape(i, low.shape)).astype(space.dtype) for i in np.ndindex(*counts)]
-    values = np.array(actions, int if kind == "Discrete" else space.dtype)
-    return ActionSpace(list(map(str, values)), values, kind)
+    shape = (space.shape,) if isinstance(space.shape, int) else tuple(map(int, space.shape))
+    whole("the number of parts of an action", math.prod(shape), 1, MAX_PARTS)
+    bounds = (space.low, space.high) if kind == "Box" else discrete_range(space)
+    lows, highs = (np.broadcast_to(x, shape).ravel().tolist() for x in bounds)
+    names = Piece(
+        path if path and isinstance(path[0], str) else ("action", *path), shape, None
+    ).names
+    dtype = np.dtype(int if kind == "Discrete" else space.dtype)
+    parts = [
+        Part.of(Range(name, low, high))
+        if dtype.kind == "f"
+        else Part.of(
+            Variable(
+                name,
+                whole(
+                    f"the number of values of the action {name!r}", high - low + 1, 1, MAX_ACTIONS
+                ),
+            ),
+            low,
+        )
+        for name, low, high in zip(names, lows, highs, strict=True)
+    ]
+    yield Slot(path, shape, dtype.name), parts
+
+
+def action_space(space: Space) -> ActionSpace:
+    """The space's actions: listed in the learner's order, unless they are too many."""
+    slots, each = zip(*_slots(space), strict=True)
+    parts = PartsSpace(tuple(itertools.chain(*each)), slots, kind := kind_of(space))
+    if parts.count > MAX_ACTIONS or (parts.continuous and len(parts) > 1):
+        return ActionSpace.in_turn(parts)
+    listed = ActionSpace.jointly(parts)
+    names = listed.names if kind not in OWN_MASKS else list(map(str, listed.values))
+    return ActionSpace(names, listed.values, kind, parts=None if kind == "Discrete" else parts)

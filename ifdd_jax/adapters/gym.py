@@ -1,11 +1,14 @@
 """Gymnasium's environments, stepped on the host."""
 
 import copy
+import functools
+import inspect
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
+import jax
 import numpy as np
 
 from ..envs.base import whole
@@ -13,8 +16,10 @@ from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
 from ..experience.steps import View
 from ..settings import Plain
+from ..spaces.actions import OWN_MASKS, ActionSpace
 from ..spaces.forms import Observation
-from ..spaces.masks import KEYS, MaskOption
+from ..spaces.masks import KEYS, MaskOption, MaskReader
+from ..spaces.parts import PartsSpace
 from . import probing
 from .adapter import Adapter, action_space
 from .entries import ByVariable
@@ -28,6 +33,15 @@ _NUMBER = int, float
 _OLD_API = "as in Gymnasium, and not in the old Gym"
 
 
+def _arguments(function: Callable) -> int:
+    """How many it needs, or would take as `chosen`."""
+    given = inspect.signature(function).parameters.values()
+    return sum(
+        x.name == "chosen" or (x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD)
+        for x in given
+    )
+
+
 class _Instance:
     """One Gymnasium environment, whose every answer is checked."""
 
@@ -37,17 +51,21 @@ class _Instance:
         names = (name for name in self.keys if name in MASK_NAMES or option == name)
         self.attributes = [name for name in names if env.has_wrapper_attr(name)]
 
-    def legal(self, observation: Observation, info: Mapping) -> np.ndarray:
-        reader, option = self.adapter._masks, self.adapter._mask
+    def given(self, observation: Observation, info: Mapping) -> tuple[str, Observation]:
+        """Where the legal actions are, and they: maybe as a function of the parts chosen so far."""
+        option, has_parts = self.adapter._mask, bool(self.adapter._actions.parts)
         if callable(option):
-            return reader.read("from mask=", option(self.env))
+            waits = has_parts and _arguments(option) > 1
+            return "from mask=", functools.partial(option, self.env) if waits else option(self.env)
         for name in self.keys if info else ():
             if info.get(name) is not None:
-                return reader.read(name, info[name])
+                return name, info[name]
         for name in self.adapter._mask_keys:  # Its shape is fixed, so it lists no actions.
-            return reader.read(f"mask {name}", observation[name])
+            return f"mask {name}", observation[name]
         for name in self.attributes:
             found = self.env.get_wrapper_attr(name)
+            if has_parts and callable(found) and _arguments(found) == 1:
+                return name, found
             try:
                 found = found() if callable(found) else found
             except TypeError as error:
@@ -56,12 +74,36 @@ class _Instance:
                     "environment to its legal actions, or mask=False"
                 ) from error
             if found is not None:
-                return reader.read(name, found)
+                return name, found
         if option is None:
-            reader.refuse_suspects(info, "info")
+            self.adapter._masks.refuse_suspects(info, "info")
         elif option:
             raise ValueError(f"mask={option!r} is not in info, the observation or the environment")
-        return reader.everything
+        return "", None
+
+    def legal(self, observation: Observation, info: Mapping) -> np.ndarray:
+        (name, given), actions = self.given(observation, info), self.adapter._actions
+        self._given = given
+        if given is None or actions.turns:
+            return self.adapter._masks.everything
+        if actions.parts and (callable(given) or actions.kind not in OWN_MASKS):
+            return np.asarray(actions.joint_mask(given, (), np))
+        return self.adapter._masks.read(name, given)
+
+    def masks(self, chosen: np.ndarray) -> np.ndarray:
+        assert self.adapter._actions.parts
+        given = self._given(chosen.copy()) if callable(self._given) else self._given
+        return self.adapter._actions.parts.of_gymnasium(given, chosen)
+
+    def _at_random(self, legal: np.ndarray, random: np.random.Generator) -> int | list[int]:
+        if not (parts := self.adapter._actions.turns):
+            return random.choice(legal)
+        chosen = np.full(len(parts), -1)
+        for p in range(len(parts)):
+            if not len(levels := np.flatnonzero(self.masks(chosen)[p])):
+                parts.refuse_stuck(p)
+            chosen[p] = levels[random.integers(len(levels))]
+        return chosen.tolist()
 
     def begin(self, seed: int) -> tuple[Observation, Mapping]:
         try:
@@ -74,9 +116,18 @@ class _Instance:
             raise ValueError(f"reset must return (observation, info), {_OLD_API}")
         return result
 
-    def move(self, action: int) -> tuple[Observation, float, bool, bool, Mapping]:
-        own = self.adapter.actions[action]
-        result = self.env.step(own if isinstance(own, int) else own.copy())
+    def move(self, action: int | list[int]) -> tuple[Observation, float, bool, bool, Mapping]:
+        if isinstance(action, list):
+            own = cast(PartsSpace, self.adapter._actions.parts).own(np.array(action))
+        else:
+            own = self.adapter.actions[action]
+        result = self.env.step(
+            own
+            if isinstance(own, int)
+            else jax.tree.map(copy.copy, own)
+            if isinstance(own, tuple | dict)
+            else own.copy()
+        )
         if len(result) != 5:
             raise ValueError(
                 f"step must return (observation, reward, terminated, truncated, info), {_OLD_API}"
@@ -98,7 +149,7 @@ class _Instance:
     def reset(self, seed: int) -> Step:
         return self._see(*self.begin(seed))
 
-    def step(self, action: int) -> Step:
+    def step(self, action: int | list[int]) -> Step:
         observation, reward, terminated, truncated, info = self.move(action)
         view, clipped = (self.seen if terminated else self._see(observation, info))[:2]
         return Step(view, clipped, reward, terminated, truncated)
@@ -107,7 +158,7 @@ class _Instance:
         """The observations of a random policy, each with the reward before it."""
         generator, steps = np.random.default_rng(seed), seed << 20
         for episode in itertools.count():
-            (observation, info), reward, action = self.begin(steps), 0.0, -1
+            (observation, info), reward, action = self.begin(steps), 0.0, cast(int | list[int], -1)
             for _ in range(int(self.adapter.horizon)):
                 yield observation, reward
                 legal, steps = np.flatnonzero(self.legal(observation, info)), steps + 1
@@ -115,8 +166,13 @@ class _Instance:
                     raise ValueError(
                         "the action mask allows no action, although the episode goes on"
                     )
-                if not (repeat and episode % 2 and action in legal and generator.random() < repeat):
-                    action = generator.choice(legal)
+                free = (
+                    self._given is None and action != -1
+                    if isinstance(action, list)
+                    else action in legal
+                )
+                if not (repeat and episode % 2 and free and generator.random() < repeat):
+                    action = self._at_random(legal, generator)
                 observation, reward, terminated, truncated, info = self.move(action)
                 if terminated or truncated:
                     break
@@ -160,12 +216,10 @@ class GymEnvironment(Adapter, PythonEnvironment):
         self.options = env.spec.kwargs if env.spec else {}
         self.horizon = _own_horizon(env) if horizon is None else whole("horizon", horizon)
         self.discount = discount
-        own = self._actions = action_space(env.action_space)
-        self.actions = own.values.tolist() if own.kind == "Discrete" else list(own.values)
-        self.num_actions = len(self.actions)
-        names = getattr(env.unwrapped, "action_names", None)
-        self.action_names = own.names if names is None else tuple(map(str, names))
-        self._mask, self._masks = mask, own.masks
+        self._choose_among(own := action_space(env.action_space))
+        self.action_names, self._mask = own.names, mask
+        if (names := getattr(env.unwrapped, "action_names", None)) is not None:
+            self._name_actions(list(names))
         space, self._mask_keys = env.observation_space, list[str]()
         if isinstance(space, Dict) and mask is not False:  # A mask is no variable.
             self._mask_keys = self._masks.keys_in(space.spaces, mask)
@@ -179,6 +233,28 @@ class GymEnvironment(Adapter, PythonEnvironment):
 
         self._fingerprint = probing.probe(self._new, walk, original)
         self._read(space, **binning)
+
+    def _choose_among(self, actions: ActionSpace) -> None:
+        super()._choose_among(actions)
+        self._masks = MaskReader("Discrete", [0]) if actions.turns else actions.masks
+        if not actions.turns:
+            nested = actions.parts and actions.parts.slots[0].path
+            listed = (
+                map(actions.parts.own, actions.parts.joint)
+                if actions.parts and nested
+                else actions.values
+            )
+            self.actions = actions.values.tolist() if actions.kind == "Discrete" else list(listed)
+
+    @functools.cached_property
+    def _dependent(self) -> bool:
+        """Whether a part's mask may depend on the earlier parts, as a joint mask's does."""
+        instance, parts = self.open(), self._actions.parts
+        given = instance.given(*instance.begin(0))[1]
+        instance.close()
+        return callable(given) or (
+            parts is not None and hasattr(given, "__len__") and len(given) == parts.count
+        )
 
     @property
     def fingerprint(self) -> Plain:

@@ -2,19 +2,20 @@
 
 import dataclasses
 import inspect
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._backend.keys import typed
-from .._backend.pytrees import select
+from .._backend.pytrees import Array, select
 from ..envs.base import MAX_STEPS, Environment, EnvState, Stepped, whole
 from ..envs.check import MASK_NAMES
 from ..settings import Plain
 from ..spaces.forms import Observation
 from ..spaces.masks import KEYS
+from ..spaces.parts import PartsSpace
 from .adapter import Adapter, action_space
 from .entries import ByVariable, kind_of
 
@@ -43,9 +44,8 @@ class GymnaxEnvironment(Adapter, Environment):
             params = params.replace(max_steps_in_episode=whole("horizon", horizon))
         self._env, self._given, self.id, self.options = env, params, env.name, vars(params)
         self.horizon, self.discount = int(params.max_steps_in_episode), discount
-        self._actions = action_space(env.action_space(params))
-        self.num_actions, space = len(self._actions), env.observation_space(params)
-        masks = self._actions.masks
+        self._choose_among(action_space(env.action_space(params)))
+        space, masks = env.observation_space(params), self._actions.masks
         self._mask_keys = masks.keys_in(space.spaces, None) if kind_of(space) == "Dict" else []
         self._mask_methods = [name for name in MASK_NAMES if callable(getattr(env, name, None))]
         self._check_info()
@@ -61,6 +61,13 @@ class GymnaxEnvironment(Adapter, Environment):
         return state[0]
 
     def _their_action(self, action: jax.Array) -> jax.Array:
+        if parts := self._actions.parts:
+            levels = (
+                action
+                if jnp.ndim(action) or self._actions.turns
+                else jnp.asarray(parts.joint)[action]
+            )
+            return jax.tree.map(jnp.asarray, parts.own(jnp.broadcast_to(levels, (len(parts),))))
         counted = np.array_equal(self._actions.values, np.arange(self.num_actions))
         return action if counted else jnp.asarray(self._actions.values)[action]
 
@@ -84,7 +91,11 @@ class GymnaxEnvironment(Adapter, Environment):
             legal = self.legal_actions(state)
             other = jax.random.categorical(key, jnp.where(legal, 0.0, -jnp.inf)).astype(jnp.int32)
             action = jnp.where(legal[action], action, other)
-            after, _, terminated = self.step(keys[1], state, action)
+            levels = action
+            if self._actions.turns:
+                masks = self._masks_at(state, action)
+                levels = jax.random.categorical(keys[0], jnp.where(masks, 0.0, -jnp.inf))
+            after, _, terminated = self.step(keys[1], state, levels)
             cut = self.truncated(after)
             ended = terminated | (age + 1 >= self.horizon) | (False if cut is None else cut)
             after = jax.lax.cond(ended, lambda: self.reset(keys[2]), lambda: after)
@@ -125,16 +136,25 @@ class GymnaxEnvironment(Adapter, Environment):
             return None
         return jnp.asarray(self.encoder.encode(state[0], jnp)[1])
 
-    def legal_actions(self, state: EnvState) -> jax.Array:
+    def _legal(self, state: EnvState) -> Observation:
         for name in self._mask_keys:
-            return jnp.asarray(state[0][name], bool).reshape(-1)
+            return state[0][name]
         for method in (getattr(self._env, name) for name in self._mask_methods):
             inner = state[1]
             while hasattr(inner, "env_state"):  # that of a wrapper
                 inner = inner.env_state
-            arguments = (inner, self._params)[: len(inspect.signature(method).parameters)]
-            return jnp.asarray(method(*arguments), bool).reshape(-1)
-        return super().legal_actions(state)
+            return method(*(inner, self._params)[: len(inspect.signature(method).parameters)])
+        return None
+
+    def _masks_at(self, state: EnvState, chosen: jax.Array) -> Array:
+        return cast(PartsSpace, self._actions.parts).masks(self._legal(state), jnp)
+
+    def legal_actions(self, state: EnvState) -> jax.Array:
+        if self._actions.turns or (given := self._legal(state)) is None:
+            return super().legal_actions(state)
+        if self._actions.parts:
+            return jnp.asarray(self._actions.joint_mask(given, (), jnp), bool)
+        return jnp.asarray(given, bool).reshape(-1)
 
 
 class WrappedGymnax(GymnaxEnvironment):

@@ -9,6 +9,7 @@ import numpy as np
 from .._backend.keys import RESET
 from .._backend.pytrees import Array
 from ..envs.base import Environment, Variable
+from ..envs.check import action_shape
 from ..features.base import Snapshot
 from .outcome import Outcome, packed, unpacked
 from .steps import View
@@ -28,7 +29,10 @@ class Instance(Protocol):
     observation: object  # the latest, as the environment gave it
 
     def reset(self, seed: int) -> Step: ...
-    def step(self, action: int) -> Step: ...
+    def step(self, action: int | list[int]) -> Step: ...
+    def masks(self, chosen: np.ndarray) -> np.ndarray:
+        """bool[part, level], if parts are chosen in turn."""
+
     def close(self) -> None: ...
 
 
@@ -67,12 +71,12 @@ class _Episode:
         self.begin(0)
 
     def begin(self, number: int) -> None:
-        self.number, self.actions = number, list[int]()
+        self.number, self.actions = number, list[int | list[int]]()
         self.first = self.instance.reset(episode_seed(*self.identity, number))
         view = going_on(self.first.view)
         self.row = packed(0.0, False, False, view, view, self.first.clipped)
 
-    def step(self, action: int) -> None:
+    def step(self, action: int | list[int]) -> None:
         step = self.instance.step(action)
         self.actions.append(action)
         ended = step.terminated or step.truncated or len(self.actions) >= self.horizon
@@ -94,6 +98,7 @@ class PythonEpisodes:
         self, env: PythonEnvironment, seeds: np.ndarray, keys: np.ndarray, num_envs: int
     ) -> None:
         self.env, self.shape = env, (len(keys), num_envs)
+        self.action_shape = action_shape(env).shape
         _, self.real, self.lanes = np.unique(seeds, True, True)
         self.keys = keys[self.real]
         self.episodes = [
@@ -117,15 +122,24 @@ class PythonEpisodes:
                 episodes[number % len(episodes)].step(chosen[number % len(episodes)])
         return self.rows()
 
+    def masks(self, chosen: np.ndarray) -> np.ndarray:
+        """[lane, episode, part, level], after the levels `chosen[lane, episode]`."""
+        pairs = (
+            zip(*each, strict=True) for each in zip(self.episodes, chosen[self.real], strict=True)
+        )
+        return np.array([[x.instance.masks(levels) for x, levels in each] for each in pairs])[
+            self.lanes
+        ]
+
     def snapshot(self) -> Snapshot:
         """What replays the episodes in progress."""
         flat = [episode for lane in self.lanes for episode in self.episodes[lane]]
         counts = np.array([(e.number, len(e.actions)) for e in flat], np.int32)
-        actions = np.zeros((len(flat), counts[:, 1].max() + 1), np.int32)
+        actions = np.zeros((len(flat), counts[:, 1].max() + 1, *self.action_shape), np.int32)
         for row, episode in zip(actions, flat, strict=True):
-            row[: len(episode.actions)] = episode.actions
+            row[: len(episode.actions)] = np.reshape(episode.actions, (-1, *self.action_shape))
         replay = {"replay.counts": counts, "replay.actions": actions}
-        return {name: array.reshape(*self.shape, -1) for name, array in replay.items()}
+        return {name: x.reshape(*self.shape, *x.shape[1:]) for name, x in replay.items()}
 
     def restore(self, saved: Snapshot, obs: Array) -> None:
         """Replay the episodes, which must arrive at `obs[lane, episode]`."""

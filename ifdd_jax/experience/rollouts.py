@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar, cast
 
 import jax
 import numpy as np
@@ -12,9 +12,11 @@ import numpy as np
 from .._backend.keys import EVALUATION, stream
 from .._backend.ops import arange
 from .._backend.pytrees import lane, select
-from ..envs.base import Environment, EnvState
+from ..envs.base import MAX_STEPS, Environment, EnvState
 from ..envs.check import check_shapes
 from ..spaces.forms import Observation
+from ..spaces.parts import PartsSpace
+from .in_parts import playable, turns_of
 from .python_envs import AnyEnvironment, PythonEnvironment, episode_seed, going_on
 from .simulator import Simulator
 from .steps import Scores, Steps, View
@@ -32,6 +34,9 @@ class Sight(NamedTuple):
     own: Callable[[int], Observation]  # a row as the environment gives it, until it moves on
     episodes: np.ndarray = np.zeros(0, int)  # [row]: their numbers
     t: int = 0
+    # Parts are chosen in turn. `obs` then ends in the levels so far, and `legal` is that part's.
+    part: int = 0
+    masks: np.ndarray | None = None  # [row, part, level], as far as those levels settle them
 
 
 Chooser = Callable[[Sight], np.ndarray]
@@ -39,7 +44,7 @@ Chooser = Callable[[Sight], np.ndarray]
 
 
 class Turn(NamedTuple):
-    """One step of the episodes that are under way."""
+    """One step of the episodes that are under way. A state with parts ends in their levels."""
 
     t: int
     episodes: np.ndarray
@@ -60,10 +65,15 @@ def _move(
     def one(key: jax.Array, state: EnvState, action: jax.Array) -> tuple:
         noise = world.noise(jax.random.fold_in(key, 2 * t + 2))
         after, reward, terminated = world.transition(state, jax.numpy.maximum(action, 0), noise)
-        after = select(action >= 0, after, state)
+        after = select((action >= 0).all(), after, state)
         return after, (world.view(after), reward, terminated, world.is_cut(after, t + 1))
 
     return jax.vmap(one)(keys, states, actions)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _masks(world: Simulator, states: EnvState, chosen: jax.Array) -> jax.Array:
+    return jax.vmap(world.masks)(states, chosen)
 
 
 class JaxBatch:
@@ -72,8 +82,14 @@ class JaxBatch:
     width = MOST_AT_ONCE
 
     def __init__(self, env: Environment) -> None:
-        self.variables, self.world = check_shapes(env), Simulator(env)
+        self.env, self.variables, self.world = env, check_shapes(env), Simulator(env)
         self.original: Callable | None = getattr(env, "original", None)
+        self.parts, self.dependent = turns_of(env), self.world.dependent
+
+    def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        everyone = np.full((len(self.view.obs), chosen.shape[1]), -1, np.int32)
+        everyone[rows] = chosen
+        return np.asarray(_masks(self.world, self.states, everyone))[rows]
 
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
         view, states = View(self.view.obs[rows], self.view.legal[rows]), self.states
@@ -103,7 +119,7 @@ class JaxBatch:
             raise ValueError(f"step gave the reward {wrong}; keep it finite")
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
-        actions = np.full(len(self.view.obs), -1, np.int32)
+        actions = np.full((len(self.view.obs), *chosen.shape[1:]), -1, np.int32)
         actions[rows] = chosen
         self.states, found = _move(self.world, self.keys, self.states, actions, np.int32(t))
         self.view = View(*map(np.asarray, found[0]))
@@ -118,6 +134,10 @@ class PythonBatch:
     def __init__(self, env: PythonEnvironment, width: int) -> None:
         self.width, self.horizon = width, env.horizon
         self.instances = [env.open() for _ in range(width)]
+        self.parts, self.dependent = turns_of(env), getattr(env, "_dependent", False)
+
+    def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        return np.array([self.instances[i].masks(x) for i, x in zip(rows, chosen, strict=True)])
 
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
         view = View(*map(np.array, zip(*(self.views[i] for i in rows.tolist()), strict=True)))
@@ -143,22 +163,54 @@ class PythonBatch:
 
 class Batch(Protocol[Chance]):
     width: int
+    parts: PartsSpace | None
+    dependent: bool  # whether a part's mask depends on the earlier parts
 
+    def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray: ...
     def start(self, chance: Chance, numbers: np.ndarray, /) -> None: ...
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]: ...
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple: ...
 
 
-def play(batch: Batch[Chance], choose: Chooser, chance: Chance, episodes: range) -> Iterator[Turn]:
-    """The loop of an episode, for those with these numbers."""
+def part_by_part(
+    parts: PartsSpace,
+    choose: Chooser,
+    sight: Sight,
+    masks: Callable[[np.ndarray], np.ndarray],
+    dependent: bool,
+) -> View:
+    """The states with the levels that are chosen in them, and the masks that applied, joined."""
+    obs = np.hstack([sight.obs, np.full((len(sight.obs), len(parts)), -1, np.int32)])
+    chosen = obs[:, -len(parts) :]
+    applied = np.array(latest := masks(chosen))
+    for p, size in enumerate(parts.sizes):
+        latest = masks(chosen) if p and dependent else latest
+        applied[:, p] = latest[:, p]
+        if not applied[:, p].any(1).all():
+            parts.refuse_stuck(p)
+        chosen[:, p] = choose(
+            sight._replace(obs=obs, legal=applied[:, p, :size], part=p, masks=latest)
+        )
+    return View(obs, applied.reshape(len(obs), -1))
+
+
+def play(
+    batch: Batch[Chance], choose: Chooser, chance: Chance, episodes: range, longest: int = MAX_STEPS
+) -> Iterator[Turn]:
+    """The loop of an episode, for those with these numbers. They take `longest` steps at most."""
     for first in range(0, len(episodes), batch.width):
         numbers = np.array(episodes[first : first + batch.width], np.int32)
         batch.start(chance, numbers)
         rows, t = np.arange(len(numbers)), 0
         view, own = batch.sight(rows)
         while len(rows):
-            action = np.asarray(choose(Sight(view.obs, view.legal, own, numbers[rows], t)))
+            sight = Sight(view.obs, view.legal, own, numbers[rows], t)
+            if batch.parts:
+                masks = functools.partial(batch.masks, rows)
+                view = part_by_part(batch.parts, choose, sight, masks, batch.dependent)
+            action = view.obs[:, sight.obs.shape[1] :] if batch.parts else np.asarray(choose(sight))
             reward, terminated, cut = batch.step(rows, action, t)
+            cut = cut | (t + 1 >= longest)
             (after, own), on = batch.sight(rows), ~(terminated | cut)
             steps = Steps(view, action, reward, terminated, cut & ~terminated, after)
             yield Turn(t, numbers[rows], steps)
@@ -167,18 +219,20 @@ def play(batch: Batch[Chance], choose: Chooser, chance: Chance, episodes: range)
 
 
 def turns(
-    env: AnyEnvironment,
+    env: AnyEnvironment | JaxBatch,
     choose: Chooser,
     key: np.ndarray,
     episodes: range,
     instances: int = MOST_INSTANCES,
+    longest: int = MAX_STEPS,
 ) -> Iterator[Turn]:
     """`play` in any environment, of which at most so many `instances` are made."""
     if not isinstance(env, PythonEnvironment):
-        yield from play(JaxBatch(env), choose, key, episodes)
+        batch = env if isinstance(env, JaxBatch) else JaxBatch(cast(Environment, playable(env)))
+        yield from play(batch, choose, key, episodes, longest)
         return
-    with contextlib.closing(PythonBatch(env, min(len(episodes), instances))) as batch:
-        yield from play(batch, choose, functools.partial(episode_seed, *key), episodes)
+    with contextlib.closing(PythonBatch(env, min(len(episodes), instances))) as opened:
+        yield from play(opened, choose, functools.partial(episode_seed, *key), episodes, longest)
 
 
 def scores_of(played: Iterable[Turn], episodes: int, discount: float) -> Scores:
@@ -199,19 +253,26 @@ class Rollout(NamedTuple):
     tail: np.ndarray  # [episode]: γ to the power of its length if it was cut off, and else 0
 
 
-def roll_out(env: AnyEnvironment, choose: Chooser, key: np.ndarray, episodes: int) -> Rollout:
+def roll_out(
+    where: AnyEnvironment | JaxBatch,
+    choose: Chooser,
+    key: np.ndarray,
+    episodes: int,
+    longest: int = MAX_STEPS,
+) -> Rollout:
     """The scores and the states of episodes."""
+    env = where.env if isinstance(where, JaxBatch) else playable(where)
     tail, seen = np.zeros(episodes), list[View]()
     obs = np.zeros((2, episodes, len(env.variables)), np.int32)
     legal = np.ones((2, episodes, env.num_actions), bool)
 
     def noted() -> Iterator[Turn]:
         room = KEPT_VALUES
-        for turn in turns(env, choose, key, range(episodes)):
+        for turn in turns(where, choose, key, range(episodes), longest=longest):
             t, which, (state, *_, cut, after) = turn
             if (room := room - state.obs.size - state.legal.size // 4) > 0 or not seen:
                 seen.append(state)
-            if t == 0:
+            if t == 0 and not turns_of(env):
                 obs[0, which], legal[0, which] = state
             if (cut := cut & after.legal.any(1)).any():
                 obs[1, which[cut]], legal[1, which[cut]] = lane(after, cut)

@@ -13,6 +13,7 @@ from .._backend.keys import typed
 from .._backend.pytrees import lane, select
 from .._backend.tracing import Frozen
 from ..envs.base import Environment, EnvState, Stepped
+from ..envs.check import action_shape
 from .outcome import Outcome
 from .steps import View
 
@@ -43,12 +44,15 @@ class Simulator:
             obs = jnp.asarray(env.observe(state)).astype(jnp.int32)
             return View(obs, jnp.asarray(env.legal_actions(state)).astype(bool))
 
-        key, action = jax.eval_shape(_key), jax.ShapeDtypeStruct((), jnp.int32)
+        key, action = jax.eval_shape(_key), action_shape(env)
         self.reset = Frozen(reset, key)
         self.noise = Frozen(env.noise if split else lambda k: k, key)
         state = self.reset.result
         self.transition = Frozen(transition, state, action, self.noise.result)
         self.view = Frozen(view, state)
+        self.action_shape, self.dependent = action.shape, getattr(env, "_dependent", False)
+        if action.shape:  # [part, level], given the levels that are chosen
+            self.masks = Frozen(lambda *x: jnp.asarray(env._masks_at(*x)), state, action)  # type: ignore[attr-defined]
         optional = (getattr(env, name, None) for name in ("clipped", "truncated"))
         self.clipped, self.truncated = (
             Frozen(method if callable(method) else lambda _: None, state) for method in optional
@@ -119,7 +123,11 @@ class Simulator:
 @functools.lru_cache(maxsize=32)
 def _obstacles(world: Simulator) -> list[str]:
     def everything(key: jax.Array, action: jax.Array) -> EnvState:
-        return world.step(world.start(key, None)[0], action, world.draw(key, key))
+        episode = world.start(key, None)[0]
+        masks = world.masks(episode[0], action) if world.action_shape else ()
+        return world.step(episode, action, world.draw(key, key)), masks
 
     keys = jax.eval_shape(lambda: jax.random.split(_key(), 2))
-    return obstacles(jax.vmap(everything), keys, jax.ShapeDtypeStruct((2,), jnp.int32))
+    return obstacles(
+        jax.vmap(everything), keys, jax.ShapeDtypeStruct((2, *world.action_shape), jnp.int32)
+    )

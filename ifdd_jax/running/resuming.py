@@ -56,6 +56,7 @@ def continuing(plan: P, saved: Run, path: PathLike | None) -> P:
     now: Plain = plan.request | budget.problem.to_dict() | {"seeds": len(budget.keys)}
     old, new = then.pop("fingerprint", {}), now.pop("fingerprint", {})
     del then["interface"], now["interface"]
+    now["parts"] = now.get("parts") if "parts" in then else None  # Older files list them jointly.
     changed = differences(then, now) or [
         f"the environment, in {name.partition(' (')[0]}"
         for name in sorted(old.keys() & new.keys())

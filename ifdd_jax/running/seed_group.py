@@ -104,18 +104,25 @@ class SeedGroup:
 
         return lane(self.referee(act, step, episodes), own.lanes)
 
+    def no_scores(self) -> tuple[Scores, np.ndarray]:
+        nothing = np.full(len(self.seeds), np.nan, np.float32)
+        return Scores(nothing, nothing, nothing), np.zeros(len(self.seeds), np.int32)
+
+    def scores(self, step: int, horizon: int) -> tuple[Scores, np.ndarray]:
+        """[seed]: the means of greedy episodes, and status bits for their faults."""
+        standing, world, episodes = self.standing(), self.budget.world, self.budget.eval_episodes
+        if not episodes:
+            return self.no_scores()
+        if self.python:
+            found = self._refereed(self.python, standing, step, episodes if horizon else 1)
+            return found, self.no_scores()[1]
+        run = program(self.placement.uneven(), evaluate, (world, episodes, self.random_ties), 2)
+        return jax.device_get(run(self.keys, *standing[:2], np.int32(step), np.int32(horizon)))
+
     def measure(self, step: int, horizon: int) -> Snapshot:
         """The readings of a checkpoint, with `faults`. A `horizon` of 0 only compiles."""
-        standing, world, episodes = self.standing(), self.budget.world, self.budget.eval_episodes
-        nothing = np.full(len(self.seeds), np.nan, np.float32)
-        scores, faults = Scores(nothing, nothing, nothing), np.zeros(len(self.seeds), np.int32)
-        if episodes and self.python:
-            scores = self._refereed(self.python, standing, step, episodes if horizon else 1)
-        elif episodes:
-            run = program(self.placement.uneven(), evaluate, (world, episodes, self.random_ties), 2)
-            shared = np.int32(step), np.int32(horizon)
-            scores, faults = jax.device_get(run(self.keys, *standing[:2], *shared))
-        return readings(standing, scores) | {"faults": faults}
+        scores, faults = self.scores(step, horizon)
+        return readings(self.standing(), scores) | {"faults": faults}
 
     def snapshot(self) -> Snapshot:
         return self.arrays() | {"keys": self.keys} | (self.python.snapshot() if self.python else {})

@@ -1,9 +1,11 @@
 """Actions in the user's own form and as numbers, and which of them are legal."""
 
 import functools
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 from types import ModuleType
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -11,10 +13,13 @@ from .._backend.pytrees import Array, is_traced
 from ..envs.base import whole
 from .forms import Observation
 from .masks import KEYS, MaskReader
+from .parts import PartsSpace
 from .standalone import flag_of, flat, folded, listed
 
 Action = int | float | str | Array
 """One action as the environment takes it, or an array of them."""
+OWN_MASKS = "MultiDiscrete", "MultiBinary"  # the kinds whose masks `MaskReader` knows
+VALUE = "(value)"
 LEGAL_PREFIX = "legal_"  # In a table, the column `legal_left` says where `left` is legal.
 
 
@@ -26,26 +31,61 @@ class ActionSpace:
         kind: the class of Gymnasium's space, which says how masks are written.
         logged: these are the actions that a log showed, of possibly more.
         column: where a log listed its legal actions.
+        parts: those of an action that has any. Either `names` lists all their combinations, or the
+            parts are chosen in turn, and it has the one name `VALUE`.
     """
 
     def __init__(
         self,
-        names: Sequence[str],
+        names: Sequence[object],
         values: np.ndarray | None = None,
         kind: str = "Discrete",
         logged: bool = False,
         column: str | None = None,
+        parts: PartsSpace | None = None,
     ) -> None:
-        self.column = column
+        self.column, self.parts = column, parts
         self.names, self.kind, self.logged = tuple(map(str, names)), kind, logged
         self.values = np.arange(len(names), dtype=np.int32) if values is None else values
+
+    @classmethod
+    def in_turn(cls, parts: PartsSpace, logged: bool = False) -> "ActionSpace":
+        return cls([VALUE], None, parts.kind, logged, parts=parts)
+
+    @classmethod
+    def jointly(cls, parts: PartsSpace) -> "ActionSpace":
+        """One choice among all combinations."""
+        values = (
+            parts.own(parts.joint)
+            if len(parts.slots) == 1 and not parts.slots[0].path
+            else parts.joint
+        )
+        pairs = (zip(parts.parts, levels, strict=True) for levels in parts.joint)
+        names = ["/".join(part.labels[level] for part, level in each) for each in pairs]
+        return cls(names, values, parts.kind, parts=parts)
+
+    @property
+    def turns(self) -> PartsSpace | None:
+        """The parts, if they are chosen in turn."""
+        return self.parts if self.names == (VALUE,) else None
+
+    def each_own(self) -> list:
+        """Every action in its own form, as plain Python."""
+        if not self.parts or self.logged:
+            return self.values.tolist()
+        return [
+            jax.tree.map(lambda x: np.asarray(x).tolist(), self.parts.own(x))
+            for x in self.parts.joint
+        ]
 
     def __len__(self) -> int:
         return len(self.names)
 
     @functools.cached_property
     def masks(self) -> MaskReader:
-        return MaskReader(self.kind, range(len(self)) if self.logged else list(self.values))
+        if self.logged or (self.parts and self.kind not in OWN_MASKS):
+            return MaskReader("Discrete", range(len(self)))
+        return MaskReader(self.kind, list(self.values))
 
     @property
     def mask_keys(self) -> list[str]:
@@ -55,12 +95,17 @@ class ActionSpace:
 
     @functools.cached_property
     def legal_columns(self) -> list[str]:
+        if self.parts and (self.turns or self.kind not in OWN_MASKS) and len(self.parts) > 1:
+            return list(itertools.chain(*self.parts.legal_columns))
         values = self.values.tolist()
         return [f"{LEGAL_PREFIX}{tuple(x) if isinstance(x, list) else x}" for x in values]
 
     def own(self, numbers: Array, shape: tuple[int, ...]) -> Action:
         """Actions in their own form. Under a trace, -1 stands for a refused row."""
         values = self.values
+        if self.parts and self.parts.slots[0].path:
+            joint = jnp.asarray(self.parts.joint) if is_traced(numbers) else self.parts.joint
+            return self.parts.own(joint[numbers].reshape(*shape, -1))
         if not is_traced(numbers):
             actions = values[numbers].reshape(shape + values.shape[1:])
             return actions if actions.ndim else actions.item()
@@ -79,6 +124,8 @@ class ActionSpace:
 
     def number(self, action: object) -> int:
         """The inverse of `own`, for one action. Its name does too."""
+        if self.parts and not (isinstance(action, str) and action in self.names):
+            return int(np.ravel_multi_index(tuple(self.parts.levels(action)), self.parts.sizes))
         if (number := self._numbers.get(tuple(np.ravel(np.asarray(action)).tolist()))) is None:
             raise ValueError(f"{action!r} is none of the actions {', '.join(self.names[:12])}")
         return number
@@ -130,10 +177,8 @@ class ActionSpace:
         """Flags, from whatever a log's column of legal actions may hold."""
         if isinstance(legal, np.ndarray) and legal.dtype.kind == "b":
             return legal
-        actions, cells = (
-            self.values.tolist(),
-            np.asarray(legal).tolist() if hasattr(legal, "dtype") else legal,
-        )
+        actions = self.values.tolist()
+        cells = np.asarray(legal).tolist() if hasattr(legal, "dtype") else legal
         each = bool(shape) and not isinstance(cells, str) and len(cells) == shape[0]
         if each and (
             shape[0] != len(self)
@@ -143,13 +188,38 @@ class ActionSpace:
             return np.array([self._listed(cell, shape[1:]) for cell in cells])
         return np.array(listed(cells, actions))
 
+    def joint_mask(self, legal: Observation, shape: tuple[int, ...], xp: ModuleType) -> Array:
+        """The joint mask, from one for each part, or from a function of what is chosen."""
+        assert self.parts
+        parts, joint = self.parts, self.parts.joint
+        if not callable(legal):
+            if (
+                getattr(legal, "shape", ())[-1:] == (len(self),) != (sum(parts.sizes),)
+                and legal.shape[-2:] != parts.exists.shape
+            ):
+                return legal
+            return xp.all(parts.masks(legal, xp)[..., np.arange(len(parts)), joint], -1)
+
+        @functools.cache
+        def after(before: tuple[int, ...]) -> Array:
+            chosen = np.array([*before, *[-1] * (len(parts) - len(before))], np.int32)
+            return parts.masks(legal(np.broadcast_to(chosen, (*shape, len(parts)))), xp)
+
+        each = ([after(tuple(x[:p]))[..., p, x[p]] for p in range(len(x))] for x in joint.tolist())
+        return xp.stack([xp.stack(xp.broadcast_arrays(*flags)).all(0) for flags in each], -1)
+
     def read_masks(self, legal: Observation, shape: tuple[int, ...], xp: ModuleType) -> Array:
         """bool[row, action], for a batch of this `shape`."""
         count, values = len(self), self.values
-        if legal is not None and xp is np and self.kind != "Discrete":
+        if self.parts and (
+            callable(legal)
+            or (legal is not None and (self.kind not in OWN_MASKS or isinstance(legal, Mapping)))
+        ):
+            legal = self.joint_mask(legal, shape, xp)
+        elif legal is not None and xp is np and self.kind in OWN_MASKS:
             each = legal if shape else [legal]
             legal = np.reshape([self.masks.read("mask", one) for one in each], (*shape, count))
-        if legal is not None and xp is np and self.logged:
+        if legal is not None and xp is np and self.logged and not self.parts:
             legal = self._listed(legal, shape)
         mask = xp.ones(count, bool) if legal is None else xp.asarray(legal)
         numbered = self.logged and values.dtype.kind == "i" and values.ndim == 1 and mask.ndim

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend.pytrees import Array, is_traced
-from ..envs.base import Variable
+from ..envs.base import Variable, declared_parts
 from ..settings import Plain
 from .actions import ActionSpace
 from .forms import Observation, Piece
 from .observations import Encoded, ObservationSpace
+from .parts import Part, PartsSpace
 
 
 def _plain(value: Any) -> Any:
@@ -26,6 +27,22 @@ def _plain(value: Any) -> Any:
     if isinstance(value, float) and not np.isfinite(value):
         return str(value)
     return value if isinstance(value, bool | int | float | str) else None
+
+
+def declared_space(env: object) -> PartsSpace | None:
+    """The parts that a JAX environment declares."""
+    parts = declared_parts(env)
+    return PartsSpace.in_one_array(list(map(Part.of, parts))) if parts else None
+
+
+def _actions_of(env: Any) -> ActionSpace:
+    if parts := declared_space(env):
+        return ActionSpace.in_turn(parts)
+    names, own = getattr(env, "action_names", None), getattr(env, "_actions", None)
+    names = range(int(env.num_actions)) if names is None else names
+    if not isinstance(own, ActionSpace):
+        return ActionSpace(names)
+    return own if own.turns else ActionSpace(names, own.values, own.kind, parts=own.parts)
 
 
 class Rows(NamedTuple):
@@ -43,19 +60,16 @@ class Problem:
     @classmethod
     def of(cls, env: Any) -> "Problem":
         """An adapter has `spaces` of its own, and a JAX environment speaks in codes."""
-        names = getattr(env, "action_names", None)
-        names = list(map(str, range(int(env.num_actions)) if names is None else names))
+        declared, actions = getattr(env, "_declared", env), _actions_of(env)
         attributes = {
             name: _plain(value)
-            for name, value in getattr(env, "__dict__", {}).items()
+            for name, value in getattr(declared, "__dict__", {}).items()
             if name not in ("variables", "action_names") and not name.startswith("_")
         }
         facts = {"horizon": int(env.horizon), "discount": float(env.discount)}
-        own = getattr(env, "own_spaces", None)
-        observations, actions = (
-            own(names) if own else (ObservationSpace(env.variables), ActionSpace(names))
-        )
-        return cls(observations, actions, {"type": type(env).__name__} | attributes | facts)
+        own = getattr(env, "own_observations", None)
+        observations = own() if own else ObservationSpace(env.variables)
+        return cls(observations, actions, {"type": type(declared).__name__} | attributes | facts)
 
     @classmethod
     def from_dict(cls, plain: Plain) -> "Problem":
@@ -68,11 +82,18 @@ class Problem:
         values = None
         if "actions" in forms:
             values = np.array(forms["actions"], forms.get("action_type", np.int32))
-        kind, unseen = forms.get("action_space", "Discrete"), forms.get("unseen")
+        parts = PartsSpace.from_dict(plain["parts"]) if "parts" in plain else None
+        values = (
+            ActionSpace.jointly(parts).values
+            if parts and not forms and len(plain["action_names"]) > 1
+            else values
+        )
+        kind = forms.get("action_space", parts.kind if parts else "Discrete")
+        unseen = forms.get("unseen")
         return cls(
             ObservationSpace(variables, pieces, bool(forms) and not pieces, unseen),
             ActionSpace(
-                plain["action_names"], values, kind, unseen is not None, forms.get("legal")
+                plain["action_names"], values, kind, unseen is not None, forms.get("legal"), parts
             ),
             plain["environment"],
         )
@@ -88,7 +109,7 @@ class Problem:
             "action_names": list(actions.names),
             "environment": self.environment,
             "interface": forms if space.pieces or space.by_function else None,
-        }
+        } | ({"parts": _plain(dataclasses.asdict(actions.parts))} if actions.parts else {})
 
     @property
     def variables(self) -> tuple[Variable, ...]:

@@ -1,0 +1,107 @@
+"""An action in parts can be chosen part by part, or as one among all combinations."""
+
+import inspect
+from typing import Protocol, Self, cast, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.pytrees import Array
+from ..envs.base import MAX_ACTIONS, Environment, EnvState, Stepped
+from ..spaces.actions import ActionSpace
+from ..spaces.parts import PartsSpace
+from ..spaces.problem import declared_space
+from .python_envs import AnyEnvironment
+
+
+@runtime_checkable
+class Regroupable(Protocol):
+    """An adapter. If its parts are chosen in turn, `legal_actions` has a single true flag."""
+
+    _actions: ActionSpace
+
+    def _choosing(self, actions: ActionSpace) -> Self: ...
+
+
+class InParts(Environment):
+    """A JAX environment with parts, for learners that choose levels or a joint action."""
+
+    def __init__(self, env: Environment, actions: ActionSpace) -> None:
+        self._declared, self._actions, self._parts = env, actions, cast(PartsSpace, actions.parts)
+        self.variables, self.horizon, self.discount = env.variables, env.horizon, env.discount
+        self.num_actions, self.action_names = len(actions), actions.names
+        self._action_shape = (len(self._parts),) if actions.turns else ()
+        self._dependent = len(inspect.signature(env.legal_actions).parameters) > 1
+        for name in ("reset", "observe", "clipped", "truncated", "noise"):
+            if hasattr(env, name):
+                setattr(self, name, getattr(env, name))
+        if getattr(env.step, "__func__", None) is not Environment.step:
+            self.step = lambda key, state, a: env.step(key, state, self._own(a))  # type: ignore[method-assign,assignment]
+
+    def _choosing(self, actions: ActionSpace) -> "InParts":
+        return InParts(self._declared, actions)
+
+    def _own(self, action: jax.Array) -> jax.Array:
+        levels = action if self._action_shape else jnp.asarray(self._parts.joint)[action]
+        return self._parts.own(jnp.asarray(levels))
+
+    def transition(self, state: EnvState, action: jax.Array, noise: EnvState) -> Stepped:
+        return self._declared.transition(state, self._own(action), noise)
+
+    def _masks_at(self, state: EnvState, chosen: Array) -> Array:
+        """bool[part, level]"""
+        given = self._declared.legal_actions(*(state, chosen)[: 1 + self._dependent])
+        if (masks := self._parts.masks(given, jnp)).ndim != 2:
+            raise ValueError(
+                f"legal_actions must give one mask a part, not the shape {masks.shape}"
+            )
+        return masks
+
+    def legal_actions(self, state: EnvState) -> jax.Array:
+        if self._action_shape:
+            return jnp.ones(1, bool)
+        joint, legal = self._parts.joint, jnp.ones(self.num_actions, bool)
+        for p in range(joint.shape[1]):
+            before = np.where(np.arange(joint.shape[1]) < p, joint, -1)
+            if p and self._dependent:
+                masks = jax.vmap(self._masks_at, (None, 0))(state, before)
+                legal &= masks[np.arange(len(joint), dtype=np.int32), p, joint[:, p]]
+            else:
+                legal &= jnp.asarray(self._masks_at(state, before[0]))[p][joint[:, p]]
+        return legal
+
+
+def parts_of(env: AnyEnvironment) -> PartsSpace | None:
+    return env._actions.parts if isinstance(env, Regroupable) else declared_space(env)
+
+
+def _choosing(env: AnyEnvironment, actions: ActionSpace) -> AnyEnvironment:
+    if isinstance(env, Regroupable):
+        return env if bool(env._actions.turns) == bool(actions.turns) else env._choosing(actions)
+    return InParts(cast(Environment, env), actions)
+
+
+def in_turn(env: AnyEnvironment) -> AnyEnvironment:
+    """The environment with its parts, if any, chosen one after another."""
+    return _choosing(env, ActionSpace.in_turn(parts)) if (parts := parts_of(env)) else env
+
+
+def jointly(env: AnyEnvironment) -> AnyEnvironment:
+    """The environment with one choice among all its actions."""
+    if (parts := parts_of(env)) and parts.count > MAX_ACTIONS:
+        raise ValueError(
+            f"the {len(parts)} parts make {parts.count:,} actions, and one choice may have "
+            f"{MAX_ACTIONS:,}; solve chooses part by part"
+        )
+    return _choosing(env, ActionSpace.jointly(parts)) if parts else env
+
+
+def playable(env: AnyEnvironment) -> AnyEnvironment:
+    """As it is, unless it only declares its parts."""
+    return in_turn(env) if declared_space(env) else env
+
+
+def turns_of(env: AnyEnvironment) -> PartsSpace | None:
+    """The parts, if they are chosen in turn."""
+    return env._actions.turns if isinstance(env, Regroupable) else None

@@ -1,0 +1,268 @@
+"""Actions in parts. The learners choose a *level* of each part, one after another.
+
+A discrete part's levels are its values. A continuous part has evenly spaced ones, between which
+learning is shared, so that their number costs no steps.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import NamedTuple, NoReturn
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.pytrees import Array, is_traced
+from ..envs.base import MAX_ACTIONS, MAX_PARTS, Range, Variable, edge_names, whole
+from ..settings import Plain
+from .forms import Observation, Piece
+from .standalone import nested, text_of
+
+LEVELS = 33
+JOINT = 64  # Up to so many combinations of discrete parts are best learned as one choice.
+SCALES = (0.4, 0.6), (0.15, 0.3), (0.04, 0.1)  # a reach, as a share of the range, and its weight
+
+
+class Part(NamedTuple):
+    name: str
+    values: tuple  # [level]: as the environment or the log has them
+    labels: tuple[str, ...]
+    continuous: bool = False
+
+    @classmethod
+    def of(cls, declared: Variable | Range, start: int = 0) -> "Part":
+        if isinstance(declared, Range):
+            count = LEVELS if declared.low < declared.high else 1
+            return cls.between(declared.name, np.linspace(declared.low, declared.high, count))
+        values = range(
+            start, start + whole(f"the size of {declared.name!r}", declared.size, 1, MAX_ACTIONS)
+        )
+        return cls(declared.name, tuple(values), tuple(declared.labels or map(str, values)))
+
+    @classmethod
+    def between(cls, name: str, levels: np.ndarray) -> "Part":
+        return cls(name, tuple(levels.tolist()), tuple(edge_names(levels.tolist())), True)
+
+    def level(self, value: object) -> int:
+        """The nearest, if the part is continuous. A label does too."""
+        if self.continuous and not isinstance(value, str) and np.isfinite(value):  # type: ignore[call-overload]
+            return int(abs(np.array(self.values) - value).argmin())
+        for known in self.labels if isinstance(value, str) else (), self.values:
+            if value in known:
+                return known.index(value)
+        choices = ", ".join(map(text_of, self.values[:12]))
+        raise ValueError(f"{value!r} is none of the choices of {self.name!r}: {choices}")
+
+    def variable(self, name: str) -> Variable:
+        """For conditions on what was chosen."""
+        if not self.continuous or len(self.values) == 1:
+            return Variable(name, len(self.values), self.labels)
+        around = np.array([self.values[0], *self.values, self.values[-1]])
+        return Variable(name, len(self.values), edges=((around[:-1] + around[1:]) / 2).tolist())
+
+    def sharing(self, width: int) -> np.ndarray:
+        """[level, level]: how much of what is learned of one goes to the other."""
+        if not self.continuous:
+            return np.eye(width, dtype=np.float32)
+        apart = np.subtract.outer(np.arange(width), np.arange(width)) / len(self.values)
+        return sum(w * np.exp(-((apart / reach) ** 2) / 2) for reach, w in SCALES).astype("f4")  # type: ignore[union-attr]
+
+
+class Slot(NamedTuple):
+    """One array of an action, which holds some neighbouring parts."""
+
+    path: tuple[str | int, ...]
+    shape: tuple[int, ...]
+    dtype: str
+
+
+@dataclasses.dataclass(frozen=True)
+class PartsSpace:
+    parts: tuple[Part, ...]
+    slots: tuple[Slot, ...]
+    kind: str = "Parts"  # the class of Gymnasium's space, which says how masks are written
+
+    def __post_init__(self) -> None:
+        whole("the number of parts of an action", len(self), 1, MAX_PARTS)
+        for name in (name for name in self.names if self.names.count(name) > 1):
+            raise ValueError(f"two parts of the action are named {name!r}; give each its own name")
+
+    @classmethod
+    def in_one_array(cls, parts: Sequence[Part], bits: int = 32) -> "PartsSpace":
+        kinds = {type(value) for part in parts for value in part.values}
+        dtype = f"int{bits}" if kinds <= {int} else f"float{bits}" if kinds <= {int, float} else "O"
+        return cls(tuple(parts), (Slot((), (len(parts),), dtype),))
+
+    @classmethod
+    def from_dict(cls, plain: Plain) -> "PartsSpace":
+        parts = (Part(name, tuple(x), tuple(labels), c) for name, x, labels, c in plain["parts"])
+        slots = (Slot(tuple(path), tuple(shape), dtype) for path, shape, dtype in plain["slots"])
+        return cls(tuple(parts), tuple(slots), plain["kind"])
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [part.name for part in self.parts]
+
+    @functools.cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(len(part.values) for part in self.parts)
+
+    @property
+    def count(self) -> int:
+        """Of the joint actions."""
+        return math.prod(self.sizes)
+
+    @property
+    def continuous(self) -> bool:
+        return any(part.continuous for part in self.parts)
+
+    @functools.cached_property
+    def exists(self) -> np.ndarray:
+        """bool[part, level]. All masks have this shape."""
+        return np.arange(max(self.sizes)) < np.array(self.sizes)[:, None]
+
+    @functools.cached_property
+    def joint(self) -> np.ndarray:
+        """[joint action, part]: its levels."""
+        whole("the number of joint actions", self.count, 1, MAX_ACTIONS)
+        return np.array(list(np.ndindex(self.sizes)), np.int32)
+
+    @functools.cached_property
+    def legal_columns(self) -> list[list[str]]:
+        """[part, level]: the column of a table that says where it is legal."""
+        return [[f"legal_{x.name}={text_of(value)}" for value in x.values] for x in self.parts]
+
+    def variables(self, observed: Sequence[Variable]) -> tuple[Variable, ...]:
+        """Those that a part's conditions may ask about: the `observed` ones, and then the parts."""
+        taken = {variable.name for variable in observed}
+        return (
+            *observed,
+            *(x.variable("action." * (x.name in taken) + x.name) for x in self.parts),
+        )
+
+    @functools.cached_property
+    def places(self) -> list[np.ndarray]:
+        """For each slot, the numbers of its parts."""
+        ends = np.cumsum([math.prod(slot.shape) for slot in self.slots])[:-1]
+        pairs = zip(np.split(np.arange(len(self)), ends), self.slots, strict=True)
+        return [numbers.reshape(slot.shape) for numbers, slot in pairs]
+
+    @functools.cached_property
+    def _tables(self) -> list[np.ndarray]:
+        """For each slot: [its part, level]."""
+        padded = [
+            [*x.values, *x.values[:1] * (max(self.sizes) - len(x.values))] for x in self.parts
+        ]
+        pairs = zip(self.places, self.slots, strict=True)
+        return [np.array([padded[p] for p in places.flat], slot.dtype) for places, slot in pairs]
+
+    def own(self, levels: Array) -> Observation:
+        """Actions in their own form, from `levels[…, part]`."""
+        found, xp = [], jnp if is_traced(levels) else np
+        for slot, places, table in zip(self.slots, self.places, self._tables, strict=True):
+            mine = levels[..., int(places.min()) : int(places.max()) + 1]
+            counted = xp is jnp and (
+                table.dtype == object
+                or (table == np.arange(table.shape[1]))[self.exists[places.ravel()]].all()
+            )
+            values = (
+                mine if counted else xp.asarray(table)[np.arange(len(table), dtype=np.int32), mine]
+            )
+            values = values.astype(jnp.float32) if counted and table.dtype.kind == "f" else values
+            values = values.reshape(levels.shape[:-1] + slot.shape)
+            is_number = xp is np and not values.ndim and table.dtype.kind == "i"
+            found.append((slot.path, values.item() if is_number else values))
+        return nested(found)
+
+    def values(self, levels: np.ndarray) -> list[np.ndarray]:
+        """For each part, a column of its own values."""
+        return [np.array(part.values)[x] for part, x in zip(self.parts, levels.T, strict=True)]
+
+    def levels(self, action: Observation) -> np.ndarray:
+        """The inverse of `own`, for one action. A dict by the parts' names does too."""
+        if isinstance(action, Mapping) and set(self.names) <= action.keys():
+            given = [action[name] for name in self.names]
+        else:
+            arrays = (Piece(slot.path, slot.shape, None).of(action) for slot in self.slots)
+            given = [x for array in arrays for x in np.array(array, object).ravel().tolist()]
+        if len(given) != len(self):
+            raise ValueError(
+                f"an action has {len(self)} parts ({', '.join(self.names[:12])}), not {action!r}"
+            )
+        return np.array(
+            [part.level(x) for part, x in zip(self.parts, given, strict=True)], np.int32
+        )
+
+    def from_joint(self, legal: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The masks that leave an action of the joint mask `legal` open, after what is `chosen`."""
+        possible = self.joint[legal & ((self.joint == chosen) | (chosen < 0)).all(1)]
+        return (possible.T[..., None] == np.arange(max(self.sizes))).any(1)
+
+    def _by_part(self, given: Observation, xp: ModuleType) -> list:
+        if isinstance(given, Mapping):
+            if given.keys() <= set(self.names):
+                return [given.get(name) for name in self.names]
+            given = [Piece(slot.path, (), None).of(given) for slot in self.slots]
+        if (
+            isinstance(given, list | tuple)
+            and len(given) == len(self)
+            and all(x is None or np.ndim(x) for x in given)
+        ):
+            return list(given)
+        if isinstance(given, list | tuple) and len(given) == len(self.slots) > 1:
+            given = xp.concatenate([xp.ravel(xp.asarray(x)) for x in given])
+        array, ends = xp.asarray(given), np.cumsum(self.sizes).tolist()
+        if array.shape[-2:] == self.exists.shape:
+            return [array[..., p, :size] for p, size in enumerate(self.sizes)]
+        if array.shape[-1:] == (ends[-1],):
+            return xp.split(array, ends[:-1], axis=-1)
+        raise ValueError(
+            f"the legal actions must be a mask for each of the {len(self)} parts, with "
+            f"{', '.join(map(str, self.sizes[:12]))} entries, or those joined; not the "
+            f"shape {array.shape}"
+        )
+
+    def masks(self, given: Observation, xp: ModuleType = np) -> Array:
+        """bool[…, part, level], from a mask for each part: listed, by name, stacked or joined."""
+        if given is None:
+            return self.exists
+        if getattr(given, "shape", ())[-2:] == self.exists.shape and given.dtype == bool:
+            return given & xp.broadcast_to(self.exists, given.shape)
+        masks = []
+        for part, mask in zip(self.parts, self._by_part(given, xp), strict=True):
+            mask = xp.ones(len(part.values), bool) if mask is None else xp.asarray(mask)
+            flags = mask.dtype.kind in "iufb" and (xp is not np or np.isin(mask, (0, 1)).all())
+            if mask.shape[-1:] != (len(part.values),) or not flags:
+                raise ValueError(
+                    f"the mask of {part.name!r} must have {len(part.values)} flags, not "
+                    f"{mask.dtype} with the shape {mask.shape}"
+                )
+            padding = [(0, 0)] * (mask.ndim - 1) + [(0, max(self.sizes) - len(part.values))]
+            masks.append(xp.pad(mask != 0, padding))
+        return xp.stack(xp.broadcast_arrays(*masks), -2)
+
+    def of_gymnasium(self, given: Observation, chosen: np.ndarray) -> np.ndarray:
+        """`masks` for one state on the host, which may also be in Gymnasium's further forms."""
+        is_flat = (
+            given is not None
+            and not isinstance(given, Mapping)
+            and not np.ndim(given[0])
+            and given[0] is not None
+        )
+        if is_flat and self.kind == "MultiBinary" and len(given) == len(self):
+            bits = np.asarray(given) * (2 if np.asarray(given).dtype == bool else 1)
+            return np.stack([bits != 1, bits != 0], 1)
+        if is_flat and len(given) == self.count != sum(self.sizes):
+            return self.from_joint(np.asarray(given) != 0, chosen)
+        return np.asarray(self.masks(given))
+
+    def refuse_stuck(self, part: int) -> NoReturn:
+        raise ValueError(
+            f"the part {self.names[part]!r} of the action has no legal choice, although the "
+            "episode goes on; always allow one, such as doing nothing"
+        )
