@@ -112,3 +112,42 @@ def only_if(needed: jax.Array, compute: Callable[[], jax.Array], otherwise: jax.
     if in_kernel():
         return lax.cond(needed, compute, lambda: otherwise)
     return jnp.where(needed, compute(), otherwise)
+
+
+def totals_by_block(arrays: Sequence[jax.Array], chosen: Selection, blocks: int) -> list[jax.Array]:
+    """`totals` for each of so many equal blocks of rows."""
+    size = len(arrays[0]) // blocks
+    if not isinstance(chosen, Listed):
+        each = (x.reshape(blocks, size, *x.shape[1:]) for x in arrays)
+        return [
+            jnp.einsum("bf,bf...->b...", chosen.reshape(blocks, size), x, precision="highest")
+            for x in each
+        ]
+
+    def add(i: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
+        block = lax.div(f := row(chosen.rows, i), np.int32(size))
+        return [
+            _write(
+                total, (row(total, block) + row(x, f))[None], block, *[jnp.int32(0)] * (x.ndim - 1)
+            )
+            for total, x in zip(sums, arrays, strict=True)
+        ]
+
+    zeros = [jnp.zeros((blocks, *x.shape[1:]), x.dtype) for x in arrays]
+    return lax.fori_loop(0, chosen.length, add, zeros)
+
+
+def add_by_block(
+    array: jax.Array, chosen: Selection, factors: jax.Array, amounts: jax.Array
+) -> jax.Array:
+    """`array[f] += factors[f] · amounts[f's block]` for each chosen f."""
+    size = len(array) // len(amounts)
+    if not isinstance(chosen, Listed):
+        return array + (chosen * factors)[:, None] * jnp.repeat(amounts, size, axis=0)
+
+    def add(i: jax.Array, array: jax.Array) -> jax.Array:
+        f = row(chosen.rows, i)
+        moved = row(array, f) + row(factors, f) * row(amounts, lax.div(f, np.int32(size)))
+        return _write(array, moved[None], f, jnp.int32(0))
+
+    return lax.fori_loop(0, chosen.length, add, array)

@@ -15,10 +15,10 @@ from ..experience.rollouts import Sight
 from ..experience.steps import View
 from ..features.active import Active
 from ..features.base import Table
-from ..spaces.actions import Action
+from ..spaces.actions import Action, ActionSpace
 from ..spaces.choice import best_legal
 from ..spaces.forms import Observation
-from ..spaces.observations import INVALID
+from ..spaces.observations import INVALID, ObservationSpace
 from ..spaces.problem import Problem
 
 BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
@@ -96,3 +96,18 @@ class LinearPolicy:
         best = best_legal(_q_values(*self._on_device, jnp.maximum(obs, -1)), mask)
         sound = (obs != INVALID).all(1) & mask.any(1)
         return self.problem.actions.own(jnp.where(sound, best, -1), shape)
+
+
+def part_problems(problem: Problem) -> list[Problem]:
+    """For each part of the action: the choice of its level, by the state and the earlier levels."""
+    assert problem.actions.parts
+    space = ObservationSpace(problem.actions.parts.variables(problem.variables))
+    return [Problem(space, ActionSpace(part.labels), {}) for part in problem.actions.parts.parts]
+
+
+def part_policies(problem: Problem, tables: Table, weights: Array) -> list[LinearPolicy]:
+    """From the parts' tables and weights, stacked."""
+    return [
+        LinearPolicy(own, lane(tables, p), weights[p, :, : len(own.actions)])
+        for p, own in enumerate(part_problems(problem))
+    ]

@@ -5,7 +5,6 @@ played. Then they learn from it, and from stretches out of the memory. Random nu
 the key and the number of the transition.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,51 +14,33 @@ import jax.numpy as jnp
 import numpy as np
 
 from ... import status
-from ..._backend.fusion import fused
 from ..._backend.hashing import hash_values
 from ..._backend.keys import ACTION, NOISE, REPLAY, START, many_bits, stream, typed
 from ..._backend.ops import arange, if_any, take
 from ..._backend.pytrees import T, lane, select
 from ...envs.base import EnvState
 from ...envs.chance import scramble
-from ...experience.outcome import Outcome, Relay, count_clipped, faults, last_step, unpacked
-from ...experience.simulator import Simulator
+from ...experience.outcome import Outcome, count_clipped, faults, last_step, unpacked
 from ...experience.steps import Steps, View
-from ...features.base import Sizes
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import STRETCH
 from ...features.conditions.table import ConditionTable
 from ...saving.layout import saved_as
 from ...spaces.choice import choose
 from ..paper.step import DIVERGENCE_LIMIT, DIVERGENCE_RATIO
+from .in_turn import Chosen, Heads, act_in_turn, coupling, noted, stuck, sweep_in_turn
 from .solver import Solver
+from .spec import SolvingSpec
 from .sweep import Rates, Seen, pack_legal, sweep
 
 FORGETTING = 0.8  # what a round leaves of the earlier counts of a feature's rows
 
 
-@dataclasses.dataclass(frozen=True)
-class SolvingSpec:
-    """What is static in a run: code is compiled once for each."""
-
-    world: Simulator | Relay
-    sizes: Sizes
-    widths: tuple[int, ...]  # values that are one to the bonus for novelty
-    num_actions: int
-    num_envs: int
-    stretches: int  # in the memory; a multiple of `num_envs`
-    window: int  # the stretches that a round of discovery reads
-    kernels: bool  # whether the learner's loops are fused
-    simple: bool  # whether the environment can be fused with them
-
-    def kernel(self, function: Callable[..., T]) -> Callable[..., T]:
-        return fused(function) if self.kernels else function
-
-
-@saved_as("steps novel")
+@saved_as("steps novel choices")
 class Stored(NamedTuple):
     steps: Steps[Seen]
     novel: jax.Array  # where `Memory.visits` counts the state that each step reached
+    choices: tuple | None = None  # of an action in parts
 
 
 @saved_as("stored written visits")
@@ -69,7 +50,7 @@ class Memory(NamedTuple):
     visits: jax.Array
 
 
-@saved_as("table running seen episodes status scale error")
+@saved_as("table running seen episodes status scale error", heads="parts")
 class ValueModel(NamedTuple):
     table: ConditionTable
     running: jax.Array  # [feature, action]: the weights, of which a policy gets `exact` ones
@@ -78,6 +59,7 @@ class ValueModel(NamedTuple):
     status: jax.Array
     scale: jax.Array  # the mean |reward| so far
     error: jax.Array  # a running mean of |δ|
+    heads: Heads | None = None  # If parts are chosen in turn, the rest is the state's value.
 
 
 @saved_as("model memory episodes view clipped")
@@ -126,15 +108,29 @@ def _stored(spec: SolvingSpec, view: View, action: jax.Array, outcome: Outcome) 
 
 
 def init(
-    spec: SolvingSpec, table: ConditionTable, key: jax.Array, given: Outcome | None
+    spec: SolvingSpec,
+    table: ConditionTable,
+    heads: Heads | None,
+    key: jax.Array,
+    given: Outcome | None,
 ) -> SolvingState:
     """Start every episode. A Python environment has `given` them."""
     episodes, outcome = jax.vmap(spec.world.start)(stream(key, START, arange(spec.num_envs)), given)
     every, zero, nothing = jnp.ones(spec.num_envs, bool), jnp.int32(0), jnp.float32(0)
     weights = jnp.zeros((table.capacity, spec.num_actions), jnp.float32)
     fault = faults(spec.sizes, outcome.view, every)
-    model = ValueModel(table, weights, weights[:, 0], zero, fault, nothing, nothing)
+    model = ValueModel(table, weights, weights[:, 0], zero, fault, nothing, nothing, heads)
     one = _stored(spec, lane(outcome.view, 0), zero, lane(outcome, 0))
+    if heads:
+        masks, levels = jnp.zeros(heads.running.shape[::2], bool), heads.table.count
+        one = one._replace(
+            choices=noted(
+                spec,
+                outcome.view.obs[0],
+                outcome.view.obs[0],
+                Chosen(levels, masks, levels, nothing),
+            )
+        )
     stored = jax.tree.map(lambda x: jnp.zeros((spec.stretches, STRETCH, *x.shape), x.dtype), one)
     visits = jnp.zeros(2 << (spec.stretches * STRETCH).bit_length(), jnp.int32)
     clipped = jnp.zeros(len(spec.sizes), jnp.int32) + count_clipped(outcome, every)
@@ -189,24 +185,38 @@ class Played(NamedTuple):
 
 
 def _played(
-    spec: SolvingSpec, view: View, action: jax.Array, outcome: Outcome, live: jax.Array
+    spec: SolvingSpec, view: View, action: jax.Array | Chosen, outcome: Outcome, live: jax.Array
 ) -> Played:
     terminated, fault = last_step(spec.sizes, outcome, live)
     fault = jnp.maximum(fault, faults(spec.sizes, outcome.view, live, outcome.reward))
     outcome = outcome._replace(terminated=terminated)
+    choices = None
+    if isinstance(action, Chosen):
+        choices = jax.vmap(functools.partial(noted, spec))(view.obs, outcome.last.obs, action)
+        fault, action = jnp.maximum(fault, stuck(action, live)), jnp.zeros(len(live), jnp.int32)
     stored = jax.vmap(functools.partial(_stored, spec))(view, jnp.where(live, action, -1), outcome)
+    stored = stored._replace(choices=choices)
     return Played(stored, fault, jnp.asarray(count_clipped(outcome, live), jnp.int32))
 
 
 def _play(spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, epsilon: jax.Array) -> tuple:
     def one_round(carry: tuple, draw: tuple) -> tuple:
         (episodes, view), (bits, chance, live) = carry, draw
-        action = act(spec, *model, view, bits, epsilon)  # type: ignore[call-arg]
-        episodes, outcome = jax.vmap(spec.world.step)(episodes, action, chance)
+        if isinstance(model, Heads):
+            action = act_in_turn(spec, model, view.obs, episodes[0], bits, epsilon)
+        else:
+            action = act(spec, *model, view, bits, epsilon)  # type: ignore[call-arg,assignment]
+        levels = action.levels if isinstance(action, Chosen) else action
+        episodes, outcome = jax.vmap(spec.world.step)(episodes, levels, chance)
         carry = jax.vmap(select)(live, (episodes, outcome.view), carry)
         return carry, _played(spec, view, action, outcome, live)
 
     return jax.lax.scan(one_round, start, draws)
+
+
+def acting(model: ValueModel) -> tuple:
+    """What of the model chooses."""
+    return model.heads or model[:2]
 
 
 def _rates(solver: Solver, model: ValueModel, span: Span) -> Rates:
@@ -215,6 +225,7 @@ def _rates(solver: Solver, model: ValueModel, span: Span) -> Rates:
     limit = jnp.minimum(_unit(model) * (DIVERGENCE_RATIO * span.end), DIVERGENCE_LIMIT)
     length = span.end.astype(jnp.float32) / jnp.maximum(model.episodes, 1).astype(jnp.float32)
     trace_decay = solver.trace_decay_at(now.discount, length)
+    trace_decay = trace_decay * coupling(model.heads) if model.heads else trace_decay
     return Rates(step_size, now.discount, trace_decay, now.action_gap, limit)
 
 
@@ -225,20 +236,23 @@ def _unit(model: ValueModel) -> jax.Array:
 
 def _recalled(
     solver: Solver, model: ValueModel, memory: Memory, span: Span, stretches: jax.Array
-) -> Steps[Seen]:
+) -> Stored:
     """Stretches from the memory as one row of steps, with the bonus that they earn by now."""
     stored, _, visits = memory
-    steps, novel = jax.tree.map(lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored)
+    steps, novel, _ = stored = jax.tree.map(
+        lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored
+    )
     count = jnp.maximum(take(visits, novel % np.uint32(len(visits))), 1).astype(jnp.float32)
     bonus = solver.at(span.done).novelty * _unit(model) / jnp.sqrt(count)
-    return steps._replace(reward=steps.reward + bonus)
+    bonus = bonus * coupling(model.heads) ** 2 if model.heads else bonus
+    return stored._replace(steps=steps._replace(reward=steps.reward + bonus))
 
 
 def _remembered(spec: SolvingSpec, memory: Memory, stored: Stored) -> Memory:
-    steps, novel = stored = jax.tree.map(lambda x: x.swapaxes(0, 1), stored)
+    steps, novel, _ = stored = jax.tree.map(lambda x: x.swapaxes(0, 1), stored)
     live = steps.action >= 0
     last = ~jnp.pad(live[:, 1:], ((0, 0), (0, 1)))
-    stored = Stored(steps._replace(cut=(steps.cut | last) & ~steps.terminated), novel)
+    stored = stored._replace(steps=steps._replace(cut=(steps.cut | last) & ~steps.terminated))
     head = memory.written % spec.stretches
     write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=head, axis=0)
     visits = memory.visits.at[novel % np.uint32(len(memory.visits))].add(live.astype(jnp.int32))
@@ -274,7 +288,9 @@ def play(
     draws = bits, jax.vmap(jax.vmap(spec.world.draw))(*keys), span.has(numbers)
     rounds: Callable = functools.partial(_play, spec)
     rounds = spec.kernel(rounds) if spec.simple else rounds
-    (episodes, view), played = rounds(state.model[:2], (state.episodes, state.view), draws, epsilon)
+    (episodes, view), played = rounds(
+        acting(state.model), (state.episodes, state.view), draws, epsilon
+    )
     return _taken_in(spec, solver, state._replace(episodes=episodes, view=view), played, span)
 
 
@@ -283,7 +299,7 @@ def absorb(
     solver: Solver,
     key: jax.Array,
     state: SolvingState,
-    actions: jax.Array,
+    actions: jax.Array | Chosen,
     rows: jax.Array,
     span: Span,
 ) -> SolvingState:
@@ -293,6 +309,18 @@ def absorb(
     live = span.has(span.numbers(spec.num_envs))
     played = jax.vmap(functools.partial(_played, spec))(views, actions, outcomes, live)
     return _taken_in(spec, solver, state._replace(view=lane(outcomes.view, -1)), played, span)
+
+
+def _shares(table: ConditionTable, seen: jax.Array) -> jax.Array:
+    return jnp.where(arange(table.capacity) < table.count, jax.lax.rsqrt(seen + 4), 0)
+
+
+def _sharing(spec: SolvingSpec) -> np.ndarray | None:
+    """Between the levels of each continuous part."""
+    if not spec.parts or not spec.parts.continuous:
+        return None
+    each = np.array([part.sharing(max(spec.parts.sizes)) for part in spec.parts.parts])
+    return each if len(each) > 1 else each[0]
 
 
 def learn(
@@ -307,11 +335,17 @@ def learn(
     bits = many_bits(key, REPLAY, span.begin, (solver.replay * width,))
     earlier = bits % jnp.clip(memory.written, 1, spec.stretches).astype(jnp.uint32)
     stretches = jnp.concatenate([earlier.astype(jnp.int32), fresh])
-    steps = _recalled(solver, model, memory, span, stretches)
-
-    used = arange(model.table.capacity) < model.table.count
-    shares, rates = jnp.where(used, jax.lax.rsqrt(model.seen + 4), 0), _rates(solver, model, span)
-    weights, errors = spec.kernel(sweep)(model.table, model.running, shares, steps, rates)
+    stored, rates = _recalled(solver, model, memory, span, stretches), _rates(solver, model, span)
+    if heads := model.heads:
+        shares = _shares(model.table, model.seen), jax.vmap(_shares)(heads.table, heads.seen)
+        given = model.table, model.running, heads._replace(seen=None), shares, stored[::2]  # type: ignore[arg-type]
+        (weights, running, luck), errors, _ = spec.kernel(sweep_in_turn)(
+            *given, rates, _sharing(spec)
+        )
+        model = model._replace(heads=heads._replace(running=running, luck=luck))
+    else:
+        given = model.table, model.running, _shares(model.table, model.seen), stored.steps  # type: ignore[assignment]
+        weights, errors = spec.kernel(sweep)(*given, rates, _sharing(spec))
     sound = (model.status != 0) | (abs(errors) <= rates.limit).all()
     surprise = abs(errors[-width * STRETCH :]).sum() - span.length * model.error
     return model._replace(
@@ -337,24 +371,27 @@ def advance(
     return jax.lax.fori_loop(span.begin // every, (span.end - 1) // every + 1, chunk, state)
 
 
-def survey(
-    spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span
-) -> tuple[jax.Array, ...]:
+def survey(spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span) -> tuple:
     """The codes, actions and errors of stretches from all over the memory, for discovery."""
     filled, turn = jnp.minimum(state.memory.written, spec.stretches), arange(spec.window)
     apart = jnp.maximum(filled.astype(jnp.float32) / spec.window, 1)
     stretches = ((turn + 0.5) * apart).astype(jnp.int32)
     model = state.model
-    steps = _recalled(solver, model, state.memory, span, stretches)
+    stored = _recalled(solver, model, state.memory, span, stretches)
     rates = _rates(solver, model, span)
-    errors = spec.kernel(sweep)(model.table, model.running, None, steps, rates)[1]
-    return (
-        steps.state.codes,
-        jnp.where(jnp.repeat(turn < filled, STRETCH), steps.action, -1),
-        errors,
-    )
+    steps = stored.steps
+    if heads := model.heads:
+        given = model.table, model.running, heads._replace(seen=None), None, stored[::2]  # type: ignore[arg-type]
+        _, errors, of_parts = spec.kernel(sweep_in_turn)(*given, rates, None)
+    else:
+        errors = spec.kernel(sweep)(model.table, model.running, None, steps, rates)[1]
+    action = jnp.where(jnp.repeat(turn < filled, STRETCH), steps.action, -1)
+    return steps.state.codes, action, errors, stored.choices and (*stored.choices, of_parts)
 
 
-def receive(model: ValueModel, table: ConditionTable, seen: jax.Array) -> ValueModel:
+def receive(model: T, table: ConditionTable, seen: jax.Array, heads: tuple | None = None) -> T:
     """Switch to the table of a round. Its new features have the weight 0, so no Q-value moves."""
-    return model._replace(table=table.reindexed(), seen=FORGETTING * model.seen + seen)
+    if heads:
+        own = jax.vmap(receive)(model.heads._replace(credit=None, luck=None), *heads[:2])  # type: ignore[attr-defined]
+        model = model._replace(heads=own._replace(credit=heads[2], luck=model.heads.luck))  # type: ignore[attr-defined]
+    return model._replace(table=table.reindexed(), seen=FORGETTING * model.seen + seen)  # type: ignore[attr-defined]

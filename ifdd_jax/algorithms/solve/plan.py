@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import jax
 import numpy as np
@@ -11,15 +12,18 @@ from ..._backend.devices import Placement
 from ..._backend.fusion import Device
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import STRETCH
-from ...features.conditions.table import initial_conditions, widths
+from ...features.conditions.table import Conditions, initial_conditions, widths
 from ...results.run import Request
 from ...running.plan import Budget, Plan
 from ...settings import per_seed
-from .loop import SolvingSpec
+from ...spaces.parts import PartsSpace
 from .solver import GROWING, Solver
+from .spec import SolvingSpec
 
 ROUNDS = 30  # of discovery
 MOST_ENVS = 16
+SHARED = 600  # Parts start with all initial features if they have at most so many together.
+LEAST_ROOM = 94  # for the discoveries of one part
 USUAL_MEMORY = 1 << 19  # The default keeps a quarter of the steps, but no more than this.
 
 
@@ -56,7 +60,10 @@ class SolvingPlan(Plan):
 
     @property
     def window(self) -> int:
-        return min(self.stretches, max(16_000 // STRETCH, self.stretches // 8))
+        share = (
+            3 if self.budget.problem.actions.turns else 8
+        )  # A part learns only where it explores.
+        return min(self.stretches, max(16_000 // STRETCH, self.stretches // share))
 
     def spec(self, placement: Placement) -> SolvingSpec:
         budget, problem = self.budget, self.budget.problem
@@ -70,6 +77,9 @@ class SolvingPlan(Plan):
             window=self.window,
             kernels=placement.alone,
             simple=placement.fuse,
+            parts=parts
+            if (parts := problem.actions.parts) and (problem.actions.turns or parts.continuous)
+            else None,
         )
 
     def rounds_by(self, step: int) -> int:
@@ -86,12 +96,32 @@ class SolvingPlan(Plan):
         room = (self.agent.features.max_features or 0) - initial
         return initial + room * self.rounds_by(step) // ROUNDS * self.agent.discovery
 
+    def heads(self) -> tuple[Conditions, np.ndarray]:
+        """The room of each part, and its first conditions. Many parts start with a constant."""
+        problem = self.budget.problem
+        parts = cast(PartsSpace, problem.actions.turns)
+        first = initial_conditions(problem.variables)
+        room = (self.agent.features.max_features or 0) - len(first)
+        first = first if len(parts) * len(first) <= SHARED else first[:1]
+        Conditions().fitted(parts.variables(problem.variables), 0)  # Refuses too many values.
+        return Conditions(
+            max_features=len(first) + min(room, max(LEAST_ROOM, room // len(parts)))
+        ), first
+
     def footprint(self) -> dict[str, int]:
         sizes, actions = self.budget.problem.sizes, len(self.budget.problem.action_names)
         book = codebook(sizes)
         step = 2 * (len(book.members) * book.dtype.itemsize + 4 * math.ceil(actions / 32)) + 30
+        turns, needs = self.budget.problem.actions.turns, {}
+        if turns:
+            step += len(book.members) + 2 * len(turns) + turns.exists.size // 8
+            needs["the parts"] = (
+                len(turns)
+                * sum(self.heads()[0].footprint(sizes + turns.sizes, max(turns.sizes)).values())
+                + 12 * len(turns) * self.window * STRETCH
+            )
         # The memory is held up to three times while it is saved.
-        needs = {"memory": 3 * step * self.stretches * STRETCH}
+        needs["memory"] = 3 * step * self.stretches * STRETCH
         needs["replay"] = 2 * step * self.every * self.agent.replay
         return (
             needs | self.agent.features.footprint(sizes, actions) | self.budget.footprint(STRETCH)

@@ -10,6 +10,8 @@ from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys
 from ..._backend.pytrees import is_traced
 from ...envs.base import whole
+from ...envs.check import check_attributes
+from ...experience.in_parts import in_turn, jointly, parts_of
 from ...experience.python_envs import AnyEnvironment
 from ...experience.rebinning import Rebinnable
 from ...features.conditions.discovery import STRETCH
@@ -19,6 +21,7 @@ from ...running.plan import Budget
 from ...running.resuming import continuing, saved_run
 from ...saving.archive import PathLike
 from ...settings import Hyperparameter
+from ...spaces.parts import JOINT
 from .group import SolvingGroup
 from .plan import SolvingPlan, default_envs
 from .solver import Solver
@@ -33,11 +36,20 @@ def planned(
     num_envs: int | None,
     checkpoints: int | None,
     eval_episodes: int,
+    saved: Run | None = None,
     **settings: Hyperparameter,
 ) -> SolvingPlan:
     """Check a request, and fill in its defaults."""
     raw, solver = np.asarray(raw_keys(keys)), Solver().replace(**settings)
     num_envs = default_envs(whole("steps", steps)) if num_envs is None else num_envs
+    check_attributes(env)
+    if parts := parts_of(env):
+        few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
+        env = (
+            jointly(env)
+            if (few if saved is None else not saved.problem.actions.turns)
+            else in_turn(env)
+        )
     env = env.fitted() if isinstance(env, Rebinnable) else env
     budget = Budget.checked(env, raw, steps, num_envs, checkpoints, eval_episodes, STRETCH)
     return SolvingPlan.of(budget, solver)
@@ -72,7 +84,7 @@ def solve(
         )
     saved = saved_run(save, resume)
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
-    plan = planned(env, keys, steps, num_envs, checkpoints, eval_episodes, **settings)
+    plan = planned(env, keys, steps, num_envs, checkpoints, eval_episodes, saved, **settings)
     if saved:
         memory, plan = plan.agent.memory, continuing(plan, saved, save)
         if "memory.written" not in saved.arrays:

@@ -40,12 +40,13 @@ def sweep(
     shares: jax.Array | None,
     steps: Steps[Seen],
     rates: Rates,
+    sharing: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """The new weights, and each step's error. Without `shares`, nothing is learned.
 
     The target is G = r + γ·((1 − λ)·max Q(s′, ·) + λ·G′), and the error is
     δ = G − Q(s, a) − `action_gap`·(max Q(s, ·) − Q(s, a)). Q(s, a) moves by αδ in all, which the
-    active features divide by their `shares`.
+    active features divide by their `shares`. A continuous action's other levels move by `sharing`.
     """
     actions = weights.shape[1]
 
@@ -70,8 +71,13 @@ def sweep(
         error = jnp.where(step.action >= 0, error, 0)
         if shares is not None:
             move = rates.step_size * jnp.where(abs(error) <= rates.limit, error, 0)
-            weights = bitsets.add_to_column(weights, active, shares, action, move / total[0])
-            q += jnp.where(np.arange(actions, dtype=np.int32) == action, move, 0)
+            if sharing is None:
+                weights = bitsets.add_to_column(weights, active, shares, action, move / total[0])
+                q += jnp.where(np.arange(actions, dtype=np.int32) == action, move, 0)
+            else:
+                moves = move * row(sharing, action)
+                weights = bitsets.add_by_block(weights, active, shares, moves[None] / total[0])
+                q = q + moves
         value = best(q, step.state)
         errors = jax.lax.dynamic_update_index_in_dim(errors, error, t, 0)
         return weights, errors, value + rates.trace_decay * (target - value)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import jax
 import numpy as np
 import scipy.sparse
 
@@ -143,6 +144,12 @@ class Design:
         ceiling = min(self.ceiling, before + most)
         self.table = self._discovery.round(self.table, errors, ceiling, born)[0].reindexed(np)
         return self.count - before
+
+    def take(self, conditions: np.ndarray) -> None:
+        """Add features with one condition each, as far as they are new and have room."""
+        self.table = self._discovery.given(
+            jax.tree.map(np.array, self.table), conditions, self.ceiling
+        ).reindexed(np)
 
     def widened(self, weights: np.ndarray) -> np.ndarray:
         """With the weight 0 for the features that came since."""

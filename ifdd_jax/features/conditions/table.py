@@ -132,7 +132,7 @@ def exact(weights: Array) -> jax.Array:
     A policy then chooses the same in a kernel, in a matrix product and in an exported file.
     """
     tiny = np.finfo(np.float32).tiny
-    grid = jnp.ldexp(jnp.float32(1), jnp.frexp(abs(weights).sum(0).max())[1] - 23)
+    grid = jnp.ldexp(jnp.float32(1), jnp.frexp(jnp.abs(weights).sum(0).max())[1] - 23)
     return jnp.where(grid > tiny, jnp.round(weights / jnp.maximum(grid, tiny)) * grid, weights)
 
 

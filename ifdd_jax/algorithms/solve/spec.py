@@ -1,0 +1,30 @@
+"""What is static in a run of `solve`."""
+
+import dataclasses
+from collections.abc import Callable
+
+from ..._backend.fusion import fused
+from ..._backend.pytrees import T
+from ...experience.outcome import Relay
+from ...experience.simulator import Simulator
+from ...features.base import Sizes
+from ...spaces.parts import PartsSpace
+
+
+@dataclasses.dataclass(frozen=True)
+class SolvingSpec:
+    """Code is compiled once for each."""
+
+    world: Simulator | Relay
+    sizes: Sizes
+    widths: tuple[int, ...]  # values that are one to the bonus for novelty
+    num_actions: int
+    num_envs: int
+    stretches: int  # in the memory; a multiple of `num_envs`
+    window: int  # the stretches that a round of discovery reads
+    kernels: bool  # whether the learner's loops are fused
+    simple: bool  # whether the environment can be fused with them
+    parts: PartsSpace | None  # of the action: chosen in turn, or else jointly
+
+    def kernel(self, function: Callable[..., T]) -> Callable[..., T]:
+        return fused(function) if self.kernels else function
