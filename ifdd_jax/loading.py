@@ -8,6 +8,7 @@ from .algorithms.fit.result import FittedRun
 from .algorithms.paper.learner import Learner
 from .algorithms.solve import solver
 from .features.baselines import atc, random, sdm, tabular
+from .results.parts import PolicyInParts, Trees
 from .results.policy import Policy, Tree
 from .results.run import Run
 from .saving import archive
@@ -20,6 +21,8 @@ KINDS: dict[str, type[Run | Learner | Policy]] = {
     "learner": Learner,
     "policy": Policy,
     "tree": Tree,
+    "policy in parts": PolicyInParts,
+    "trees": Trees,
 }
 
 

@@ -11,12 +11,10 @@ from .. import status
 from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
-from ..envs.base import whole
-from ..envs.check import check_shapes
+from ..envs.base import MAX_STEPS, whole
 from ..experience.evaluation import MAX_EPISODES, SIDE_BY_SIDE, evaluate_each
 from ..experience.python_envs import AnyEnvironment, PythonEnvironment
-from ..experience.rollouts import Chooser, Rollout, Sight, roll_out, scores_of, turns
-from ..experience.simulator import Simulator
+from ..experience.rollouts import Chooser, JaxBatch, Rollout, Sight, roll_out, scores_of, turns
 from ..experience.steps import Scores, View
 from ..features.base import Table
 from ..policy.linear import LinearPolicy
@@ -24,13 +22,36 @@ from ..policy.matching import match
 from ..spaces.problem import Problem
 
 
-def users_function(function: Callable, problem: Problem) -> Chooser:
-    """`function(observation)` or `function(observation, legal)`, in the environment's forms."""
+def users_function(function: Callable, problem: Problem, strict: bool = True) -> Chooser:
+    """`function(observation)` or `function(observation, legal)`, in the environment's forms.
+
+    Unless it is `strict`, an illegal level of a part is left to the caller.
+    """
     if not callable(function):
         raise ValueError(f"a policy must be a function of the observation, not {function!r}")
     wanted = inspect.signature(function).parameters.values()
     needed = [p for p in wanted if p.default is p.empty or p.name in ("legal", "mask")]
     takes_legal = len(needed) > 1
+
+    parts, decided = problem.actions.parts, list[np.ndarray]()
+
+    def in_turn(sight: Sight) -> np.ndarray:
+        """It is asked for the whole action, at the first part."""
+        assert parts and sight.masks is not None
+        if sight.part == 0:
+            masks = (
+                [mask[:size] for mask, size in zip(x, parts.sizes, strict=True)]
+                for x in sight.masks
+            )
+            given = (function(*(sight.own(i), x)[: 1 + takes_legal]) for i, x in enumerate(masks))
+            decided[:] = [np.array(list(map(parts.levels, given)))]
+        levels, part = decided[0][:, sight.part], parts.parts[sight.part]
+        for i in np.flatnonzero(~sight.legal[np.arange(len(levels)), levels])[:1] if strict else ():
+            raise ValueError(
+                f"the function chose {part.labels[levels[i]]} for {part.name!r} at {sight.own(i)}, "
+                "where that is not legal"
+            )
+        return levels
 
     def choose(sight: Sight) -> np.ndarray:
         rows = enumerate(sight.legal)
@@ -43,7 +64,7 @@ def users_function(function: Callable, problem: Problem) -> Chooser:
             )
         return actions
 
-    return choose
+    return in_turn if problem.actions.turns else choose
 
 
 def sample(states: View, most: int, generator: np.random.Generator) -> View:
@@ -58,9 +79,37 @@ class Arena:
     def __init__(self, problem: Problem, env: AnyEnvironment, key: Keys | None) -> None:
         self._match, self.key = match(problem, env), one_key(key)
         self.env, self._actions = self._match.env, np.array(self._match.actions)
-        self._back = np.argsort(self._actions)[-len(problem.action_names) :]
+        self.parts, levels = problem.actions.turns, self._match.levels
+        self._back = levels[0] if levels else np.argsort(self._actions)
+
+    def _in_parts(self, obs: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """States that end in levels, and `masks[row, part, level]`, as the policy has them."""
+        assert self.parts
+        levels, count = self._match.levels, len(self.parts)
+        seen = self._match.observed(obs[:, :-count])
+        if masks.shape[1:] == self.parts.exists.shape and self._same_levels:
+            return np.hstack([seen, obs[:, -count:]]), masks
+        legal, chosen = np.zeros((len(obs), *self.parts.exists.shape), bool), obs[:, -count:].copy()
+        for p, theirs in enumerate(levels):
+            legal[:, p, : len(theirs)] = masks[:, p, theirs]
+            legal[:, p] |= self.parts.exists[p] & ~legal[:, p].any(1, keepdims=True)
+            chosen[:, p] = np.where(
+                (same := chosen[:, p, None] == theirs).any(1), same.argmax(1), -1
+            )
+        return np.hstack([seen, chosen]), legal
+
+    @functools.cached_property
+    def _same_levels(self) -> bool:
+        return all(np.array_equal(x, np.arange(len(x))) for x in self._match.levels)
 
     def _view(self, view: View | Sight) -> View:
+        if self.parts and view.obs.shape[1] == len(self.env.variables):
+            return View(self._match.observed(view.obs), view.legal)
+        if self.parts:
+            obs, masks = self._in_parts(
+                view.obs, view.legal.reshape(len(view.obs), len(self.parts), -1)
+            )
+            return View(obs, masks.reshape(len(obs), -1))
         legal = view.legal[:, self._back]
         return View(self._match.observed(view.obs), legal | ~legal.any(1, keepdims=True))
 
@@ -72,17 +121,29 @@ class Arena:
         """The same choices in the environment's order. If none of ours is legal, its first."""
 
         def theirs(sight: Sight) -> np.ndarray:
-            actions = self._back[choose(sight._replace(**self._view(sight)._asdict()))]
+            if self.parts and sight.masks is not None:
+                (obs, masks) = self._in_parts(sight.obs, sight.masks)
+                levels = self._match.levels[sight.part]
+                legal = masks[:, sight.part, : len(levels)]
+                actions = levels[choose(sight._replace(obs=obs, legal=legal, masks=masks))]
+            else:
+                actions = self._back[choose(sight._replace(**self._view(sight)._asdict()))]
             allowed = sight.legal[np.arange(len(actions)), actions]
             return np.where(allowed, actions, sight.legal.argmax(1))
 
         return theirs
 
     @functools.cached_property
-    def _world(self) -> Simulator:
+    def _batch(self) -> JaxBatch:
+        """Tracing the environment takes longer than many a trial, so it is done once."""
         assert not isinstance(self.env, PythonEnvironment)
-        check_shapes(self.env)
-        return Simulator(self.env)
+        return JaxBatch(self.env)
+
+    @property
+    def compiled(self) -> bool:
+        """Whether `scores` works: in JAX, with one choice, each of whose actions is its own."""
+        apart = len(set(self._back.tolist())) == len(self._back)
+        return not isinstance(self.env, PythonEnvironment) and not self.parts and apart
 
     def _key(self, batch: int | None) -> np.ndarray:
         if batch is None:
@@ -93,8 +154,8 @@ class Arena:
         """[episode]: greedy episodes of a JAX environment, in compiled code."""
         env, keys, device = self.env, self._key(batch)[None], jax.local_devices()[:1]
         model = lane(self._match.arranged(table, weights), None)
-        placement = Placement.on(device, self._world.is_simple() and table.is_simple)
-        run = program(placement, evaluate_each, (self._world, episodes, False), 2)
+        placement = Placement.on(device, self._batch.world.is_simple() and table.is_simple)
+        run = program(placement, evaluate_each, (self._batch.world, episodes, False), 2)
         scores, faults = jax.device_get(run(keys, *model, np.int32(0), np.int32(env.horizon)))
         status.raise_faults(faults, env.variables)
         return lane(scores, 0)
@@ -102,20 +163,28 @@ class Arena:
     def evaluate(self, policy: LinearPolicy, episodes: int) -> Scores:
         """[episode], by the quickest way that the environment allows."""
         episodes = whole("episodes", episodes, 1, MAX_EPISODES)
-        if not isinstance(self.env, PythonEnvironment):
+        if self.compiled:
             return self.scores(*policy.model, episodes, None)
         choose = self.outward(policy.choose)
         played = turns(self.env, choose, self.key, range(episodes), SIDE_BY_SIDE)
         return Scores(*np.array(scores_of(played, episodes, self.env.discount), np.float32))
 
-    def play(self, choose: Chooser, episodes: int, batch: int = 0) -> Rollout:
+    def play(
+        self, choose: Chooser, episodes: int, batch: int = 0, longest: int = MAX_STEPS
+    ) -> Rollout:
         """Episodes are the same for the same `batch`, and others for another."""
-        return self.play_theirs(self.outward(choose), episodes, batch)
+        return self.play_theirs(self.outward(choose), episodes, batch, longest)
 
-    def play_theirs(self, choose: Chooser, episodes: int, batch: int = 0) -> Rollout:
+    def play_theirs(
+        self, choose: Chooser, episodes: int, batch: int = 0, longest: int = MAX_STEPS
+    ) -> Rollout:
         """`play`, for choices in the environment's order."""
         played = roll_out(
-            self.env, choose, self._key(batch), whole("episodes", episodes, 1, MAX_EPISODES)
+            self.env if isinstance(self.env, PythonEnvironment) else self._batch,
+            choose,
+            self._key(batch),
+            whole("episodes", episodes, 1, MAX_EPISODES),
+            longest,
         )
         return Rollout(played.scores, *map(self._view, played[1:4]), played.tail)  # type: ignore
 

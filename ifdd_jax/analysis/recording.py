@@ -1,5 +1,6 @@
 """`record`: a log of any policy in any environment."""
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -10,10 +11,12 @@ from .._backend import memory
 from .._backend.keys import Keys, one_key
 from ..envs.base import real, whole
 from ..envs.check import check_attributes
+from ..experience.in_parts import playable
 from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
 from ..policy.linear import LinearPolicy
+from ..spaces.actions import OWN_MASKS, ActionSpace
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
@@ -30,14 +33,41 @@ def acting(
 ) -> tuple[AnyEnvironment, Chooser]:
     """The environment, with a policy's bins if it is an adapter, and what chooses in it."""
     explore, coin = at_random(key), np.random.default_rng([*key, 1])
+    env = playable(env)
     if policy is None:
         return env, explore
     if isinstance(policy, LinearPolicy):
         arena = Arena(policy.problem, env, key)
         env, choose = arena.env, arena.outward(policy.choose)
     else:
-        choose = users_function(policy, Problem.of(env))
-    return env, lambda x: np.where(coin.random(len(x.obs)) < epsilon, explore(x), choose(x))
+        choose = users_function(policy, Problem.of(env), strict=not epsilon)
+
+    def mixed(sight: Sight) -> np.ndarray:
+        """A random part may use up what the rule meant for a later one, which is then random."""
+        explores = coin.random(len(sight.obs)) < epsilon
+        other = explore(sight)
+        chosen = choose(sight)
+        return np.where(explores | ~sight.legal[np.arange(len(chosen)), chosen], other, chosen)
+
+    return env, mixed
+
+
+def _action_columns(
+    actions: ActionSpace, taken: np.ndarray, legal: np.ndarray
+) -> tuple[dict, dict]:
+    """Those of the actions, and those of the legal ones if not all are."""
+    if not (parts := actions.parts) or (actions.kind in OWN_MASKS and not actions.turns):
+        own, masks = actions.values[taken], dict(zip(actions.legal_columns, legal.T, strict=True))
+        return {
+            "action": own if own.ndim == 1 else list(map(tuple, own.tolist()))
+        }, {} if legal.all() else masks
+    if not actions.turns:
+        taken, has = parts.joint[taken], parts.joint[..., None] == np.arange(max(parts.sizes))
+        legal = legal @ has.reshape(len(has), -1)
+    names = [name if name.startswith("action") else f"action.{name}" for name in parts.names]
+    flags = zip(itertools.chain(*parts.legal_columns), legal.T[parts.exists.ravel()], strict=True)
+    own = dict(zip(names if len(names) > 1 else ["action"], parts.values(taken), strict=True))
+    return own, {name: column for name, column in flags if not column.all()}
 
 
 def record(
@@ -52,22 +82,25 @@ def record(
 
     Args:
         policy: a `Policy`, or a function as for `Policy.check`. None acts at random.
-        epsilon: the chance of a random legal action in its place.
+        epsilon: the chance of a random legal action in its place, for each part by itself.
     """
     import pandas
 
     variables, steps = check_attributes(env), whole("steps", steps, 1, MAX_ROWS)
     for name in (v.name for v in variables if folded(v.name) in OWN_COLUMNS):
         raise ValueError(f"a log has a column {name!r} of its own; rename that variable")
-    memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + 100)})
-    words, problem = one_key(key), Problem.of(env)
-    space = problem.observations
+    words, space = one_key(key), Problem.of(env).observations
     env, choose = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
+    actions = Problem.of(env).actions
+    width = 6 * actions.parts.exists.size if actions.parts else 0
+    memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + width + 100)})
 
     parts, seen, rows, episodes, length = [], [], 0, 0, int(env.horizon)
 
     def noting(sight: Sight) -> np.ndarray:
-        values = sight.obs
+        if sight.part:
+            return choose(sight)
+        values = sight.obs[:, : len(variables)].copy()
         if space.pieces:
             each = [flat_values(space.pieces, sight.own(i)) for i in range(len(sight.obs))]
             values = np.array(each) + space.starts
@@ -91,9 +124,6 @@ def record(
     table: dict[str, object] = {"episode": episode}
     for variable, column in zip(variables, obs.T, strict=True):
         table[variable.name] = column if space.pieces and variable.edges else column.astype(int)
-    own = problem.actions.values[action]
-    table |= {"action": own if own.ndim == 1 else list(map(tuple, own.tolist())), "reward": reward}
-    table |= {"terminated": terminated, "truncated": truncated}
-    if not legal.all():
-        table |= dict(zip(problem.actions.legal_columns, legal.T, strict=True))
+    own, masks = _action_columns(actions, action, legal)
+    table |= own | {"reward": reward, "terminated": terminated, "truncated": truncated} | masks
     return pandas.DataFrame(table)

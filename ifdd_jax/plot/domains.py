@@ -13,9 +13,20 @@ from matplotlib.patches import Rectangle
 from PIL import Image
 
 from .._backend.keys import one_key, typed
-from ..envs import BlocksWorld, Inventory, Pendulum, Rescue, Surveillance, SysAdmin, inventory
+from ..envs import (
+    BlocksWorld,
+    Depot,
+    Inventory,
+    Pendulum,
+    Rescue,
+    Surveillance,
+    SysAdmin,
+    depot,
+    inventory,
+)
 from ..envs.base import Environment, EnvState, real, whole
 from ..envs.surveillance import LOCATIONS
+from ..experience.in_parts import turns_of
 from ..policy.matching import match
 from ..results.policy import Policy
 from ..saving.archive import PathLike
@@ -120,6 +131,20 @@ def _(env: Inventory, state: EnvState, axes: Axes) -> None:
 
 
 @_paint.register
+def _(env: Depot, state: EnvState, axes: Axes) -> None:
+    products = np.arange(env.num_products)
+    axes.bar(products, depot.MOST, 0.7, color="#eef2f6")
+    axes.bar(products, state[:-1], 0.7, color=[f"C{i % 5}" for i in products])
+    for product in products.tolist() if env.num_products <= 30 else ():
+        axes.text(
+            product, -1, str(state[product]), size=8 if env.num_products <= 20 else 6, **CENTRED
+        )
+    title = f"stocks, in the {env.variables[-1].label(state[-1])} season"
+    axes.text(products.mean(), depot.MOST + 1, title, size=9, **CENTRED)
+    axes.set(xlim=(-0.7, env.num_products - 0.3), ylim=(-2, depot.MOST + 2))
+
+
+@_paint.register
 def _(env: SysAdmin, state: EnvState, axes: Axes) -> None:
     angles = 2 * np.pi * np.arange(len(state)) / len(state)
     x, y = np.sin(angles), np.cos(angles)
@@ -175,15 +200,25 @@ def animate(
     steps, fps = min(whole("steps", steps, 1, 1000), env.horizon), real("fps", fps, 0.1, 100)
     keys = jax.random.split(typed(one_key(key)), 2 * steps + 1)
     state, total, move = env.reset(keys[-1]), 0.0, jax.jit(lambda *x: env.step(*x))
-    frames = [frame(env, state, "start", drawing)]
+    declared = getattr(env, "_declared", env)
+    frames = [frame(declared, state, "start", drawing)]
     for t in range(steps):
         obs = np.asarray(env.observe(state))[list(found.variables)]
-        legal = np.asarray(env.legal_actions(state))[np.argsort(found.actions)]
-        action = policy.act(obs, legal)
-        state, reward, terminated = move(keys[2 * t + 1], state, found.actions.index(action))
+        if parts := turns_of(env):
+            own = policy.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined,arg-type]
+            action = parts.levels(own)
+            name = "/".join(
+                x.labels[level] for x, level in zip(parts.parts[:10], action, strict=False)
+            )
+        else:
+            chosen = policy.act(
+                obs, np.asarray(env.legal_actions(state))[np.argsort(found.actions)]
+            )
+            action, name = np.array(found.actions.index(chosen)), policy.action_names[chosen]
+        state, reward, terminated = move(keys[2 * t + 1], state, action)
         total += float(reward)
-        title = f"step {t + 1}: {policy.action_names[action]}, return {total:.4g}"
-        frames.append(frame(env, state, title, drawing))
+        title = f"step {t + 1}: {name}, return {total:.4g}"
+        frames.append(frame(declared, state, title, drawing))
         if terminated:
             break
     first, *rest = map(Image.fromarray, frames)

@@ -11,6 +11,7 @@ from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
 from ..spaces import standalone
+from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
 from .tree import Node
 
@@ -27,9 +28,28 @@ _PREDICT = '''def predict(observation, legal=None):
     if hasattr(observation, "keys"):
         observation = {key: observation[key] for key in observation.keys()}
         legal = carried(observation, MASK_KEYS, LEGAL_COLUMNS) if legal is None else legal
-    if legal is not None and "unseen" in VARIABLES[0]:
+    if legal is not None and JOINT:
+        legal = joint_flags(legal, *JOINT)
+    elif legal is not None and "unseen" in VARIABLES[0]:
         legal = listed(legal, ACTIONS)
     return first_legal(ranking(encode(observation, VARIABLES, PATHS)), legal, ACTIONS)'''
+_IN_PARTS = '''def predict(observation, legal=None):
+    """`legal` has flags for each part, or is a function from the levels so far to those."""
+    observation = by_name(observation, [variable["name"] for variable in VARIABLES])
+    named = {}
+    if hasattr(observation, "keys"):
+        observation = {key: observation[key] for key in observation.keys()}
+        named = {folded(key): value for key, value in observation.items()}
+    if legal is None:
+        flags = [carried(named, [], columns) for columns in LEGAL_COLUMNS]
+        legal = next((named[key] for key in MASK_KEYS if key in named), flags)
+    x, chosen = encode(observation, VARIABLES, PATHS), [-1] * len(PARTS)
+    for p, (name, values, ranking) in enumerate(PARTS):
+        given = legal(list(chosen)) if callable(legal) else legal
+        mask = mask_of(given, p, name, [len(part[1]) for part in PARTS])
+        chosen[p] = first_legal(ranking(x + chosen), mask, range(len(values)))
+    values = [part[1][level] for part, level in zip(PARTS, chosen)]
+    return nested([(path, filled(places, values)) for path, places in SLOTS])'''
 _RANKING = '''def ranking(x):
     """The actions, from the highest total weight down."""
     rules = {rules}
@@ -57,11 +77,16 @@ def _problem(problem: Problem) -> Iterator[str]:
         yield f"    { ({key: x for key, x in facts.items() if key != omitted})!r},"
     yield "]"
     yield f"PATHS = {[list(piece.path) for piece in space.pieces]!r}"
-    yield f"ACTIONS = {problem.actions.values.tolist()!r}"
+    if not problem.actions.turns:
+        yield f"ACTIONS = {problem.actions.each_own()!r}"
+        listed = problem.actions.parts
+        yield f"JOINT = {listed and (listed.names, list(listed.sizes))!r}"
     own = set(map(standalone.folded, space.names))
     yield f"MASK_KEYS = {[key for key in problem.actions.mask_keys if key not in own]!r}"
-    columns = map(standalone.folded, problem.actions.legal_columns)
-    yield f"LEGAL_COLUMNS = {[None if key in own else key for key in columns]!r}"
+    parts = problem.actions.turns
+    each = parts.legal_columns if parts else [problem.actions.legal_columns]
+    columns = [[None if key in own else key for key in map(standalone.folded, x)] for x in each]
+    yield f"LEGAL_COLUMNS = {columns if parts else columns[0]!r}"
 
 
 def rules(problem: Problem, table: Table, weights: np.ndarray, kind: str) -> Iterator[str]:
@@ -110,8 +135,23 @@ def branches(problem: Problem, root: Node) -> Iterator[str]:
     yield from below(root, "    ")
 
 
+def in_parts(space: PartsSpace, each: list[Iterator[str]]) -> Iterator[str]:
+    """The lines of a policy in parts, from those of each."""
+    for p, (part, lines) in enumerate(zip(space.parts, each, strict=True)):
+        body = "\n".join(x.strip("\n") for x in (f"ACTIONS = {list(part.values)!r}", *lines))
+        body += f"\nreturn {part.name!r}, ACTIONS, ranking"
+        yield f"\ndef part_{p}():\n" + "\n".join(f"    {line}" for line in body.split("\n")) + "\n"
+    yield f"\nPARTS = [{', '.join(f'part_{p}()' for p in range(len(space)))}]"
+    pairs = zip(space.slots, space.places, strict=True)
+    yield f"SLOTS = {[(list(slot.path), places.tolist()) for slot, places in pairs]!r}"
+
+
 def source(problem: Problem, policy: Iterator[str]) -> str:
     """The whole file, around the lines of `rules` or `branches`."""
     runtime = inspect.getsource(standalone).split('"""', 2)[2]
-    parts = _HEAD + runtime, _PREDICT, "\n".join([*_problem(problem), "", *policy])
+    parts = (
+        _HEAD + runtime,
+        _IN_PARTS if problem.actions.turns else _PREDICT,
+        "\n".join([*_problem(problem), "", *policy]),
+    )
     return "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -1,7 +1,7 @@
 """A policy's variables and actions against those of an environment."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,14 @@ import numpy as np
 from .._backend.pytrees import Array, arrays, static
 from ..envs.base import Variable
 from ..envs.check import check_attributes
+from ..experience.in_parts import in_turn, jointly, parts_of
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rebinning import Rebinnable
 from ..features.active import Active
 from ..features.base import Table
 from ..spaces.binning import compared
 from ..spaces.observations import is_unnamed
+from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
 
@@ -49,6 +51,7 @@ class Match(NamedTuple):
     variables: tuple[int, ...]  # for each of the policy's, the environment's
     actions: tuple[int, ...]  # for each of the environment's, the policy's; -1 if a log lacked it
     values: Values | None = None
+    levels: tuple[np.ndarray, ...] = ()  # of each part, or of a log's actions: the environment's
 
     def arranged(self, table: Table, weights: Array) -> tuple[Table, np.ndarray]:
         """A policy's table and weights, in the environment's order."""
@@ -92,6 +95,18 @@ def check_values(mine: Variable, theirs: Variable) -> None:
             )
 
 
+def _levels(mine: Problem, theirs: Problem) -> tuple[np.ndarray, ...]:
+    ours, others = (cast(PartsSpace, x.actions.parts) for x in (mine, theirs))
+    named = set(ours.names) & set(others.names)
+    if len(ours) != len(others) or (named and ours.names != others.names):
+        raise ValueError(
+            f"the policy has the parts {', '.join(ours.names[:12])}, and the environment "
+            f"{', '.join(others.names[:12])}; they must be the same, in the same order"
+        )
+    pairs = zip(ours.parts, others.parts, strict=True)
+    return tuple(np.array(list(map(other.level, part.values))) for part, other in pairs)
+
+
 def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
     """A log has some of an environment's variables, values and actions, by name or by value."""
     mine = problem.observations
@@ -116,13 +131,20 @@ def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
         elif other.labels and set(other.labels) & set(problem.variables[d].labels or ()):
             cells = cells if problem.variables[d].edges else list(other.labels)
         values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell)[0]) for cell in cells]
-    actions = np.full(len(there.actions), -1)
-    actions[list(map(there.actions.number, problem.actions.values))] = range(len(problem.actions))
-    return Match(env, order, tuple(actions.tolist()), tuple(map(tuple, values.tolist())))
+    renumbered, actions = tuple(map(tuple, values.tolist())), np.full(len(there.actions), -1)
+    if problem.actions.turns:
+        return Match(env, order, (0,), renumbered, _levels(problem, there))
+    numbers = np.array(list(map(there.actions.number, problem.actions.values)))
+    actions[numbers] = range(len(numbers))
+    return Match(env, order, tuple(actions.tolist()), renumbered, (numbers,))
 
 
 def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     """Pair variables and actions by name, or refuse."""
+    check_attributes(env)
+    if problem.actions.turns and not parts_of(env):
+        raise ValueError("the policy's action has parts, and the environment's has none")
+    env = in_turn(env) if problem.actions.turns else jointly(env)
     if problem.actions.logged:
         return _match_log(problem, env)
     names = [[v.name for v in each] for each in (problem.variables, check_attributes(env))]
@@ -132,4 +154,6 @@ def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     theirs = Problem.of(env)
     for mine, place in zip(problem.variables, variables, strict=True):
         check_values(mine, theirs.variables[place])
+    if problem.actions.turns:
+        return Match(env, variables, (0,), None, _levels(problem, theirs))
     return Match(env, variables, _order("actions", theirs.action_names, problem.action_names))

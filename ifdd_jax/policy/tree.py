@@ -44,12 +44,14 @@ class Node:
 
     def reached(self, obs: np.ndarray, rows: np.ndarray) -> Iterator[tuple["Node", np.ndarray]]:
         """Each leaf, with those of the `rows` that end there."""
-        if not self.children:
-            yield self, rows
-            return
-        yes = self.asks(obs, rows)
-        for child, side in zip(self.children, (rows[yes], rows[~yes]), strict=True):
-            yield from child.reached(obs, side)
+        waiting = [(self, rows)]
+        while waiting:
+            node, rows = waiting.pop()
+            if not node.children:
+                yield node, rows
+                continue
+            yes = node.asks(obs, rows) if len(rows) else np.zeros(0, bool)
+            waiting += [(node.children[1], rows[~yes]), (node.children[0], rows[yes])]
 
     def ranks(self, actions: int) -> np.ndarray:
         ranks = np.zeros(actions, np.float32)

@@ -1,7 +1,7 @@
 """`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import jax
 import numpy as np
@@ -13,7 +13,7 @@ from ..analysis import checks, explaining, ranking
 from ..analysis.arena import Arena, is_environment, sample
 from ..analysis.checks import Checks
 from ..analysis.ranking import MOST_STATES
-from ..analysis.trees import pruning, simplifying
+from ..analysis.trees import groves, pruning, simplifying
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import Scores, View
@@ -47,6 +47,10 @@ class Policy(LinearPolicy):
     """
 
     kind = "policy"  # in a file
+    _kinds: ClassVar[dict[str, type]] = {}  # the subclasses, some of which come from a policy
+
+    def __init_subclass__(cls) -> None:
+        cls._kinds.setdefault(cls.kind, cls)
 
     def __init__(
         self,
@@ -97,7 +101,7 @@ class Policy(LinearPolicy):
     @property
     def own_actions(self) -> list:
         """The actions in the environment's own form."""
-        return self.problem.actions.values.tolist()
+        return self.problem.actions.each_own()
 
     def encode(self, observation: Observation) -> np.ndarray:
         """What `predict` takes, as the integers that `act`, `q_values` and `explain` take."""
@@ -184,7 +188,7 @@ class Policy(LinearPolicy):
         if callable(baselines):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
         arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
-        return checks.of_policy(self, arena, baselines or {}, episodes, self.kind != "tree")
+        return checks.of_policy(self, arena, baselines or {}, episodes, self.kind == "policy")
 
     def simplify(
         self,
@@ -197,10 +201,17 @@ class Policy(LinearPolicy):
         """A decision tree with at most so many `leaves`; by default the smallest that loses little.
 
         Each tree is tried on about so many `episodes`, or on more if they are short. From a log,
-        it keeps only the splits that held-out rows support.
+        it keeps only the splits that held-out rows support. Each part of an action gets a tree.
         """
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
+        if len(self.problem.actions.parts or ()) > 1:
+            roots, rows = groves.simplified(self, env, key, leaves, whole("episodes", episodes, 2))
+            trees = self._kinds["trees"].of(  # type: ignore[attr-defined]
+                self.problem, roots, self._states if self.problem.actions.turns else None
+            )
+            trees.sizes = Listing.from_rows(rows)
+            return trees
         if is_environment(env):
             arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
             found = simplifying.in_environment(self, arena, leaves, episodes)
@@ -230,6 +241,9 @@ class Policy(LinearPolicy):
     def _facts(self) -> Plain:
         return {}
 
+    def _arrays(self) -> Snapshot:
+        return {}
+
     def save(self, path: PathLike) -> None:
         """Write a small file, from which `ifdd.load` gives this policy."""
         if (settings := self._settings) is None:
@@ -238,7 +252,10 @@ class Policy(LinearPolicy):
             settings = settings.replace(on_device=False)
         model = snapshots.flatten(self._table, "model.table") | {"model.weights": self._weights}
         table = snapshots.read_table(settings, self.problem, model)
-        arrays = snapshots.flatten({"model": {"table": table, "weights": self._weights}})
+        arrays = (
+            snapshots.flatten({"model": {"table": table, "weights": self._weights}})
+            | self._arrays()
+        )
         header = {"kind": self.kind, "agent": settings.to_dict(), "problem": self.problem.to_dict()}
         archive.write(path, header | self._facts(), lane(arrays, None))
 

@@ -28,6 +28,7 @@ from ..saving.versions import upgraded
 from ..settings import Plain, Settings
 from ..spaces.problem import Problem
 from ..status import CANDIDATES_FULL, FEATURES_FULL
+from .parts import PolicyInParts, stacked_parts
 from .policy import Policy
 
 if TYPE_CHECKING:
@@ -135,6 +136,9 @@ class Run:
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
         states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
+        if self.problem.actions.turns:
+            given = self.agent.features, stacked_parts(self.problem, mine), states
+            return PolicyInParts(self.problem, table, mine["model.weights"], *given)  # type: ignore[arg-type]
         held = (
             HeldOut._make(mine[f"held.{x}"] for x in HeldOut._fields)
             if "held.obs" in mine

@@ -121,11 +121,9 @@ def evidence(root: Node, held: HeldOut, problem: Problem) -> list[Plain]:
                 "when": conjunction_text(asked, problem.variables),
             }
             return
-        d, yes, allowed = (
-            node.condition[0],
-            node.asks(held.obs, rows),
-            node.allowed(problem.variables),
-        )
+        d = node.condition[0]
+        yes = node.asks(held.obs, rows)
+        allowed = node.allowed(problem.variables)
         for child, side in zip(node.children, (True, False), strict=True):
             yield from below(
                 child, rows[yes == side], asked | {d: (allowed == side) & asked.get(d, True)}

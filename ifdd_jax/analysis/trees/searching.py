@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...experience.python_envs import PythonEnvironment
 from ...experience.steps import View
 from ...policy.linear import LinearPolicy
 from ...policy.tree import Node
@@ -39,7 +38,7 @@ class Search:
         self.q, self.arena, self.episodes = policy.q_table, arena, episodes
         self.generator = np.random.default_rng(arena.key)
         self.teacher = arena.play(policy.choose, 2 * episodes, CHOOSING)
-        self.compiled = not isinstance(arena.env, PythonEnvironment)
+        self.compiled = arena.compiled
         self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
         fitting = TRIAL_STEPS / self.teacher.scores.lengths.mean()
         self.trials = (

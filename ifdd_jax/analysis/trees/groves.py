@@ -1,0 +1,227 @@
+"""A tree for each part of an action. They imitate the policy, also in their own states."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, Protocol, cast
+
+import numpy as np
+
+from ..._backend.keys import Keys
+from ..._backend.pytrees import lane
+from ...envs.base import MAX_STEPS
+from ...experience.python_envs import AnyEnvironment, PythonEnvironment
+from ...experience.rollouts import Chooser, Sight, at_random, part_by_part
+from ...experience.steps import View
+from ...policy.tree import Node
+from ...report.statistics import interval
+from ...settings import Plain
+from ...spaces.actions import ActionSpace
+from ...spaces.choice import best_legal
+from ...spaces.forms import Observation
+from ...spaces.parts import PartsSpace
+from ...spaces.problem import Problem
+from ..arena import Arena, is_environment, sample
+from .changing import Changer
+from .growing import Grower, lessons
+from .searching import CHOOSING, IMPURITIES, REPORTING, TRYING
+from .simplifying import LITTLE, QUICK, SIZES
+
+ROUNDS, RESTART, CHANGES = 20, 10, 1600
+WORK = 150_000  # choices of a part, after which each of the two stages of a search ends
+REACH = 3.5  # Trials end after so many times 1/(1 − γ) steps.
+NEW_ROWS, MOST_ROWS = 4000, 30_000
+
+
+class Teacher(Protocol):
+    problem: Problem
+
+    def q_table(self, obs: np.ndarray) -> np.ndarray: ...
+    def choose(self, states: View | Sight) -> np.ndarray: ...
+    def visited(self, env: Observation, key: Keys | None, most: int) -> View: ...
+
+
+def states_of_part(states: View, space: PartsSpace, p: int) -> View:
+    """From states that end in the levels of all parts: as they were at this part's turn."""
+    obs, width = states.obs.copy(), max(space.sizes)
+    obs[:, p - len(space) :] = -1
+    return View(obs, states.legal[:, p * width : p * width + space.sizes[p]])
+
+
+class Grove(NamedTuple):
+    roots: list[Node]
+
+    def choose(self, sight: Sight) -> np.ndarray:
+        return self.roots[sight.part].choose(sight)
+
+    @property
+    def leaves(self) -> int:
+        return sum(root.leaves for root in self.roots)
+
+
+class Lesson:
+    """What a policy makes of each part's levels, whether it chooses them in turn or jointly."""
+
+    def __init__(self, policy: Teacher) -> None:
+        self.policy, self.space = policy, cast(PartsSpace, policy.problem.actions.parts)
+        self.variables = self.space.variables(policy.problem.variables)
+
+    def values(self, states: View, p: int) -> np.ndarray:
+        """[row, level], for states that end in the levels of the earlier parts."""
+        space, count = self.space, len(self.space)
+        if self.policy.problem.actions.turns:
+            return list(self.policy.parts.values())[p].q_table(states.obs)  # type: ignore[attr-defined]
+        q = self.policy.q_table(states.obs[:, :-count])
+        masks = states.legal.reshape(-1, *space.exists.shape)
+        fits = (states.obs[:, None, -count:][..., :p] == space.joint[:, :p]).all(2)
+        fits &= masks[:, np.arange(p, count), space.joint[:, p:]].all(2)
+        q = np.where(fits, q, q.min(1, keepdims=True)).reshape(len(q), *space.sizes)
+        return np.moveaxis(q, p + 1, 1).reshape(len(q), space.sizes[p], -1).max(2)
+
+    def choose(self, sight: Sight) -> np.ndarray:
+        states = View(sight.obs, cast(np.ndarray, sight.masks).reshape(len(sight.obs), -1))
+        return best_legal(self.values(states, sight.part), sight.legal)
+
+    def again(self, states: View, choose: Callable[[Sight], np.ndarray]) -> View:
+        """The same states, with other choices."""
+        obs = states.obs[:, : -len(self.space)]
+        masks = states.legal.reshape(-1, *self.space.exists.shape)
+        return part_by_part(
+            self.space, choose, Sight(obs, states.legal, obs.__getitem__), lambda _: masks, False
+        )
+
+    def grove(self, states: View, leaves: int, impurity: float, power: int) -> Grove:
+        roots = []
+        for p in range(len(self.space)):
+            own = states_of_part(states, self.space, p)
+            given = lessons(own, self.values(states, p))
+            grower = Grower(self.variables, given._replace(regret=given.regret**power))
+            roots.append(grower.tree(leaves, impurity).trimmed(own))
+        return Grove(roots)
+
+    def against(self, grove: Grove, states: View) -> Plain:
+        rows, lost = np.arange(len(states.obs)), []
+        for p, root in enumerate(grove.roots):
+            own, q = states_of_part(states, self.space, p), self.values(states, p)
+            lost.append(q[rows, best_legal(q, own.legal)] - q[rows, root.choose(own)])
+        return {
+            "agrees": float(np.mean(np.array(lost) == 0)),
+            "Q lost a step": float(np.sum(lost, 0).mean()),
+        }
+
+
+class GroveSearch:
+    """Groves are judged by their discounted return, as the policy was."""
+
+    def __init__(self, lesson: Lesson, arena: Arena, episodes: int) -> None:
+        self.lesson, self.arena, self.episodes = lesson, arena, episodes
+        self.random, self.work = np.random.default_rng(arena.key), 0.0
+        self.longest = int(min(REACH / (1 - arena.env.discount + 1e-9), MAX_STEPS))
+        self.teacher, self.taught = self.tried(lesson.choose, CHOOSING)
+
+    def tried(self, choose: Chooser, batch: int) -> tuple[np.ndarray, View]:
+        scores, visited, *_ = self.arena.play(choose, self.episodes, batch, self.longest)
+        slowness = 30 if isinstance(self.arena.env, PythonEnvironment) else 1
+        self.work += scores.lengths.max() * len(self.lesson.space) * slowness
+        return scores.discounted_returns, sample(visited, 3 * NEW_ROWS, self.random)
+
+    def _imitation(self, leaves: int, effort: float) -> Grove:
+        tried, limit = list[tuple[float, Grove, View]](), self.work + effort * WORK
+        for turn in range(round(ROUNDS * effort)):
+            if turn % RESTART == 0:  # A search that has gone astray starts anew, from the best.
+                pool = [self.taught, *(x[2] for x in tried[-1:])]
+            states = sample(
+                View(*map(np.concatenate, zip(*pool, strict=True))), MOST_ROWS, self.random
+            )
+            grove = self.lesson.grove(
+                states, leaves, IMPURITIES[turn % len(IMPURITIES)], 1 + turn % 2
+            )
+            returns, visited = self.tried(grove.choose, TRYING + turn)
+            pool.append(lane(visited, np.s_[:NEW_ROWS]))
+            tried = sorted([*tried, (returns.mean(), grove, pool[-1])], key=lambda each: each[0])
+            if self.work > limit:
+                break
+        return max(tried[-4:], key=lambda x: self.tried(x[1].choose, CHOOSING)[0].mean())[1]
+
+    def best(self, leaves: int, effort: float) -> tuple[Grove, float]:
+        """The best imitation, changed one node at a time for as long as that pays."""
+        grove, space = self._imitation(leaves, effort), self.lesson.space
+        (returns, visited), limit = self.tried(grove.choose, TRYING), self.work + effort * WORK
+        for _ in range(round(CHANGES * effort)):
+            if self.work > limit:
+                break
+            p, states = int(self.random.integers(len(space))), lane(visited, np.s_[:NEW_ROWS])
+            given = lessons(states_of_part(states, space, p), self.lesson.values(states, p))
+            root = Changer(
+                self.lesson.variables[: p - len(space)],
+                given._replace(obs=given.obs[:, : p - len(space)]),
+                self.random,
+            ).changed(grove.roots[p])
+            if root != grove.roots[p]:
+                other = Grove([*grove.roots[:p], root, *grove.roots[p + 1 :]])
+                theirs, seen = self.tried(other.choose, TRYING)
+                if (theirs - returns).mean() > (theirs - returns).std() / len(returns) ** 0.5:
+                    grove, returns, visited = other, theirs, seen
+        grove = Grove([root.pruned() for root in grove.roots])
+        return grove, float(self.tried(grove.choose, CHOOSING)[0].mean())
+
+
+def _in_environment(
+    lesson: Lesson, env: AnyEnvironment, key: Keys | None, leaves: int | None, episodes: int
+) -> tuple[list[Grove], list[Plain], int]:
+    problem, groves, merits, rows = lesson.policy.problem, [], [], []
+    actions = ActionSpace.in_turn(lesson.space, problem.actions.logged)
+    arena = Arena(dataclasses.replace(problem, actions=actions), env, key)
+    search = GroveSearch(lesson, arena, episodes)
+    best, floor = search.teacher.mean(), search.tried(at_random(arena.key), CHOOSING)[0].mean()
+    for size in [leaves] if leaves else SIZES[:-1]:
+        grove, merit = search.best(size, 1 if leaves else QUICK / 2)
+        groves.append(grove)
+        merits.append(merit)
+        if merit >= best - LITTLE * abs(best - floor):
+            break
+    whole = Arena(problem, env, key).play(lesson.policy.choose, 2 * episodes, REPORTING).scores
+    for grove in groves:
+        returns, discounted, _ = arena.play(grove.choose, 2 * episodes, REPORTING).scores
+        row = {
+            "leaves": grove.leaves,
+            "return": interval(returns),
+            "discounted": interval(discounted),
+        }
+        rows.append(
+            row | {"lost": interval(whole.returns - returns)} | lesson.against(grove, search.taught)
+        )
+    return groves, rows, int(np.argmax(merits))
+
+
+def _on_states(
+    lesson: Lesson, states: View, leaves: int | None
+) -> tuple[list[Grove], list[Plain], int]:
+    """With no environment, trees are judged by the Q that they lose in other states."""
+    space = lesson.space
+    if not lesson.policy.problem.actions.turns:
+        none = np.full((len(states.obs), len(space)), -1, np.int32)
+        masks = np.array([space.from_joint(legal, none[0]).ravel() for legal in states.legal])
+        states = lesson.again(View(np.hstack([states.obs, none]), masks), lesson.choose)
+    held, groves, rows = len(states.obs) // 4, [], list[Plain]()
+    for size in [leaves] if leaves else SIZES[:-1]:
+        groves.append(lesson.grove(lane(states, np.s_[held:]), size, 0.3, 1))
+        rows.append(
+            {"leaves": groves[-1].leaves}
+            | lesson.against(groves[-1], lane(states, np.s_[: held or None]))
+        )
+        if rows[-1]["Q lost a step"] <= LITTLE * rows[0]["Q lost a step"]:
+            break
+    return groves, rows, int(np.argmin([row["Q lost a step"] for row in rows]))
+
+
+def simplified(
+    policy: Teacher, env: Observation, key: Keys | None, leaves: int | None, episodes: int
+) -> tuple[list[Node], list[Plain]]:
+    """A tree with at most so many `leaves` for each part, and a row for each size tried."""
+    if is_environment(env):
+        groves, rows, chosen = _in_environment(Lesson(policy), env, key, leaves, episodes)
+    else:
+        groves, rows, chosen = _on_states(
+            Lesson(policy), policy.visited(env, key, MOST_ROWS), leaves
+        )
+    return groves[chosen].roots, [row | {"chosen": i == chosen} for i, row in enumerate(rows)]
