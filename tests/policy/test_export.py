@@ -69,10 +69,8 @@ def test_the_column_of_legal_actions_is_obeyed_under_its_own_name(tmp_path):
     )
     log["reward"] = 1.0 * (log["action"] == "sell")
     ifdd.fit(log, 0, legal="may").save(tmp_path / "run.npz")
-    policy, best = (
-        ifdd.load(tmp_path / "run.npz").policy(),
-        np.where(log["may"] == "hold", "hold", "sell"),
-    )
+    policy = ifdd.load(tmp_path / "run.npz").policy()
+    best = np.where(log["may"] == "hold", "hold", "sell")
     assert (
         policy.predict(log).tolist()
         == exported(policy, tmp_path, log.to_dict("records"))

@@ -87,10 +87,8 @@ def test_a_limit_is_kept_and_spent_where_it_gains_most(effect):
 def test_two_limits_and_those_that_cannot_be_kept():
     random = np.random.default_rng(0)
     log = pandas.DataFrame({"x": random.random(3000), "action": random.integers(3, size=3000)})
-    log["reward"], log["y"] = (
-        5.0 * (log["action"] > 0) + random.normal(size=3000),
-        random.random(3000),
-    )
+    log["reward"] = 5.0 * (log["action"] > 0) + random.normal(size=3000)
+    log["y"] = random.random(3000)
     shares = np.bincount(ifdd.fit(log, 0, limit={1: 0.1, "2": 0.3}).policy().predict(log)) / 3000
     assert 0.05 < shares[1] <= 0.1 and 0.25 < shares[2] <= 0.3
     for discount, limit, named in [

@@ -49,11 +49,9 @@ def _iterate(
     log: Log, design: Design, start: Estimate, logger: np.ndarray, fitter: Fitter, effort: int
 ) -> Estimate:
     regression, steps, legal = Regression(log, design, start.prior), log.steps, log.states.legal
-    phi, actions, probes = (
-        regression.phi,
-        legal.shape[1],
-        np.s_[: len(log) : 1 + len(log) // PROBES],
-    )
+    phi = regression.phi
+    actions = legal.shape[1]
+    probes = np.s_[: len(log) : 1 + len(log) // PROBES]
     weights, logits = design.widened(start.weights), phi.times(design.widened(logger))
     chance = chances(logits[probes], legal[probes])
     tried = supported(chance, legal[probes], steps.action[probes], len(log))

@@ -21,9 +21,9 @@ def departing(study: Study, held: HeldOut) -> np.ndarray:
 
 
 def departures(
-    study: Study, learned: Learned, held: HeldOut | None, departs_with: np.ndarray
+    study: Study, learned: Learned, held: HeldOut | None, departs_with: np.ndarray, tables: int = 1
 ) -> list[Plain]:
-    """A row for each action. The intervals hold all at once.
+    """A row for each action. The intervals of so many `tables` hold all at once.
 
     `tried` counts the rows in which the logger took the action there all the same.
     """
@@ -47,7 +47,9 @@ def departures(
                 "share": float(np.average(there, weights=log.weight)),
                 "rows": round(int(there.sum()) * whole / len(log)),
                 "tried": round(int((logged[there] == action).sum()) * whole / len(log)),
-                "gain in Q": held.gain(rows, action, among=len(shown)) if held else UNKNOWN,
+                "gain in Q": held.gain(rows, action, among=len(shown) * tables)
+                if held
+                else UNKNOWN,
                 "typically when": learned.table.describe(int(where), log.problem.variables),
             }
         )

@@ -28,7 +28,7 @@ from ...results.run import Request, Timing
 from ...running.driver import log as logger
 from ...running.driver import report
 from ...settings import Hyperparameter, Plain
-from .fixed import LOGGED, actions_of
+from .fixed import LOGGED, actions_of, levels_of
 from .limits import Limit, caps_of
 from .methods import TAKEN_BY, Fitter, Learned, Round
 from .result import FittedRun, arrays_of, facts_of
@@ -101,6 +101,8 @@ def _caps(log: Log, fitter: Fitter, limit: Limit | None) -> np.ndarray:
     for name in ["limit"] * bool(limit) + ["weight"] * (log.weight is not None):
         if fitter.discount or fitter.method != "cautious":
             raise ValueError(f"{name} is for single decisions (discount=0) and the default method")
+    if log.problem.actions.turns and (limit or fitter.method != "cautious"):
+        raise ValueError("an action of so many combinations takes no limit, and no other method")
     return caps_of(limit, log)
 
 
@@ -114,6 +116,7 @@ def fit_log(
 ) -> FittedRun:
     """`fit`, once the log is read and the settings are checked."""
     from . import cautious  # SciPy's solvers take a moment to import.
+    from .parts import PartsStudy
     from .study import Study
 
     words, began, rounds = one_key(key), time.perf_counter(), list[Plain]()
@@ -121,13 +124,14 @@ def fit_log(
     planned = {"cautious": cautious.ROUNDS + 5, "lstd": 0, "lspi": 0}.get(
         fitter.method, fitter.rounds
     )
-    crossed = fitter.held_out is None and fitter.method == "cautious"
+    crossed = (
+        fitter.held_out is None and fitter.method == "cautious" and not log.problem.actions.turns
+    )
     with progress_bar(planned + 3, "round", progress) as bar:
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
-        study, ready = (
-            Study.of(*log.split(generator, share), fitter, generator),
-            time.perf_counter(),
-        )
+        start: Callable = PartsStudy if log.problem.actions.turns else Study.of
+        study = start(*log.split(generator, share), fitter, generator)
+        ready = time.perf_counter()
         bar.update()
 
         def note(done: Round) -> None:
@@ -135,19 +139,25 @@ def fit_log(
             rounds.append({"round": len(rounds)} | done._asdict() | {"seconds": seconds})
             bar.update()
 
-        learned, trained = _learned(study, policy, caps, note), time.perf_counter()
-        tables, held = _judged(study, learned, caps, crossed, bar.update)
+        if isinstance(study, PartsStudy):
+            learned, trained = study.learn(note), time.perf_counter()
+            tables, held = study.tables(), None
+        else:
+            learned, trained = _learned(study, policy, caps, note), time.perf_counter()
+            tables, held = _judged(study, learned, caps, crossed, bar.update)
         bar.update(bar.total - bar.n)
 
     fitted = study.fitter
-    if fitter.method != "cautious":
-        fitted = fitted.replace(features=Conditions(max_features=int(learned.table.count)))
+    if fitter.method != "cautious" or log.problem.actions.turns:
+        room = max(int(learned.table.count), learned.table.capacity - 32)
+        fitted = fitted.replace(features=Conditions(max_features=room))
     facts = facts_of(log, learned, tables | {"rounds": rounds}, caps)
     request = Request(agent=fitter.to_dict(), num_envs=1, eval_episodes=0, log=facts)
     seconds = Timing(
         train=trained - began, host=trained - began, evaluate=time.perf_counter() - trained
     )
     arrays = arrays_of(log, learned, facts, held, words)
+    arrays |= study.arrays() if isinstance(study, PartsStudy) else {}
     return FittedRun(
         arrays, fitted, log.problem, request, len(log), tuple(range(len(rounds))), seconds
     )
@@ -216,5 +226,12 @@ def estimate(
     for trouble in log.troubles:
         warnings.warn(trouble, status.TrainingWarning, stacklevel=2)
     from .judging import of_fixed
+    from .parts import PartsStudy
 
-    return Listing.from_rows(of_fixed(log, policy, fitter, np.random.default_rng(one_key(key))))
+    generator = np.random.default_rng(one_key(key))
+    if not log.problem.actions.turns:
+        return Listing.from_rows(of_fixed(log, policy, fitter, generator))
+    study = PartsStudy(*log.split(generator, 0.7), fitter, generator)
+    found = study.tables(levels_of(policy, study.held) if len(study.held) else None)
+    gain = next((row["the policy leads by"] for row in found["baselines"]), None)
+    return Listing.from_rows([found["estimates"][0] | {"gain": gain}, found["estimates"][1]])

@@ -2,14 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
 from ...analysis.arena import users_function
 from ...experience.logs.log import Log
-from ...experience.rollouts import Sight
+from ...experience.rollouts import Sight, part_by_part
 from ...experience.steps import View
 from ...results.policy import Policy
+from ...spaces.forms import Piece
+from ...spaces.parts import PartsSpace, Slot
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 LOGGED = "logged"
 
@@ -28,6 +34,9 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
         rows = frame.to_records(index=False).tolist()
         own = functools.partial(_row, list(frame.columns), rows)
         return users_function(policy, log.problem)(Sight(*log.states, own))
+    if log.problem.actions.parts:
+        legal = log.states.legal if len(policy.problem.actions) == len(names) else None
+        return np.array(list(map(log.problem.actions.number, _predicted(policy, frame, legal))))
     theirs = policy.own_actions
     logged = log.problem.actions.values.tolist()
     mine = [theirs.index(x) if x in theirs else _by_name(x, policy) for x in logged]
@@ -38,6 +47,35 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
     return places[policy.choose(View(policy.encode(frame), legal))]
 
 
+def _predicted(policy: Policy, frame: "DataFrame", legal: np.ndarray | None) -> np.ndarray:
+    """[row, part]"""
+    chosen = policy.predict(frame, legal)
+    slots = (
+        policy.problem.actions.parts.slots if policy.problem.actions.parts else [Slot((), (), "")]
+    )
+    return np.hstack(
+        [np.reshape(Piece(x.path, (), None).of(chosen), (len(frame), -1)) for x in slots]
+    )
+
+
+def levels_of(policy: Fixed, log: Log) -> np.ndarray:
+    """[step, part], where the parts are chosen in turn."""
+    parts, frame = cast(PartsSpace, log.problem.actions.parts), log.frame.iloc[log.source[:, 0]]
+    masks = cast(np.ndarray, log.masks)
+    if isinstance(policy, Policy):
+        alike = policy.problem.actions.parts and policy.problem.actions.parts.sizes == parts.sizes
+        return np.array(
+            list(map(parts.levels, _predicted(policy, frame, masks if alike else None)))
+        )
+    if policy == LOGGED:
+        return np.array(log.levels)
+    own = functools.partial(_row, list(frame.columns), frame.to_records(index=False).tolist())
+    choose = users_function(cast(Callable, policy), log.problem)
+    return part_by_part(parts, choose, Sight(*log.steps.state, own), lambda _: masks, False).obs[
+        :, -len(parts) :
+    ]
+
+
 def _by_name(action: object, policy: Policy) -> int:
     return policy.problem.actions.checked(str(action), name="the log's action")
 
@@ -45,9 +83,9 @@ def _by_name(action: object, policy: Policy) -> int:
 class Row(dict):
     """A row's variables by name, and also by position."""
 
-    def __missing__(self, place: int | slice) -> object:
+    def __getitem__(self, place: str | int | slice) -> object:
         if isinstance(place, str):
-            raise KeyError(place)
+            return super().__getitem__(place)
         return np.array(list(self.values()), object)[place]
 
 

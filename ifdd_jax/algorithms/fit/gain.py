@@ -15,6 +15,10 @@ UNTRIED = 0.05  # the share of the states in which the policy may do what the lo
 # In sequences, the linear model may miss this share of the gain, and more where the policy does
 # what the logger seldom did, since that leads beyond the log's states.
 MODEL_ERROR, RARE, STRAYING = 0.02, 0.5, 0.6
+DECLINED: list[Plain] = [
+    {"policy": name, "discounted return": None, "declined": "no episode is held out"}
+    for name in ("the policy", "the logger")
+]
 
 
 def pooled(folds: Sequence[Worth]) -> Worth:

@@ -12,7 +12,7 @@ from ...settings import Plain
 from ...spaces.choice import best_legal
 from .departures import departing, departures
 from .fixed import LOGGED, Fixed, actions_of
-from .gain import Comparison, pooled
+from .gain import DECLINED, Comparison, pooled
 from .methods import Fitter, Learned
 from .study import Choices, Study
 from .valuation import Worth
@@ -22,10 +22,6 @@ KEPT_ROWS, KEPT_VALUES = 60_000, 2_000_000  # of a fold, for departures and tree
 # Each fold's rows have shaped the others' policies, which correlates their gains, and none of these
 # policies is quite the final one.
 UNREST, LEAST_UNREST = 0.4, 0.12
-_DECLINED: list[Plain] = [
-    {"policy": name, "discounted return": None, "declined": "no episode is held out"}
-    for name in ("the policy", "the logger")
-]
 
 
 def folds_of(log: Log, generator: np.random.Generator) -> list[tuple[Log, Log]]:
@@ -62,10 +58,8 @@ def verdict(study: Study, learned: Learned, final: Learned, caps: np.ndarray) ->
 def tables(study: Study, final: Learned, verdicts: Iterable[Verdict]) -> dict[str, list[Plain]]:
     """Those of a run. `study` is the one that the `final` policy is from."""
     worths, singles, helds, departs_with, squares = zip(*verdicts, strict=True)
-    (ours, logger, *single), (usual, unrest) = (
-        map(pooled, zip(*worths, strict=False)),
-        np.sum(squares, 0),
-    )
+    (ours, logger, *single) = map(pooled, zip(*worths, strict=False))
+    (usual, unrest) = np.sum(squares, 0)
     # Policies that share more rows differ less, although they are no more stable.
     unrest = (LEAST_UNREST + min(1.0, unrest / (usual or 1))) * UNREST * (len(worths) - 1)
     comparison = Comparison(logger, study.fitter.discount > 0, unrest)
@@ -82,7 +76,7 @@ def tables(study: Study, final: Learned, verdicts: Iterable[Verdict]) -> dict[st
 def unjudged(study: Study, final: Learned) -> dict[str, list[Plain]]:
     """`tables`, where no row is held out."""
     listed = departures(study, final, None, np.zeros(0))
-    return {"estimates": _DECLINED, "baselines": [], "departures": listed}
+    return {"estimates": DECLINED, "baselines": [], "departures": listed}
 
 
 def of_fixed(
@@ -97,7 +91,7 @@ def of_fixed(
         learned = None if fitter.discount else fold.learn(np.ones(1))
         worths.append(fold.worths([None if policy == LOGGED else choices, None], learned))
     if not worths:
-        return _DECLINED
+        return DECLINED
     ours, logger = map(pooled, zip(*worths, strict=True))
     comparison = Comparison(logger, fitter.discount > 0)
     first, second = comparison.estimates(ours)

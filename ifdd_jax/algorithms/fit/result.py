@@ -10,6 +10,7 @@ from ..._backend.pytrees import arrays
 from ...analysis.arena import sample
 from ...analysis.trees.pruning import HeldOut
 from ...experience.logs.log import Log
+from ...experience.steps import View
 from ...features.base import Snapshot
 from ...features.conditions.table import exact
 from ...report.listing import Listing, as_html, as_text
@@ -47,6 +48,11 @@ def arrays_of(
     weights[: len(learned.weights)] = np.nan_to_num(learned.weights).clip(-1e30, 1e30)
     rounds, value = facts["rounds"], facts["estimates"]["discounted return"][0] or UNKNOWN
     nothing = np.full(len(rounds["features"]), np.nan, np.float32)
+    states = (
+        log.states
+        if log.masks is None
+        else View(log.steps.state.obs, log.masks.reshape(len(log), -1))
+    )
     parts = {
         "model": {
             "table": learned.table,
@@ -63,7 +69,7 @@ def arrays_of(
         },
         "keys": key,
         "clipped": np.zeros(len(log.problem.sizes), np.int32),
-        "log": sample(log.states, KEPT_STATES, np.random.default_rng(key))._asdict(),
+        "log": sample(states, KEPT_STATES, np.random.default_rng(key))._asdict(),
         "held": held and held._asdict(),
     }
     return {name: np.asarray(x)[None] for name, x in snapshots.flatten(parts).items()}

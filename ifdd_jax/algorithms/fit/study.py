@@ -170,10 +170,8 @@ class Study:
 
     def held_out(self, learned: Learned, caps: np.ndarray) -> HeldOut:
         held, rows = self.held, np.arange(len(self.held))
-        phi, (_, action, reward, terminated, *_) = (
-            Matrix(learned.table, held.states.obs),
-            held.steps,
-        )
+        phi = Matrix(learned.table, held.states.obs)
+        (_, action, reward, terminated, *_) = held.steps
         preferences, q = phi.times(learned.weights), phi.times(learned.values)
         later = q[np.arange(len(q)), best_legal(preferences, held.states.legal)][held.ahead]
         outcome = reward + np.where(terminated, 0, self.fitter.discount * later)

@@ -45,7 +45,7 @@ def of_decisions(
     """`expected` has the reward of the policy's action, and `importance` 1/p where it was taken."""
     weight, reward = np.ones(len(log)) if log.weight is None else log.weight, log.steps.reward
     sums = _by_episode(log, weight * (expected + importance * (reward - expected)))
-    influence = (weight * importance)[importance > 0]
+    influence = (weight * importance)[importance != 0]
     jolt = (influence**2).sum() / (influence.sum() or 1) * abs(reward - reward.mean()).max()
     return Worth(sums, _by_episode(log, weight), influence, support, np.array([jolt]), np.zeros(1))
 

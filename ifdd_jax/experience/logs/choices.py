@@ -1,55 +1,27 @@
-"""What a log says of the logger's choices: what was legal, how likely, and how much it counts."""
+"""What a log says of the logger's choices: how likely they were, and how much they count."""
 
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...spaces.actions import LEGAL_PREFIX, ActionSpace
+from ...spaces.actions import ActionSpace
 from ...spaces.observations import ObservationSpace
-from ...spaces.standalone import folded, listed
+from ...spaces.standalone import folded
 from ..steps import Steps, View
 from . import columns
 
 if TYPE_CHECKING:
-    from pandas import DataFrame, Series
+    from pandas import DataFrame
 
 MOST_ROWS, MOST_ACTIONS = 50_000, 64  # in the search for a variable that gives the action away
 SLIPS = 0.02  # the share of the rarer side on which such a variable may be wrong
 
 
-def _masks(column: "Series", codes: np.ndarray, actions: list) -> np.ndarray:
-    kinds, cells = column.factorize()
-    masks = np.zeros((len(cells) + 1, len(actions)), bool)
-    for number, cell in enumerate(cells.tolist()):
-        try:
-            masks[number] = listed(cell, actions)
-        except ValueError:
-            columns.refuse(column, kinds == number, "a list of actions, as `a|b`")
-    return masks[kinds] | ((kinds < 0) & (codes < 0))[:, None]
-
-
-def legal_actions(
-    frame: "DataFrame", roles: dict[str, str], codes: np.ndarray, actions: list
-) -> tuple[np.ndarray, list[str]]:
-    """bool[row, action], and the columns of flags that it is from."""
-    legal, used = np.ones((len(frame), len(actions)), bool), list[str]()
-    if "legal" in roles:
-        legal = _masks(frame[roles["legal"]], codes, actions)
-    wanted = {folded(f"{LEGAL_PREFIX}{action}"): a for a, action in enumerate(actions)}
-    flagged = [name for name in frame if folded(name) in wanted and name not in roles.values()]
-    for name in flagged:
-        legal[:, wanted[folded(name)]] &= columns.flags(frame[name])
-    if flagged:  # Those of actions that were never taken are no variables either.
-        used = [name for name in frame if name in flagged or name.lower().startswith(LEGAL_PREFIX)]
-    if len(actions) and (bad := (codes >= 0) & ~legal[np.arange(len(codes)), codes]).any():
-        columns.refuse(frame[roles["action"]], bad, "one of that row's legal actions")
-    return legal, used
-
-
 def propensities(
     frame: "DataFrame",
     roles: dict[str, str],
+    actions: ActionSpace,
     steps: Steps[View],
     rows: np.ndarray,
     notes: list[str],
@@ -58,6 +30,11 @@ def propensities(
     if "propensity" not in roles:
         return None
     column = frame[roles["propensity"]]
+    if actions.turns or (actions.parts and actions.parts.continuous):
+        raise ValueError(
+            f"{column.name!r} cannot be used with an action that is continuous or has many "
+            "combinations; leave it out (--ignore)"
+        )
     chance = columns.numbers(column, rows)
     chance = np.exp(chance) if "logp" in folded(column.name) and chance.max() <= 0 else chance
     if (bad := rows & ~((chance > 0) & (chance <= 1 + 1e-6))).any():

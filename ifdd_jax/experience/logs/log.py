@@ -28,6 +28,8 @@ class Log:
     horizon: int | None  # the time limit, if the episodes show one
     propensity: np.ndarray | None  # [step]: the logger's chance of its action
     weight: np.ndarray | None  # [step]
+    levels: np.ndarray | None  # [step, part], if parts are chosen in turn
+    masks: np.ndarray | None  # [step, part, level]
     columns: list[Plain]  # how each was read
     notes: list[str]
     troubles: list[str]
@@ -75,7 +77,7 @@ class Log:
         """The steps with these numbers, which must rise."""
         steps, apart = lane(self.steps, which), np.diff(which, append=-1) != 1
         steps = steps._replace(cut=(steps.cut | apart) & ~steps.terminated)
-        names = "episode", "source", "propensity", "weight"
+        names = "episode", "source", "propensity", "weight", "levels", "masks"
         return dataclasses.replace(
             self, steps=steps, **lane({x: vars(self)[x] for x in names}, which)
         )

@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._backend import memory
 from ..._backend.pytrees import lane
-from ...envs.base import MAX_ACTIONS, MAX_VARIABLES, whole
+from ...envs.base import MAX_VARIABLES, whole
 from ...features.conditions.table import MAX_VALUES
 from ...settings import Plain
 from ...spaces import binning
-from ...spaces.actions import ActionSpace
 from ...spaces.forms import Piece
 from ...spaces.observations import ObservationSpace
+from ...spaces.parts import Part
 from ...spaces.problem import Problem
 from ..steps import Steps, View
 from . import choices, columns, episodes, sources
+from .actions import logged_actions
 from .log import Log, time_limit
-from .roles import Reading, named, roles_of, stem, successors, why_no_state
+from .roles import Reading, action_columns, named, roles_of, stem, successors, why_no_state
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -35,6 +35,8 @@ class _Reader:
         self.told = {
             name: {"role": role, "kind": ""} for role, name in self.roles.items() if role != "time"
         }
+        self.acting = action_columns(names, reading) or [self.roles["action"]]
+        self.told |= {name: {"role": "action", "kind": ""} for name in self.acting}
         for name in named(names, reading.ignore, "ignore"):
             self.told.setdefault(name, {"role": "left out", "kind": "as asked"})
         self.course = episodes.course_of(
@@ -146,12 +148,12 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
     """Check a log, and say how it was read. If `single`, each row is a decision of its own."""
     reader = _Reader(*sources.table(source, reading), single)
     frame, roles, course, told = reader.frame, reader.roles, reader.course, reader.told
-    action, actions = columns.labels(frame[roles["action"]], False)
-    most = f"the number of different values of {roles['action']!r}, which must be discrete,"
-    count = whole(most, len(actions) or 1, 1, MAX_ACTIONS)
-    memory.require({"the rows of the log": len(frame) * (3 * count + 8 * frame.shape[1])})
-    legal, flagged = choices.legal_actions(frame, roles, action, actions)
-    told |= {name: {"role": "legal", "kind": "true or false"} for name in flagged}
+    own, action, legal, flagged, levels, masks = logged_actions(
+        frame, reader.acting, roles.get("legal")
+    )
+    told |= {
+        name: {"role": "legal", "kind": "true or false"} for name in flagged if name not in told
+    }
     nothing = "the log has no step: a row needs a next one in its episode, or `terminated`"
     if not len(frame):
         raise ValueError(nothing)
@@ -162,10 +164,8 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
     stuck = legal.sum(1) == 0  # Nothing more could have been earned there.
     course.terminated, legal[stuck] = course.terminated | (np.roll(stuck, -1) & course.linked), True
     acted = (action >= 0) & frame[roles["reward"]].notna().to_numpy()
-    open_ends, has_flags = (
-        acted & ~course.linked & ~course.terminated,
-        roles.keys() & {"terminated", "truncated"},
-    )
+    open_ends = acted & ~course.linked & ~course.terminated
+    has_flags = roles.keys() & {"terminated", "truncated"}
     if not has_next:
         last = np.append(course.first[1:], True)
         episodes.settle_endings(course, reward, open_ends & last, bool(has_flags))
@@ -177,22 +177,24 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
     now, states = np.flatnonzero(steps), frame[names]
     then, apart = np.minimum(now + 1, len(frame) - 1), has_next & open_ends[now]
     if apart.any():
-        states, then[apart] = (
-            _with_next(states, frame, later, now[apart], course.clock),
-            len(frame) + np.arange(apart.sum()),
-        )
+        states = _with_next(states, frame, later, now[apart], course.clock)
+        then[apart] = len(frame) + np.arange(apart.sum())
     space, obs = reader.encoded(states)
     if apart.any():  # Their legal and their logged actions are those of a row that looks the same.
         twin = _alike(obs, len(frame))
-        legal, action = (
-            np.vstack([legal, legal[twin] | (twin < 0)[:, None]]),
-            np.append(action, action[twin]),
-        )
+        legal = np.vstack([legal, legal[twin] | (twin < 0)[:, None]])
+        action = np.append(action, action[twin])
 
-    shown = ", ".join(map(str, actions[:8])) + ", …" * (count > 8)
-    told[roles["action"]]["kind"] = f"{count} values: {shown}"
+    each = (
+        own.parts.parts
+        if own.parts and len(own.parts) == len(reader.acting)
+        else [Part("", (), own.names)]
+    )
+    for name, (_, _, labels, continuous) in zip(reader.acting, each, strict=False):
+        shown = ", ".join(labels[:8]) + ", …" * (len(labels) > 8)
+        told[name]["kind"] = f"{len(labels)} {'levels' if continuous else 'values'}: {shown}"
     told[roles["reward"]]["kind"] = f"from {reward[now].min():g} to {reward[now].max():g}"
-    notes = reader.notes + columns.near_twins(roles["action"], list(map(str, actions)))
+    notes = reader.notes + columns.near_twins(roles["action"], own.names)
     notes += ["every reward is 0, so there is nothing to learn"] * (not reward.any())
     if course.first.sum() == 1 and not single:
         signs = has_flags or course.clock or later or "episode" in roles
@@ -200,9 +202,6 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
             "the log was read as one episode; if it has several, name a column (--episode), and "
             "if each row is a decision of its own, give discount=0"
         )
-    own = ActionSpace(
-        list(map(str, actions)), np.array(actions), "Discrete", True, roles.get("legal")
-    )
     views, ended = View(obs, legal), course.terminated[now]
     given = (
         action[now].astype(np.int32),
@@ -220,8 +219,10 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
         frame=states,
         taken=np.maximum(action, 0),
         horizon=None if single else time_limit(course.first, course.terminated),
-        propensity=choices.propensities(frame, roles, store, steps, notes),
+        propensity=choices.propensities(frame, roles, own, store, steps, notes),
         weight=choices.weights(frame, roles, single),
+        levels=None if levels is None else levels[now].astype(np.int16),
+        masks=None if masks is None else masks[now],
         columns=reader.report(),
         notes=notes,
         troubles=course.troubles,

@@ -40,7 +40,7 @@ _BOOKKEEPING = re.compile(
 class Reading:
     """How to read a log. None of it is needed if the columns have their usual names."""
 
-    action: str | None = None
+    action: str | Sequence[str] | None = None  # several for an action in parts
     reward: str | None = None
     episode: str | None = None
     terminated: str | None = None
@@ -77,9 +77,21 @@ def stem(name: str) -> str:
     return re.split(r"[\[./]", folded(name))[0]
 
 
+def action_columns(columns: Sequence[str], reading: Reading) -> list[str]:
+    """Those that are named, or else those such as `action.price` and `action[0]`."""
+    if reading.action is not None:
+        return named(columns, reading.action, "action")
+    if any(folded(name) in NAMES["action"] for name in columns):
+        return []
+    unread = named(columns, reading.ignore, "ignore")
+    return [c for c in columns if stem(c) in NAMES["action"][:2] and c not in unread]
+
+
 def roles_of(columns: Sequence[str], reading: Reading, single: bool) -> dict[str, str]:
     """The column of each role that the log has. For `single` decisions, endings do not matter."""
     given = {role: name for role in NAMES if (name := vars(reading)[role]) is not None}
+    if parts := action_columns(columns, reading):
+        given["action"] = parts[0]
     roles = {role: named(columns, [name], role)[0] for role, name in given.items()}
     taken = [*named(columns, reading.ignore, "ignore"), *named(columns, reading.keep, "keep")]
     free = [c for c in columns if c not in taken and c not in roles.values()]

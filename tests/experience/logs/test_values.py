@@ -103,10 +103,8 @@ def test_points_that_may_mark_thousands_are_named(tmp_path):
 def test_a_propensity_is_checked_against_the_log():
     treated = RANDOM.choice([0.2, 0.4], 6000)
     action = 1 * (RANDOM.random(6000) < treated)
-    log, own = (
-        {"x": treated, "action": action, "reward": action},
-        np.where(action, treated, 1 - treated),
-    )
+    log = {"x": treated, "action": action, "reward": action}
+    own = np.where(action, treated, 1 - treated)
     for given in own, treated:
         np.testing.assert_allclose(read(log | {"pscore": given}, Reading(), True).propensity, own)
     for given, named in (own / 3, "cannot be the chance"), (own * action, "above 0"):
