@@ -29,6 +29,9 @@ if __name__ == "__main__":
     Image.fromarray(np.vstack([np.hstack(frames[i : i + 2]) for i in (0, 2, 4)])).save(
         folder / "domains.png"
     )
+    Image.fromarray(
+        frame(ifdd.envs.make("depot"), np.array([9, 4, 12, 2, 7, 15, 0, 6, 10, 5, 1]), "depot")
+    ).save(folder / "depot.png")
     policies = {
         name: ifdd.train(
             ifdd.envs.make(name),

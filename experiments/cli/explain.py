@@ -1,13 +1,16 @@
 """`ifdd explain`: read a saved policy, and hand it over as a file, a tree or a page."""
 
 import argparse
+import functools
 from pathlib import Path
+from typing import Any, cast
 
 import jax.numpy as jnp
 import numpy as np
 
 from ... import envs
 from ...algorithms.fit.result import FittedRun
+from ...experience.in_parts import in_turn, jointly, turns_of
 from ...experience.python_envs import AnyEnvironment
 from ...loading import load
 from ...results.policy import Policy, Tree
@@ -79,10 +82,18 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
     for name in ("model.traces.obs", "view.obs", "log.obs") if run else ():
         if run and name in run.arrays:
             last = np.array(run.arrays[name][seed]).reshape(-1, len(last))[0]
-    obs, legal = _observation(policy, args.state, last), None
+    obs, legal = _observation(policy, args.state, last), cast(Any, None)
     domain = saved_domain(policy.problem)
-    if domain and not isinstance(domain, envs.Pendulum) and (obs >= 0).all():
-        legal = np.asarray(domain.legal_actions(jnp.asarray(obs)))  # Its state is observed.
+    if (
+        domain and not isinstance(domain, envs.Pendulum) and (obs >= 0).all()
+    ):  # Its state is observed.
+        seen: Any = in_turn(domain) if policy.problem.actions.turns else jointly(domain)
+        state = jnp.asarray(obs)
+        legal = (
+            functools.partial(seen._masks_at, state)
+            if turns_of(seen)
+            else seen.legal_actions(state)
+        )
     pairs = zip(policy.variables, obs.tolist(), strict=True)
     print(
         "\nIn the state",

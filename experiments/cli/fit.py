@@ -14,7 +14,11 @@ from ...running.driver import report
 from . import flags, folder, runs
 
 SETTINGS = flags.fields_of(Fitter) | flags.fields_of(Conditions)
-OTHER_ROLES = {"weight": "how much each single decision counts", "time": "what orders the rows"}
+OTHER_ROLES = {
+    "action": "if it is not called action; repeat it for each part of one",
+    "weight": "how much each single decision counts",
+    "time": "what orders the rows",
+}
 
 
 def _limit(text: str) -> tuple[str, float]:
@@ -42,7 +46,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reading the log").add_argument
     for role, names in NAMES.items():
         usual = f"if it is not called {' or '.join(names[:2])}"
-        add(f"--{role}", metavar="COLUMN", help=OTHER_ROLES.get(role, usual))
+        more: dict = {"action": "append"} if role == "action" else {}
+        add(f"--{role}", metavar="COLUMN", help=OTHER_ROLES.get(role, usual), **more)
     several: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
     add("--ignore", help="columns to leave out", **several)
     add("--keep", help="variables that look like counters or stamps", **several)
@@ -64,10 +69,8 @@ def run(args: argparse.Namespace) -> None:
     reading = Reading(
         **{field.name: vars(args)[field.name] for field in dataclasses.fields(Reading)}
     )
-    log, out = (
-        read(args.log, reading, discount == 0),
-        args.out or runs.default_folder(Path(args.log).stem, "fit"),
-    )
+    log = read(args.log, reading, discount == 0)
+    out = args.out or runs.default_folder(Path(args.log).stem, "fit")
     rows, ended = log.frame.index.nunique(), int(log.steps.terminated.sum())
     course = f" in {log.first.sum():,} episodes, of which {ended:,} terminate" * (discount > 0)
     origin = {"domain": args.log, "method": fitter.method, "preset": None, "seed": args.seed}

@@ -8,7 +8,7 @@ from collections.abc import Collection
 import jax
 
 from ...algorithms.paper.agent import Agent
-from ...envs import DOMAINS
+from ...envs import NAMES
 from ...envs.base import whole
 from ...experience.python_envs import AnyEnvironment
 from ...settings import Plain, Settings, spelled
@@ -71,7 +71,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 def add_problem(parser: argparse.ArgumentParser) -> None:
     """The flags that choose an environment and a budget."""
     add = parser.add_argument
-    add("domain", help=f"{', '.join(DOMAINS)}, gym:ID, gymnax:ID, module:name or file.py:name")
+    add("domain", help=f"{', '.join(NAMES)}, gym:ID, gymnax:ID, module:name or file.py:name")
     add("--steps", type=integer, help="transitions for each seed")
     add("--num-envs", type=integer, help="parallel episodes for each seed")
     add("--eval-episodes", type=integer, help="greedy episodes at each checkpoint")

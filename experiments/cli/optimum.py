@@ -7,7 +7,8 @@ from typing import cast
 
 import numpy as np
 
-from ...envs.base import Environment, whole
+from ...envs.base import Environment, declared_parts, whole
+from ...envs.depot import Depot
 from ...loading import load
 from ...report.listing import Listing
 from ...report.progress import counted
@@ -23,7 +24,7 @@ from .targets import environment
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("domain", help="blocksworld, surveillance, rescue or inventory")
+    parser.add_argument("domain", help="blocksworld, surveillance, rescue, inventory or depot")
     parser.add_argument(
         "--episodes",
         type=flags.integer,
@@ -64,6 +65,15 @@ def _losses(env: Environment, optimum: Optimum, policies: list[Policy], episodes
 def run(args: argparse.Namespace) -> None:
     env = cast(Environment, environment(args.domain, dict(args.option), {}))
     episodes = whole("episodes", args.episodes, 1 if args.compare else 0, 1_000_000)
+    if isinstance(env, Depot) and not args.compare:
+        from ..exact.depot import depot_optimum  # SciPy takes a moment to import.
+
+        discounted, undiscounted, _ = depot_optimum(env)
+        print(f"Optimal value of the start state: {discounted:.6g}")
+        print(f"With discount {env.discount:g}. Its policy has a return of {undiscounted:.6g}.")
+        return
+    if declared_parts(env):
+        raise ValueError("this needs one choice among all actions; leave out parts, or --compare")
     policies = _policies(args.compare, env) if args.compare else []
     optimum = solve(env)
     print(f"Optimal value of the start state: {optimum.value:.6g}")

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ... import plot
+from ..._backend.pytrees import lane
 from ...algorithms.fit.result import FittedRun
 from ...analysis.checks import Checks
 from ...experience.python_envs import AnyEnvironment
@@ -42,6 +43,11 @@ def _picture(figure: Figure) -> dict[str, object]:
 
 def _decisions(policy: Policy, states: View) -> Iterator[tuple[str, str, Listing]]:
     """A typical state for each of the commonest actions."""
+    if policy.problem.actions.turns:
+        pairs = zip(policy.variables[:NAMED_VARIABLES], states.obs[0], strict=False)
+        state = ", ".join(condition_text(v, np.arange(-1, v.size) == x) for v, x in pairs)
+        yield "these parts", state, policy.margins(lane(states, 0), 2)
+        return
     states = View(*(x[states.legal.sum(1) > 1] for x in states))
     chosen = policy.choose(states)
     actions, first, counts = np.unique(chosen, return_index=True, return_counts=True)
@@ -60,7 +66,12 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
     """Without states, which come from the environment or the log, the page has less."""
     _, policy, run, seed, env, checks, tree = facts
     about = f"A policy with {len(policy.weights):,} features of {len(policy.variables):,} variables"
-    about += f", which chooses among {len(policy.action_names):,} actions."
+    parts = policy.problem.actions.turns
+    about += (
+        f", which chooses {len(parts)} parts of an action in turn."
+        if parts
+        else f", which chooses among {len(policy.action_names):,} actions."
+    )
     if run:
         about += f" It learned from {run.steps:,} steps"
         about += f", as seed {seed} of {len(run.returns)}." if len(run.returns) > 1 else "."

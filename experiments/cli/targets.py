@@ -1,6 +1,7 @@
 """From the name on the command line to an environment."""
 
 import dataclasses
+import functools
 import importlib
 import importlib.util
 import json
@@ -60,10 +61,10 @@ def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
                 raise
             raise ValueError(f"{target} needs {error.name}: pip install {error.name}") from None
     if not colon:
-        if target not in envs.DOMAINS:
-            choices = ", ".join([*envs.DOMAINS, "gym:ID", "gymnax:ID", "module:name"])
+        if target not in envs.NAMES:
+            choices = ", ".join([*envs.NAMES, "gym:ID", "gymnax:ID", "module:name"])
             raise ValueError(f"unknown domain {target!r}; choose from {choices}")
-        found: Theirs = envs.DOMAINS[target]
+        found: Theirs = functools.partial(envs.make, target)
     else:
         found = getattr(_module(source), name, None)
         if found is None:
@@ -80,7 +81,7 @@ def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
 def saved_domain(problem: Problem) -> envs.Environment | None:
     """The one of our domains that a run learned on, if any."""
     facts = problem.environment
-    for domain in envs.DOMAINS.values():
+    for domain in (*envs.DOMAINS.values(), *envs.IN_PARTS.values()):
         if facts.get("type") == domain.__name__:
             names = {field.name for field in dataclasses.fields(domain)}  # type: ignore[arg-type]
             found = domain(**{name: facts[name] for name in names & facts.keys()})

@@ -41,7 +41,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
     """Each budget is a run of its own, since both learners fit their schedules to it."""
-    env, began = entry.make(), time.perf_counter()
+    make = entry.for_network if learner == "network" and entry.for_network else entry.make
+    env, began = make(), time.perf_counter()
     if learner == "solve":
         with quietly():
             policy = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0).policy()
@@ -90,10 +91,8 @@ def run(args: argparse.Namespace) -> None:
         for path in map(Path(__file__).with_name, ("network.py", "problems.py", "logs.py"))
     ]
     wanted = args.problems or (() if args.quick or args.tuning else logs.LOGS)
-    fits, fitted = (
-        list(itertools.product((x for x in wanted if x in logs.LOGS), range(args.seeds))),
-        [],
-    )
+    fits = list(itertools.product((x for x in wanted if x in logs.LOGS), range(args.seeds)))
+    fitted = []
     require({"causaldata", "icu_sepsis", "sklearn"} if fits else set())
     with locked(args.out):
         for cell in counted(cells, "run"):

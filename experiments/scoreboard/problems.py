@@ -32,10 +32,11 @@ class Entry(NamedTuple):
     episodes: int = 200
     exact: Callable[[Chooser], float] | None = None  # in place of episodes
     package: str = "jax"  # what must be installed
+    for_network: Callable[[], AnyEnvironment] | None = None  # if it cannot take the same
 
 
 def _on_a_grid(name: str) -> AnyEnvironment:
-    """With evenly spaced forces, since both learners need discrete actions."""
+    """With evenly spaced forces, since the network needs discrete actions."""
     import gymnasium
 
     def make() -> "Env":
@@ -45,6 +46,11 @@ def _on_a_grid(name: str) -> AnyEnvironment:
         return gymnasium.wrappers.TransformAction(env, forces.__getitem__, space)
 
     return from_gymnasium(make)
+
+
+def _continuous(name: str, tuning: bool, mark: str) -> dict[str, Entry]:
+    entry = _gym(functools.partial(from_gymnasium, name), tuning, mark, 100_000)
+    return {name: entry._replace(for_network=functools.partial(_on_a_grid, name))}
 
 
 def _door_key() -> AnyEnvironment:
@@ -112,15 +118,13 @@ PROBLEMS: dict[str, Entry] = {
     "LunarLander-v3": _gym(
         lambda: from_gymnasium("LunarLander-v3"), True, "PPO 242 (1 M)", 100_000, "Box2D"
     ),
-    "Pendulum-v1": _gym(lambda: _on_a_grid("Pendulum-v1"), True, "TQC -151 (20,000)", 100_000),
+    **_continuous("Pendulum-v1", True, "TQC -151 (20,000)"),
     **_domain("pendulum", False, "optimum 3,000", "lengths"),
     **_domain("inventory", False, "optimum 536.1"),
     **_gymnax("Acrobot-v1", False, "QR-DQN -69 (100,000)"),
     **_gymnax("MountainCar-v0", False, "DQN -101 (120,000)"),
     **_gymnax("Breakout-MinAtar", False, "PQN 70 (100 M)"),
-    "MountainCarContinuous-v0": _gym(
-        lambda: _on_a_grid("MountainCarContinuous-v0"), False, "SAC 94.7 (50,000)", 100_000
-    ),
+    **_continuous("MountainCarContinuous-v0", False, "SAC 94.7 (50,000)"),
     "DoorKey-5x5": _gym(_door_key, False, "PPO 0.96 (100,000)", 100_000, "minigrid"),
     "ICU-Sepsis": _gym(
         lambda: from_gymnasium(SEPSIS, discount=1, mask="admissible_actions"),
