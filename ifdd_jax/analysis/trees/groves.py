@@ -27,6 +27,7 @@ from .searching import CHOOSING, IMPURITIES, REPORTING, TRYING
 from .simplifying import LITTLE, QUICK, SIZES
 
 ROUNDS, RESTART, CHANGES = 20, 10, 1600
+PATIENCE = 6  # changes in a row that may fail, for each leaf
 WORK = 150_000  # choices of a part, after which each of the two stages of a search ends
 REACH = 3.5  # Trials end after so many times 1/(1 − γ) steps.
 NEW_ROWS, MOST_ROWS = 4000, 30_000
@@ -146,8 +147,9 @@ class GroveSearch:
         """The best imitation, changed one node at a time for as long as that pays."""
         grove, space = self._imitation(leaves, effort), self.lesson.space
         (returns, visited), limit = self.tried(grove.choose, TRYING), self.work + effort * WORK
-        for _ in range(round(CHANGES * effort)):
-            if self.work > limit:
+        changed = 0
+        for turn in range(round(CHANGES * effort)):
+            if self.work > limit or turn > changed + PATIENCE * grove.leaves:
                 break
             p, states = int(self.random.integers(len(space))), lane(visited, np.s_[:NEW_ROWS])
             given = lessons(states_of_part(states, space, p), self.lesson.values(states, p))
@@ -160,7 +162,7 @@ class GroveSearch:
                 other = Grove([*grove.roots[:p], root, *grove.roots[p + 1 :]])
                 theirs, seen = self.tried(other.choose, TRYING)
                 if (theirs - returns).mean() > (theirs - returns).std() / len(returns) ** 0.5:
-                    grove, returns, visited = other, theirs, seen
+                    grove, returns, visited, changed = other, theirs, seen, turn
         grove = Grove([root.pruned() for root in grove.roots])
         return grove, float(self.tried(grove.choose, CHOOSING)[0].mean())
 
