@@ -10,6 +10,7 @@ import jax
 from ...algorithms.paper.agent import Agent
 from ...envs import NAMES
 from ...envs.base import whole
+from ...experience.in_parts import as_in_the_paper
 from ...experience.python_envs import AnyEnvironment
 from ...settings import Plain, Settings, spelled
 from ..presets import METHODS, PRESETS, Preset, preset
@@ -132,7 +133,7 @@ def read_problem(args: argparse.Namespace) -> AnyEnvironment:
 
 def read_experiment(args: argparse.Namespace) -> tuple[AnyEnvironment, Preset]:
     """The environment, and the preset with the flags applied."""
-    env = read_problem(args)
+    env = as_in_the_paper(read_problem(args))
     steps = None if args.steps is None else whole("steps", args.steps)
     chosen = preset(args.domain, args.preset, method=args.method, steps=steps)
 

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 STAYS, FOLDS = 5000, 5
 
 
-class Trial(NamedTuple):
+class PublicTrial(NamedTuple):
     """A randomised trial in `causaldata`."""
 
     name: str
@@ -34,12 +34,12 @@ class Trial(NamedTuple):
 
 
 TRIALS = {
-    "insurance": Trial("social_insure", "intensive", "takeup_survey"),  # Cai et al. (2015)
-    "hiv-results": Trial("thornton_hiv", "any", "got", ("tinc",)),  # Thornton (2008)
-    "job-training": Trial(
+    "insurance": PublicTrial("social_insure", "intensive", "takeup_survey"),  # Cai et al. (2015)
+    "hiv-results": PublicTrial("thornton_hiv", "any", "got", ("tinc",)),  # Thornton (2008)
+    "job-training": PublicTrial(
         "nsw_mixtape", "treat", "re78"
     ),  # LaLonde (1986), Dehejia and Wahba (1999)
-    "letters": Trial("black_politicians", "treat_out", "responded"),  # Broockman (2013)
+    "letters": PublicTrial("black_politicians", "treat_out", "responded"),  # Broockman (2013)
 }
 LOGS = (*TRIALS, "sepsis-stays")
 
@@ -66,7 +66,9 @@ def stays(random: np.random.Generator, count: int = STAYS) -> "DataFrame":
     return pandas.concat(parts).sort_values("episode", kind="stable")
 
 
-def _gain_of_forests(table: "DataFrame", trial: Trial, random: np.random.Generator) -> Interval:
+def _gain_of_forests(
+    table: "DataFrame", trial: PublicTrial, random: np.random.Generator
+) -> Interval:
     """A forest for each action, and the action with the best forecast: cross-fitted, as ours."""
     import pandas
     from sklearn.ensemble import RandomForestRegressor

@@ -249,12 +249,12 @@ class GymEnvironment(Adapter, PythonEnvironment):
     @functools.cached_property
     def _dependent(self) -> bool:
         """Whether a part's mask may depend on the earlier parts, as a joint mask's does."""
-        instance, parts = self.open(), self._actions.parts
+        if not (parts := self._actions.parts):
+            return False
+        instance = self.open()
         given = instance.given(*instance.begin(0))[1]
         instance.close()
-        return callable(given) or (
-            parts is not None and hasattr(given, "__len__") and len(given) == parts.count
-        )
+        return callable(given) or (hasattr(given, "__len__") and len(given) == parts.count)
 
     @property
     def fingerprint(self) -> Plain:

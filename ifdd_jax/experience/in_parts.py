@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import MAX_ACTIONS, Environment, EnvState, Stepped
+from ..envs.check import check_attributes
 from ..spaces.actions import ActionSpace
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import declared_space
@@ -95,6 +96,14 @@ def jointly(env: AnyEnvironment) -> AnyEnvironment:
             f"{MAX_ACTIONS:,}; solve chooses part by part"
         )
     return _choosing(env, ActionSpace.jointly(parts)) if parts else env
+
+
+def as_in_the_paper(env: AnyEnvironment) -> AnyEnvironment:
+    """With one choice among discrete actions, or a refusal."""
+    check_attributes(env)
+    if (parts := parts_of(env)) and parts.continuous:
+        raise ValueError("train needs discrete actions; solve takes continuous actions too")
+    return jointly(env)
 
 
 def playable(env: AnyEnvironment) -> AnyEnvironment:

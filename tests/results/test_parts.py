@@ -203,3 +203,12 @@ def test_solve_names_a_part_without_a_choice_and_train_points_to_solve():
         solve(broken(lambda state: [None, None, jnp.full(4, state[0] > 2), None]))
     with pytest.raises(ValueError, match=r"1,048,576 actions.*solve"):
         ifdd.train(ifdd.envs.make("depot"), ifdd.Agent(), keys(1), steps=10)
+
+
+@pytest.mark.slow
+def test_the_form_for_accelerators_learns_too(monkeypatch):
+    monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
+    run = ifdd.solve(TRUCK, keys(2), steps=8000, checkpoints=1)
+    assert (
+        run.returns.min() > ifdd.estimate(TRUCK, lambda obs: [0] * 4, episodes=20)[0]["return"].mean
+    )

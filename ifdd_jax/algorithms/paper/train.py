@@ -12,9 +12,8 @@ import numpy as np
 from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys, typed
 from ..._backend.pytrees import Array, is_traced, lane
-from ...envs.check import check_attributes
 from ...experience.evaluation import evaluate
-from ...experience.in_parts import jointly, parts_of
+from ...experience.in_parts import as_in_the_paper
 from ...experience.python_envs import AnyEnvironment
 from ...experience.simulator import Simulator
 from ...experience.steps import Scores
@@ -74,12 +73,8 @@ def train(
 
     Unless features grow on the host, this is a pure function that `jit` and `vmap` can wrap.
     """
-    check_attributes(env)
-    if (parts := parts_of(env)) and parts.continuous:
-        raise ValueError("train needs discrete actions; solve takes continuous actions too")
-    budget = Budget.checked(
-        jointly(env), raw_keys(keys), steps, num_envs, checkpoints, eval_episodes
-    )
+    env = as_in_the_paper(env)
+    budget = Budget.checked(env, raw_keys(keys), steps, num_envs, checkpoints, eval_episodes)
     plan = TrainingPlan.of(budget, agent, head_start(start, budget.problem))
     # Inside `jit`, even an operation on constants is traced.
     if is_traced((budget.keys, agent, jax.lax.stop_gradient(jax.device_put(np.int32(0))))):
