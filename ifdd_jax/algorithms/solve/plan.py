@@ -22,6 +22,7 @@ from .spec import SolvingSpec
 
 ROUNDS = 30  # of discovery
 MOST_ENVS = 16
+RANGED = 6, 4  # A continuous action needs finer states: times the discoveries, and the replay.
 SHARED = 600  # Parts start with all initial features if they have at most so many together.
 LEAST_ROOM = 94  # for the discoveries of one part
 USUAL_MEMORY = 1 << 19  # The default keeps a quarter of the steps, but no more than this.
@@ -39,14 +40,17 @@ class SolvingPlan(Plan):
     @classmethod
     def of(cls, budget: Budget, solver: Solver) -> "SolvingPlan":
         per_seed(solver, len(budget.keys))
-        discoveries = min(8000, max(64, round(600 * (budget.steps / 1e6) ** (2 / 3))))
-        memory = min(USUAL_MEMORY, max(budget.steps // 4, min(budget.steps, 20_000)))
+        ranged = bool((parts := budget.problem.actions.parts) and parts.continuous)
+        room, reuse = RANGED if ranged else (1, 1)
+        discoveries = min(8000, room * max(64, round(600 * (budget.steps / 1e6) ** (2 / 3))))
+        memory = min(USUAL_MEMORY, max(budget.steps * reuse // 4, min(budget.steps, 20_000)))
         filled = solver.replace(
             features=solver.features.fitted(
                 budget.problem.variables, discoveries * solver.discovery
             ),
             discount=budget.env.discount if solver.discount is None else solver.discount,
             memory=solver.memory or memory,
+            replay=min(64, solver.replay * reuse),
         )
         return cls(budget, filled, Request({"agent": solver.to_dict()} | budget.request))
 
