@@ -47,7 +47,9 @@ class Dose(ifdd.envs.Environment):
 
 
 def solved(env, steps):
-    return ifdd.solve(env, keys(1), steps=steps, checkpoints=1, eval_episodes=0).policy()
+    return ifdd.solve(
+        env, keys(1), steps=steps, checkpoints=1, eval_episodes=0, model=False
+    ).policy()
 
 
 def test_a_part_learns_to_heed_an_earlier_one():
@@ -59,7 +61,8 @@ def test_a_part_learns_to_heed_an_earlier_one():
 @pytest.mark.parametrize("count", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_continuous_action_gets_the_resolution_that_it_needs(count):
     doses = solved(Dose(count), 6000 * count**2).predict(np.arange(4)[:, None])
-    assert doses.shape == (4, count) and abs(doses.T - [13, 33, 53, 73]).max() < 8
+    misses = abs(doses.T - [13, 33, 53, 73])  # The best of five levels miss by 6.25, and up to 12.
+    assert doses.shape == (4, count) and misses.mean() < 4 and misses.max() < 11
 
 
 def test_the_depots_optimum_is_what_its_policy_gets():

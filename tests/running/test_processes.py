@@ -162,10 +162,13 @@ def test_a_command_keeps_its_programs_and_never_runs_a_stale_or_damaged_one(tmp_
 def test_commands_that_call_a_kept_program_with_several_shapes(tmp_path):
     log = ifdd.record(ifdd.envs.make("inventory"), steps=3000)
     log.to_csv(tmp_path / "log.csv", index=False)
-    for words in "fit log.csv --discount 0.9 --out o", "explain o --simplify --leaves 4":
+    for words, said in (
+        ("fit log.csv --discount 0.9 --no-model --out o", "stock"),
+        ("explain o --simplify --leaves 4", "leaves"),
+    ):
         command = [sys.executable, "-m", "ifdd_jax", *words.split()]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0 and "stock" in done.stdout, done.stderr
+        assert done.returncode == 0 and said in done.stdout, done.stderr
 
 
 def test_importing_changes_no_setting_and_touches_no_device():
