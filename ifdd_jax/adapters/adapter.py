@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +13,7 @@ import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import MAX_ACTIONS, MAX_PARTS, Range, Variable, whole
+from ..experience.rebinning import FITTING_STEPS
 from ..spaces.actions import OWN_MASKS, ActionSpace
 from ..spaces.forms import Observation, Piece
 from ..spaces.observations import Encoded, ObservationSpace
@@ -19,7 +21,6 @@ from ..spaces.parts import Part, PartsSpace, Slot
 from .entries import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
 
 MAX_SAMPLES = 1_000_000
-FITTING_STEPS = 10_000
 REPEAT = 0.9  # To get farther, every other episode of those repeats its action with this chance.
 
 
@@ -42,11 +43,18 @@ class OwnFunction(ObservationSpace):
 class Adapter:
     """An environment of another library, seen through an encoder."""
 
-    encoder: ObservationSpace
-    variables: Sequence[Variable]
     action_names: Sequence[str] | None
     _actions: ActionSpace
     unbinned: str | None = None  # why `train` refuses it
+
+    @functools.cached_property
+    def encoder(self) -> ObservationSpace:
+        """Unbounded values need random steps for their bins, which wait until they are wanted."""
+        return self.fitted().encoder
+
+    @functools.cached_property
+    def variables(self) -> Sequence[Variable]:
+        return self.encoder.variables
 
     def _sample(self, count: int, repeat: float = 0.0) -> list[Observation]:
         """The observations of a random policy, the same at every call."""
@@ -85,7 +93,7 @@ class Adapter:
             )
         if action_names is not None:
             self._name_actions(action_names)
-        self._entries, self._fitted = None, list[Variable]()
+        self._entries, self._fitted = None, dict[int, list[Variable]]()
         if encode is not None or variables is not None:
             if encode is None or variables is None or options or samples is not None:
                 raise ValueError(
@@ -99,7 +107,8 @@ class Adapter:
             try:
                 self.encoder = ObservationSpace(self._entries.variables(), self._entries.pieces)
             except Unbounded as error:
-                self.encoder, self.unbinned = self.fitted().encoder, str(error)
+                self.unbinned = str(error)
+                return
         self.variables = self.encoder.variables
 
     def _name_actions(self, names: Sequence[str]) -> None:
@@ -115,23 +124,39 @@ class Adapter:
         else:
             self.action_names = tuple(map(str, names))
 
-    def fitted(self) -> Self:
-        """A copy whose bins follow the data, wherever the user has not set them."""
+    @property
+    def open_bins(self) -> list[bool]:
+        """[variable]: the user has not set its bins."""
+        return self._entries.open if self._entries else []
+
+    def fitted(self, steps: int = FITTING_STEPS) -> Self:
+        """A copy whose `open_bins` follow so many random steps."""
         if self._entries is None or not any(self._entries.open):
             return self
-        self._fitted = self._fitted or self._entries.fitted(self._sample(FITTING_STEPS, REPEAT))
-        return self.binned_as(self._fitted)
+        if steps not in self._fitted:
+            self._fitted[steps] = self._entries.fitted(self._sample(steps, REPEAT))
+        return self.binned_as(self._fitted[steps])
+
+    def outlined(self) -> Self:
+        """Itself, or if its bins would cost steps, a copy with placeholders for them."""
+        waits = self._entries and "encoder" not in vars(self)
+        return self._with(self._entries.outline()) if self._entries and waits else self
 
     def binned_as(self, variables: Sequence[Variable]) -> Self:
         """A copy with the bins of these variables, where it has bins at all."""
         if self._entries is None:
             return self
-        kept = [
-            Variable(own.name, given.size, given.labels, edges=given.edges)
-            if own.edges and given.edges
-            else own
-            for own, given in zip(getattr(self, "variables", variables), variables, strict=True)
-        ]
+        return self._with(
+            [
+                Variable(own.name, given.size, given.labels, edges=given.edges)
+                if own.edges and given.edges
+                else own
+                for own, given in zip(self.outlined().variables, variables, strict=True)
+            ]
+        )
+
+    def _with(self, kept: list[Variable]) -> Self:
+        assert self._entries
         twin = copy.copy(self)
         twin.encoder = ObservationSpace(kept, self._entries.pieces)
         twin.variables = twin.encoder.variables

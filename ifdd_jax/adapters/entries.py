@@ -165,6 +165,13 @@ class Entries:
     def variables(self) -> list[Variable]:
         return list(map(_variable, self.entries, self.seen))
 
+    def outline(self) -> list[Variable]:
+        """`variables`, with one bin for each that is `open`."""
+        return [
+            Variable(e.name, 1, edges=(0, 1)) if is_open else _variable(e, None)
+            for e, is_open in zip(self.entries, self.open, strict=True)
+        ]
+
     def fitted(self, samples: Sequence[Observation]) -> list[Variable]:
         """`variables`, where those that are `open` follow the samples."""
         bins = min(binning.BINS, MAX_VALUES // 2 // len(self.entries))

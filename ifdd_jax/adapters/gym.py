@@ -17,7 +17,7 @@ from ..experience.python_envs import PythonEnvironment, Step
 from ..experience.steps import View
 from ..settings import Plain
 from ..spaces.actions import OWN_MASKS, ActionSpace
-from ..spaces.forms import Observation
+from ..spaces.forms import Observation, flat_values
 from ..spaces.masks import KEYS, MaskOption, MaskReader
 from ..spaces.parts import PartsSpace
 from . import probing
@@ -151,8 +151,22 @@ class _Instance:
 
     def step(self, action: int | list[int]) -> Step:
         observation, reward, terminated, truncated, info = self.move(action)
+        self.observation = observation
         view, clipped = (self.seen if terminated else self._see(observation, info))[:2]
         return Step(view, clipped, reward, terminated, truncated)
+
+    def values(self) -> np.ndarray:
+        space = self.adapter.encoder
+        try:
+            codes = space.checked(self.observation)[0]
+        except (ValueError, TypeError, LookupError):  # A last observation may be anything.
+            return np.full(len(space.sizes), np.nan)
+        own = [variable.is_binned for variable in space.variables]
+        return (
+            np.where(own, flat_values(space.pieces, self.observation), codes)
+            if space.pieces
+            else codes
+        )
 
     def walk(self, seed: int, repeat: float = 0.0) -> Iterator[tuple[Observation, float]]:
         """The observations of a random policy, each with the reward before it."""
@@ -196,7 +210,7 @@ def _own_horizon(env: "Env") -> int:
     return max(DEFAULT_HORIZON, *(int(n) for n in counts if isinstance(n, int | np.integer)), 0)
 
 
-class GymEnvironment(Adapter, PythonEnvironment):
+class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
     """What `from_gymnasium` returns. `actions[a]` is Gymnasium's form of the learner's action a."""
 
     def __init__(

@@ -31,7 +31,7 @@ def _is_gymnax(method: object) -> bool:
     return getattr(method, "__module__", "").startswith("gymnax.environments")
 
 
-class GymnaxEnvironment(Adapter, Environment):
+class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
     """What `from_gymnax` returns. The state is `(observation, gymnax's state)`.
 
     gymnax's `step` resets by itself, so this calls `step_env` and `reset_env` beneath it.
@@ -50,6 +50,7 @@ class GymnaxEnvironment(Adapter, Environment):
         self._mask_methods = [name for name in MASK_NAMES if callable(getattr(env, name, None))]
         self._check_info()
         self._read(space, **binning)
+        self.variables = self.encoder.variables  # Its steps could not be taken under a trace.
 
     @property
     def _params(self) -> Theirs:

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from typing import Protocol, Self, runtime_checkable
 
-import numpy as np
-
 from ..envs.base import Variable
-from ..spaces.forms import Observation
+
+FITTING_STEPS = 10_000
 
 
 @runtime_checkable
 class Rebinnable(Protocol):
-    variables: Sequence[Variable]
+    @property
+    def open_bins(self) -> list[bool]:
+        """[variable]: the user has not set its bins."""
 
-    def encode(self, observation: Observation) -> np.ndarray: ...
+    def fitted(self, steps: int = FITTING_STEPS) -> Self:
+        """A copy whose `open_bins` follow so many random steps."""
 
-    def fitted(self) -> Self:
-        """A copy whose bins follow the data, wherever the user has not set them."""
+    def outlined(self) -> Self:
+        """One whose `variables` can be asked for without taking a step."""
 
     def binned_as(self, variables: Sequence[Variable]) -> Self:
         """A copy with the bins of these variables, which are its own in name and order."""

@@ -141,6 +141,8 @@ def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
 
 def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     """Pair variables and actions by name, or refuse."""
+    if rebin and not problem.actions.logged and isinstance(env, Rebinnable):
+        env = env.outlined()
     check_attributes(env)
     if problem.actions.turns and not parts_of(env):
         raise ValueError("the policy's action has parts, and the environment's has none")

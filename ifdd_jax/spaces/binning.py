@@ -11,7 +11,9 @@ from ..envs.base import Variable
 BINS = 64
 MOST_INTEGERS = 256  # Up to this many integers get one bin each.
 FINE = 2e-6  # a bin's width over its distance from 0, below which it holds few float32 values
-TAILS = np.array([0.125, 0.25, 0.5, 1, 2])  # bins beyond the data, in widths of their range
+TAILS = np.array(
+    [0.1, 0.2, 0.4, 0.7, 1.2, 2, 4, 8]
+)  # bins beyond the data, in widths of their range
 
 
 def is_fine(edges: Sequence[float] | np.ndarray) -> bool:
@@ -102,11 +104,9 @@ def fitted(
             margin = tails * min(most - least + 2, bins)
             low, high = max(low, least - margin), min(high, most + margin)
         return integers(name, np.ceil(low), np.floor(high))
-    beyond = (
-        TAILS * (most - least or abs(most)) * ((tails and bins > 4 * len(TAILS)) or most == least)
-    )
+    beyond = TAILS * (most - least or abs(most)) * ((tails and bins > 20) or most == least)
     points = np.concatenate([spread(1024, least, most, seen), spread(1024, least, most)])
-    inner = spread(max(2, bins - 2 * int(np.count_nonzero(beyond))), least, most, points)
+    inner = spread(max(2, bins - int(np.count_nonzero(beyond))), least, most, points)
     edges = _rounded(np.clip(np.concatenate([least - beyond, inner, most + beyond]), low, high))
     edges = edges if len(edges) > 1 else np.array([least, most])
     if edges[0] > least or edges[-1] < most:  # Rounding must not put the data outside.
