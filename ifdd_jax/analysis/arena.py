@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 
 import jax
@@ -73,6 +74,10 @@ def sample(states: View, most: int, generator: np.random.Generator) -> View:
     return View(states.obs[rows], states.legal[rows])
 
 
+class OutOfSteps(ValueError):
+    """An arena's `limit` was reached, and the episodes under way are lost."""
+
+
 class Arena:
     """Choosers and results have the variables and actions in the policy's order."""
 
@@ -80,6 +85,8 @@ class Arena:
         self._match, self.key = match(problem, env), one_key(key)
         self.env, self._actions = self._match.env, np.array(self._match.actions)
         self.parts, levels = problem.actions.turns, self._match.levels
+        self.spent, self.limit = 0, math.inf  # steps of the environment
+        self.tick: Callable[[int], object] = int  # is told of them
         self._back = levels[0] if levels else np.argsort(self._actions)
 
     def _in_parts(self, obs: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -141,9 +148,20 @@ class Arena:
 
     @property
     def compiled(self) -> bool:
-        """Whether `scores` works: in JAX, with one choice, each of whose actions is its own."""
+        """Whether `scores` works: in JAX with no limit, for one choice with its own actions."""
         apart = len(set(self._back.tolist())) == len(self._back)
-        return not isinstance(self.env, PythonEnvironment) and not self.parts and apart
+        return (
+            not isinstance(self.env, PythonEnvironment)
+            and not self.parts
+            and apart
+            and self.limit == math.inf
+        )
+
+    def _spend(self, steps: int) -> None:
+        if self.spent + steps > self.limit:
+            raise OutOfSteps("the steps are too few for a tree and its trials; give more")
+        self.spent += steps
+        self.tick(steps)
 
     def _key(self, batch: int | None) -> np.ndarray:
         if batch is None:
@@ -158,6 +176,7 @@ class Arena:
         run = program(placement, evaluate_each, (self._batch.world, episodes, False), 2)
         scores, faults = jax.device_get(run(keys, *model, np.int32(0), np.int32(env.horizon)))
         status.raise_faults(faults, env.variables)
+        self._spend(int(scores.lengths.sum()))
         return lane(scores, 0)
 
     def evaluate(self, policy: LinearPolicy, episodes: int) -> Scores:
@@ -179,9 +198,14 @@ class Arena:
         self, choose: Chooser, episodes: int, batch: int = 0, longest: int = MAX_STEPS
     ) -> Rollout:
         """`play`, for choices in the environment's order."""
+
+        def counting(sight: Sight) -> np.ndarray:
+            self._spend(0 if sight.part else len(sight.obs))
+            return choose(sight)
+
         played = roll_out(
             self.env if isinstance(self.env, PythonEnvironment) else self._batch,
-            choose,
+            counting,
             self._key(batch),
             whole("episodes", episodes, 1, MAX_EPISODES),
             longest,
@@ -190,4 +214,6 @@ class Arena:
 
 
 def is_environment(env: object) -> bool:
-    return not hasattr(env, "keys") and (hasattr(env, "variables") or hasattr(env, "action_space"))
+    return not hasattr(env, "keys") and any(
+        hasattr(env, name) for name in ("_sample", "variables", "action_space")
+    )

@@ -14,6 +14,7 @@ from ..analysis.arena import Arena, is_environment, sample
 from ..analysis.checks import Checks
 from ..analysis.ranking import MOST_STATES
 from ..analysis.trees import groves, pruning, simplifying
+from ..analysis.trees.spending import Spending
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import Scores, View
@@ -197,24 +198,35 @@ class Policy(LinearPolicy):
         leaves: int | None = None,
         *,
         episodes: int = 200,
+        steps: int | None = None,
+        progress: bool = True,
     ) -> "Tree":
         """A decision tree with at most so many `leaves`; by default the smallest that loses little.
 
         Each tree is tried on about so many `episodes`, or on more if they are short. From a log,
         it keeps only the splits that held-out rows support. Each part of an action gets a tree.
+
+        It takes at most so many `steps` of an environment: by default 300,000 of a Python
+        simulator, and any number in JAX. The tree's `real_steps` says how many it took.
         """
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
-        if len(self.problem.actions.parts or ()) > 1:
-            roots, rows = groves.simplified(self, env, key, leaves, whole("episodes", episodes, 2))
+        episodes = whole("episodes", episodes, 2)
+        steps = None if steps is None else whole("steps", steps)
+        several, spending = len(self.problem.actions.parts or ()) > 1, None
+        if is_environment(env):
+            problem = groves.part_by_part_of(self.problem) if several else self.problem
+            spending = Spending(Arena(problem, env, key), steps, progress)
+        if several:
+            roots, rows = groves.simplified(self, spending or env, key, leaves, episodes)
             trees = self._kinds["trees"].of(  # type: ignore[attr-defined]
                 self.problem, roots, self._states if self.problem.actions.turns else None
             )
             trees.sizes = Listing.from_rows(rows)
+            trees.real_steps = spending.arena.spent if spending else 0
             return trees
-        if is_environment(env):
-            arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
-            found = simplifying.in_environment(self, arena, leaves, episodes)
+        if spending:
+            found = simplifying.in_environment(self, spending, leaves, episodes)
         elif env is None and self._held:
             found = simplifying.on_held_out(self, self._held, leaves)
         else:
@@ -222,6 +234,7 @@ class Policy(LinearPolicy):
             found = simplifying.on_states(self, states, one_key(key), sizes)
         tree = Tree(self.problem, *found.root.as_table(self.problem), self._states)
         tree.sizes = Listing.from_rows(found.sizes)
+        tree.real_steps = spending.arena.spent if spending else 0
         if env is None and self._held:
             tree.evidence = Listing.from_rows(
                 pruning.evidence(found.root, self._held, self.problem)
@@ -311,6 +324,7 @@ class Tree(Policy):
 
     kind = "tree"
     sizes = Listing({})  # what `simplify` measured, for each size that it tried
+    real_steps = 0  # of the environment, that `simplify` took
     evidence = Listing({})  # from a log: each leaf's held-out rows, and its gain there
 
     @property
@@ -325,21 +339,30 @@ class Tree(Policy):
         """The tree alone."""
         return "\n".join(self.root.lines(self.action_names))
 
+    def _sections(self) -> list[str | Listing]:
+        spent = f"The search took {self.real_steps:,} real steps." * bool(self.real_steps)
+        return [self.to_text(), self.evidence, self.sizes, spent]
+
     def __repr__(self) -> str:
-        return as_text(self.to_text(), self.evidence, self.sizes)
+        return as_text(*self._sections())
 
     def _repr_html_(self) -> str:
-        return as_html(self.to_text(), self.evidence, self.sizes)
+        return as_html(*self._sections())
 
     def _lines(self) -> Iterator[str]:
         return export.branches(self.problem, self.root)
 
     def _facts(self) -> Plain:
-        return {"sizes": self.sizes.columns, "evidence": self.evidence.columns}
+        return {
+            "sizes": self.sizes.columns,
+            "evidence": self.evidence.columns,
+            "steps": self.real_steps,
+        }
 
     @classmethod
     def from_saved(cls, header: Plain, saved: Snapshot) -> Self:
         tree = super().from_saved(header, saved)
         tree.sizes = Listing.from_saved(header["sizes"])
+        tree.real_steps = header.get("steps", 0)
         tree.evidence = Listing.from_saved(header.get("evidence", {}))
         return tree

@@ -1,5 +1,6 @@
 """A tree for each part of an action. They imitate the policy, also in their own states."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
@@ -9,7 +10,7 @@ import numpy as np
 from ..._backend.keys import Keys
 from ..._backend.pytrees import lane
 from ...envs.base import MAX_STEPS
-from ...experience.python_envs import AnyEnvironment, PythonEnvironment
+from ...experience.python_envs import PythonEnvironment
 from ...experience.rollouts import Chooser, Sight, at_random, part_by_part
 from ...experience.steps import View
 from ...policy.tree import Node
@@ -20,11 +21,12 @@ from ...spaces.choice import best_legal
 from ...spaces.forms import Observation
 from ...spaces.parts import PartsSpace
 from ...spaces.problem import Problem
-from ..arena import Arena, is_environment, sample
+from ..arena import Arena, OutOfSteps, sample
 from .changing import Changer
 from .growing import Grower, lessons
 from .searching import CHOOSING, IMPURITIES, REPORTING, TRYING
 from .simplifying import LITTLE, QUICK, SIZES
+from .spending import Spending
 
 ROUNDS, RESTART, CHANGES = 20, 10, 1600
 PATIENCE = 6  # changes in a row that may fail, for each leaf
@@ -113,6 +115,8 @@ class Lesson:
 class GroveSearch:
     """Groves are judged by their discounted return, as the policy was."""
 
+    found: tuple[Grove, float]  # the best so far, and its merit
+
     def __init__(self, lesson: Lesson, arena: Arena, episodes: int) -> None:
         self.lesson, self.arena, self.episodes = lesson, arena, episodes
         self.random, self.work = np.random.default_rng(arena.key), 0.0
@@ -136,14 +140,22 @@ class GroveSearch:
             grove = self.lesson.grove(
                 states, leaves, IMPURITIES[turn % len(IMPURITIES)], 1 + turn % 2
             )
+            self.found = self.found if tried else (grove, -np.inf)
             returns, visited = self.tried(grove.choose, TRYING + turn)
             pool.append(lane(visited, np.s_[:NEW_ROWS]))
             tried = sorted([*tried, (returns.mean(), grove, pool[-1])], key=lambda each: each[0])
+            self.found = tried[-1][1], tried[-1][0]
             if self.work > limit:
                 break
         return max(tried[-4:], key=lambda x: self.tried(x[1].choose, CHOOSING)[0].mean())[1]
 
     def best(self, leaves: int, effort: float) -> tuple[Grove, float]:
+        """What the search finds, or has found when the steps run out."""
+        with contextlib.suppress(OutOfSteps):
+            self.found = self._search(leaves, effort)
+        return self.found
+
+    def _search(self, leaves: int, effort: float) -> tuple[Grove, float]:
         """The best imitation, changed one node at a time for as long as that pays."""
         grove, space = self._imitation(leaves, effort), self.lesson.space
         (returns, visited), limit = self.tried(grove.choose, TRYING), self.work + effort * WORK
@@ -163,27 +175,27 @@ class GroveSearch:
                 theirs, seen = self.tried(other.choose, TRYING)
                 if (theirs - returns).mean() > (theirs - returns).std() / len(returns) ** 0.5:
                     grove, returns, visited, changed = other, theirs, seen, turn
+                    self.found = grove, float(returns.mean())
         grove = Grove([root.pruned() for root in grove.roots])
         return grove, float(self.tried(grove.choose, CHOOSING)[0].mean())
 
 
 def _in_environment(
-    lesson: Lesson, env: AnyEnvironment, key: Keys | None, leaves: int | None, episodes: int
+    lesson: Lesson, spending: Spending, leaves: int | None, episodes: int
 ) -> tuple[list[Grove], list[Plain], int]:
-    problem, groves, merits, rows = lesson.policy.problem, [], [], []
-    actions = ActionSpace.in_turn(lesson.space, problem.actions.logged)
-    arena = Arena(dataclasses.replace(problem, actions=actions), env, key)
-    search = GroveSearch(lesson, arena, episodes)
+    groves, merits, rows, arena = [], [], [], spending.arena
+    search = GroveSearch(lesson, arena, episodes := spending.episodes(lesson.choose, episodes))
     best, floor = search.teacher.mean(), search.tried(at_random(arena.key), CHOOSING)[0].mean()
-    for size in [leaves] if leaves else SIZES[:-1]:
-        grove, merit = search.best(size, 1 if leaves else QUICK / 2)
+    for turn, size in enumerate(sizes := [leaves] if leaves else SIZES[:-1]):
+        with spending.searching(len(sizes) - turn):
+            grove, merit = search.best(size, 1 if leaves else QUICK / 2)
         groves.append(grove)
         merits.append(merit)
         if merit >= best - LITTLE * abs(best - floor):
             break
-    whole = Arena(problem, env, key).play(lesson.policy.choose, 2 * episodes, REPORTING).scores
-    for grove in groves:
-        returns, discounted, _ = arena.play(grove.choose, 2 * episodes, REPORTING).scores
+    choosers = [lesson.choose, *(x.choose for x in groves)]
+    whole, *played = (x.scores for x in spending.reported(choosers, 2 * episodes, REPORTING))
+    for grove, (returns, discounted, _) in zip(groves, played, strict=True):
         row = {
             "leaves": grove.leaves,
             "return": interval(returns),
@@ -216,12 +228,22 @@ def _on_states(
     return groves, rows, int(np.argmin([row["Q lost a step"] for row in rows]))
 
 
+def part_by_part_of(problem: Problem) -> Problem:
+    """The problem with its parts chosen in turn, as trees choose them."""
+    actions = ActionSpace.in_turn(cast(PartsSpace, problem.actions.parts), problem.actions.logged)
+    return dataclasses.replace(problem, actions=actions)
+
+
 def simplified(
-    policy: Teacher, env: Observation, key: Keys | None, leaves: int | None, episodes: int
+    policy: Teacher,
+    env: Spending | Observation,
+    key: Keys | None,
+    leaves: int | None,
+    episodes: int,
 ) -> tuple[list[Node], list[Plain]]:
     """A tree with at most so many `leaves` for each part, and a row for each size tried."""
-    if is_environment(env):
-        groves, rows, chosen = _in_environment(Lesson(policy), env, key, leaves, episodes)
+    if isinstance(env, Spending):
+        groves, rows, chosen = _in_environment(Lesson(policy), env, leaves, episodes)
     else:
         groves, rows, chosen = _on_states(
             Lesson(policy), policy.visited(env, key, MOST_ROWS), leaves

@@ -4,6 +4,7 @@ Trees imitate the policy's Q-values, first in its states and then also in their 
 best are then changed one node at a time, for as long as their return rises.
 """
 
+import contextlib
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from ...experience.steps import View
 from ...policy.linear import LinearPolicy
 from ...policy.tree import Node
-from ..arena import Arena, sample
+from ..arena import Arena, OutOfSteps, sample
 from .changing import Changer
 from .growing import Grower, Lessons, lessons
 
@@ -61,7 +62,9 @@ class Search:
 
     def _visited(self, tree: Node, batch: int) -> tuple[View, float]:
         """Some of its states, and the turns that it took to get them."""
-        episodes = min(2 * self.episodes, self.trials)
+        episodes = (
+            min(2 * self.episodes, self.trials) if self.compiled else max(1, self.trials // 3)
+        )
         played = self.arena.play(tree.choose, episodes, TRYING + batch)
         return sample(played.visited, NEW_ROWS, self.generator), float(played.scores.lengths.max())
 
@@ -81,8 +84,11 @@ class Search:
             grower = Grower(self.problem.variables, Lessons(obs, legal, regret ** (1 + turn % 2)))
             tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
             if not (found := next((each for each in tried if each.tree == tree), None)):
-                visited, turns = self._visited(tree, turn)
-                found = Tried(tree, self.returns(tree, TRYING), visited)
+                try:
+                    visited, turns = self._visited(tree, turn)
+                    found = Tried(tree, self.returns(tree, TRYING), visited)
+                except OutOfSteps:
+                    return tried or [Tried(tree, np.full(1, -np.inf), self.teacher.visited)]
                 work = work - turns * self.cost
                 tried = sorted([*tried, found], key=lambda each: each.returns.mean())
             pool.append(self._lessons(found.visited, NEW_ROWS))
@@ -101,7 +107,10 @@ class Search:
             if self.steps > limit:
                 break
             if (other := changer.changed(tree)) != tree:
-                gain = (theirs := self.returns(other, TRYING)) - returns
+                try:
+                    gain = (theirs := self.returns(other, TRYING)) - returns
+                except OutOfSteps:
+                    break
                 if gain.mean() > gain.std() / len(gain) ** 0.5:
                     tree, returns = other, theirs
         return Tried(tree, returns, visited)
@@ -110,15 +119,20 @@ class Search:
         """A tree with at most so many leaves, and its return in the episodes that chose it."""
         changes, work = round(CHANGES * effort), STEPS_WORK * effort
         tried = self._imitations(leaves, effort)[-FINALISTS:]
-        climbed = [self._climbed(each, changes // 6, work / 6) for each in tried]
-        top = max(climbed, key=lambda each: each.returns.mean())
-        top = self._climbed(
-            top._replace(visited=self._visited(top.tree, 0)[0]), changes // 2, work / 2
-        )
-        taught = sample(self.teacher.visited, 10 * NEW_ROWS, self.generator)
-        states = View(*map(np.concatenate, zip(taught, top.visited, strict=True)))
-        trees = [each.tree.pruned().trimmed(states) for each in (top, tried[-1])] + [
-            top.tree.pruned()
-        ]
-        merits = [float(self.returns(tree, CHOOSING).mean()) for tree in trees]
-        return trees[int(np.argmax(merits))], max(merits)
+        found = tried[-1].tree.pruned(), float(tried[-1].returns.mean())
+        with contextlib.suppress(OutOfSteps):
+            limit = self.arena.limit
+            self.arena.limit = (limit + self.arena.spent) / 2
+            climbed = [self._climbed(each, changes // 6, work / 6) for each in tried]
+            top, self.arena.limit = max(climbed, key=lambda each: each.returns.mean()), limit
+            found = top.tree.pruned(), float(top.returns.mean())
+            top = top._replace(visited=self._visited(top.tree, 0)[0])
+            self.arena.limit = (3 * limit + self.arena.spent) / 4
+            top, self.arena.limit = self._climbed(top, changes // 2, work / 2), limit
+            found = top.tree.pruned(), float(top.returns.mean())
+            taught = sample(self.teacher.visited, 10 * NEW_ROWS, self.generator)
+            states = View(*map(np.concatenate, zip(taught, top.visited, strict=True)))
+            trees = [*(each.tree.pruned().trimmed(states) for each in (top, tried[-1])), found[0]]
+            merits = [float(self.returns(tree, CHOOSING).mean()) for tree in trees]
+            found = trees[int(np.argmax(merits))], max(merits)
+        return found

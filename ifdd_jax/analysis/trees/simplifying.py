@@ -13,8 +13,9 @@ from ...policy.tree import Node
 from ...report.statistics import interval
 from ...settings import Plain
 from ...spaces.choice import best_legal
-from ..arena import Arena, sample
+from ..arena import sample
 from .pruning import HeldOut, supported
+from .spending import Spending
 
 MAX_LEAVES = 1024
 SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -29,11 +30,12 @@ class Simplified(NamedTuple):
 
 
 def in_environment(
-    policy: LinearPolicy, arena: Arena, leaves: int | None, episodes: int
+    policy: LinearPolicy, spending: Spending, leaves: int | None, episodes: int
 ) -> Simplified:
     """Without `leaves`, the smallest tree that loses little, or else the best."""
     from .searching import CHOOSING, REPORTING, Search  # SciPy takes a moment to import.
 
+    arena, episodes = spending.arena, spending.episodes(policy.choose, episodes)
     search, trees, merits = Search(policy, arena, episodes, leaves or SIZES[-1]), [], []
     aim = -np.inf
     if not leaves:
@@ -42,17 +44,21 @@ def in_environment(
             float(arena.play(x, search.trials, CHOOSING).scores.returns.mean()) for x in choosers
         )
         aim -= LITTLE * abs(aim - floor)
-    for size in [leaves] if leaves else SIZES:
-        tree, merit = search.best(size, 1 if leaves else QUICK)
+    for turn, size in enumerate(sizes := [leaves] if leaves else SIZES):
+        with spending.searching(len(sizes) - turn):
+            tree, merit = search.best(size, 1 if leaves else QUICK)
         trees.append(tree)
         merits.append(merit)
         if merit >= aim:
             break
     count = max(2 * episodes, search.trials)
-    whole, rows, chosen = arena.play(policy.choose, count, REPORTING), [], int(np.argmax(merits))
+    whole, *played = spending.reported(
+        [policy.choose, *(x.choose for x in trees)], count, REPORTING
+    )
+    rows, chosen = [], int(np.argmax(merits))
     states = sample(whole.visited, COMPARED, np.random.default_rng(0))
     for number, tree in enumerate(trees):
-        returns = arena.play(tree.choose, count, REPORTING).scores.returns
+        returns = played[number].scores.returns
         row = {"leaves": tree.leaves, "return": interval(returns)}
         row["lost"] = interval(whole.scores.returns - returns)
         rows.append(row | _against(tree, policy, states) | {"chosen": number == chosen})
