@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from .fusion import scatter
@@ -82,7 +83,7 @@ def take(array: jax.Array, *index: ArrayLike) -> jax.Array:
     return array.at[index].get(mode="clip", wrap_negative_indices=False)
 
 
-def row(array: jax.Array, *index: ArrayLike) -> jax.Array:
+def row(array: jax.Array | np.ndarray, *index: ArrayLike) -> jax.Array:
     """`array[index]` for single indices: quicker than `take`, but -1 reads the last entry."""
     rest = array.shape[len(index) :]
     start = [jnp.asarray(i).astype(jnp.uint32) for i in (*index, *[0] * len(rest))]

@@ -1,6 +1,7 @@
 """Dataclasses of arrays, and what is done to whole trees of them."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, TypeVar, dataclass_transform
 
 import jax
@@ -64,3 +65,8 @@ def laid_over(fresh: Array, earlier: Array) -> jax.Array:
 
 def is_traced(tree: object) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def stacked(trees: Sequence[T]) -> T:
+    """The inverse of `lane`, on the host."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

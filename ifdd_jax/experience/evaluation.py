@@ -128,7 +128,7 @@ class Referee:
         self.batch = PythonBatch(env, len(keys) * self.each)
 
     def __call__(
-        self, act: Callable[[View, np.ndarray], np.ndarray], step: int, episodes: int
+        self, act: Callable[[View, np.ndarray], np.ndarray], step: int, episodes: int, longest: int
     ) -> Scores:
         """[seed]: the means. `act` gets views `[seed, episode]`, and random bits for their ties."""
         seeds = [episode_seed(*k, EVALUATION, step, n) for n in range(episodes) for k in self.keys]
@@ -144,6 +144,6 @@ class Referee:
             obs[at], legal[at] = sight.obs, sight.legal
             return act(View(obs, legal), bits[sight.t % 64])[at]
 
-        played = play(self.batch, choose, seeds.__getitem__, range(len(seeds)))
+        played = play(self.batch, choose, seeds.__getitem__, range(len(seeds)), longest)
         scores = np.array(scores_of(played, len(seeds), self.env.discount), np.float32)
         return Scores(*scores.reshape(3, episodes, -1).mean(1, np.float64).astype(np.float32))

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
     last: View  # The state before the reset; only read if truncated.
     view: View  # The state to act in next: after the reset, if the episode ended.
     clipped: jax.Array | None  # bool[variable]
+    values: jax.Array | None = None  # [before or after, variable]: in their units, if asked for
 
 
 def packed(
@@ -44,7 +45,7 @@ def unpacked(rows: Array, variables: int) -> Outcome:
         for i in (3, 3 + width)
     )
     flags = rows[..., 1] > 0, rows[..., 2] > 0
-    return Outcome._make([rows[..., 0], *flags, last, view, rows[..., -variables:] > 0])
+    return Outcome._make([rows[..., 0], *flags, last, view, rows[..., -variables:] > 0, None])
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -33,6 +33,9 @@ class Instance(Protocol):
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         """bool[part, level], if parts are chosen in turn."""
 
+    def values(self) -> np.ndarray:
+        """[variable]: the latest observation's codes, or for bins its values; NaN if unreadable."""
+
     def close(self) -> None: ...
 
 
@@ -66,7 +69,8 @@ def going_on(view: View) -> View:
 class _Episode:
     """One instance, with the record from which its current episode can be replayed."""
 
-    def __init__(self, env: PythonEnvironment, identity: tuple) -> None:
+    def __init__(self, env: PythonEnvironment, identity: tuple, sighted: bool) -> None:
+        self.sighted, self.values = sighted, np.zeros((2, len(env.variables)))
         self.instance, self.horizon, self.identity = env.open(), env.horizon, identity
         self.begin(0)
 
@@ -74,11 +78,15 @@ class _Episode:
         self.number, self.actions = number, list[int | list[int]]()
         self.first = self.instance.reset(episode_seed(*self.identity, number))
         view = going_on(self.first.view)
+        self.latest = self.instance.values() if self.sighted else None
         self.row = packed(0.0, False, False, view, view, self.first.clipped)
 
     def step(self, action: int | list[int]) -> None:
         step = self.instance.step(action)
         self.actions.append(action)
+        if self.sighted:
+            self.values[0] = self.latest
+            self.values[1] = self.latest = self.instance.values()
         ended = step.terminated or step.truncated or len(self.actions) >= self.horizon
         view, clipped = step.view, step.clipped
         if ended:
@@ -95,20 +103,32 @@ class PythonEpisodes:
     """The instances of a group of seeds. Lanes that only pad the group share a seed's."""
 
     def __init__(
-        self, env: PythonEnvironment, seeds: np.ndarray, keys: np.ndarray, num_envs: int
+        self,
+        env: PythonEnvironment,
+        seeds: np.ndarray,
+        keys: np.ndarray,
+        num_envs: int,
+        sighted: bool = False,
     ) -> None:
         self.env, self.shape = env, (len(keys), num_envs)
         self.action_shape = action_shape(env).shape
         _, self.real, self.lanes = np.unique(seeds, True, True)
         self.keys = keys[self.real]
         self.episodes = [
-            [_Episode(env, (*key, RESET, slot)) for slot in range(num_envs)] for key in self.keys
+            [_Episode(env, (*key, RESET, slot), sighted) for slot in range(num_envs)]
+            for key in self.keys
         ]
 
     def rows(self) -> np.ndarray:
         """[lane, episode, word]: what each episode's latest step gave, `packed`."""
         rows = [[episode.row for episode in episodes] for episodes in self.episodes]
         return np.array(rows, np.float32).take(self.lanes, 0)
+
+    def values(self) -> np.ndarray:
+        """[lane, episode, before or after, variable] of each episode's latest step."""
+        return np.array([[x.values for x in each] for each in self.episodes], np.float32)[
+            self.lanes
+        ]
 
     def outcome(self) -> Outcome:
         return unpacked(self.rows(), len(self.env.variables))

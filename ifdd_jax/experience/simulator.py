@@ -14,6 +14,7 @@ from .._backend.pytrees import lane, select
 from .._backend.tracing import Frozen
 from ..envs.base import Environment, EnvState, Stepped
 from ..envs.check import action_shape
+from ..spaces.forms import flat_values
 from .outcome import Outcome
 from .steps import View
 
@@ -22,10 +23,21 @@ def _key() -> jax.Array:
     return typed(np.zeros(2, np.uint32))
 
 
+def _values(env: Environment, state: EnvState) -> jax.Array:
+    """The codes of an observation, but for what an adapter has binned, its values."""
+    codes = jnp.asarray(env.observe(state), jnp.float32)
+    if not (pieces := hasattr(env, "own_observations") and env.own_observations().pieces):
+        return codes
+    values = flat_values(pieces, env.original(state), jnp)  # type: ignore[attr-defined]
+    return jnp.where(np.array([variable.is_binned for variable in env.variables]), values, codes)
+
+
 class Simulator:
     """A JAX environment as it is now. Two are equal if they compute the same, and share code."""
 
-    def __init__(self, env: Environment) -> None:
+    def __init__(self, env: Environment, values: bool = False) -> None:
+        """With `values`, a step also tells its observations in their own units."""
+        self.loops = getattr(env, "_loops", False)  # whether its loops are fit for a kernel
         self.horizon, self.discount = int(env.horizon), float(env.discount)
         # A subclass that overrides `step` must not be bypassed through its parent's `transition`.
         split = getattr(env.step, "__func__", None) is Environment.step
@@ -53,6 +65,7 @@ class Simulator:
         self.action_shape, self.dependent = action.shape, getattr(env, "_dependent", False)
         if action.shape:  # [part, level], given the levels that are chosen
             self.masks = Frozen(lambda *x: jnp.asarray(env._masks_at(*x)), state, action)  # type: ignore[attr-defined]
+        self.values = Frozen(functools.partial(_values, env), state) if values else None
         optional = (getattr(env, name, None) for name in ("clipped", "truncated"))
         self.clipped, self.truncated = (
             Frozen(method if callable(method) else lambda _: None, state) for method in optional
@@ -75,6 +88,10 @@ class Simulator:
         if self.calls_python:
             raise pickle.PicklingError("an environment that calls Python has no lasting name")
         return self.digest, jax.tree.structure(self.reset.result)
+
+    def given(self, facts: EnvState) -> "Simulator":
+        """The world that these data make of it, if it takes any."""
+        return self
 
     def is_simple(self) -> bool:
         """Whether the environment can be compiled into one kernel with the learner."""
@@ -117,6 +134,10 @@ class Simulator:
         else:
             views = self.view(last), self.view(state)
         outcome = Outcome(reward, terminated, ended & ~terminated, *views, self.clipped(state))
+        if self.values:
+            outcome = outcome._replace(
+                values=jnp.stack([self.values(episode[0]), self.values(last)])
+            )
         return (state, jnp.where(ended, 0, age + 1)), outcome
 
 
@@ -129,5 +150,8 @@ def _obstacles(world: Simulator) -> list[str]:
 
     keys = jax.eval_shape(lambda: jax.random.split(_key(), 2))
     return obstacles(
-        jax.vmap(everything), keys, jax.ShapeDtypeStruct((2, *world.action_shape), jnp.int32)
+        jax.vmap(everything),
+        keys,
+        jax.ShapeDtypeStruct((2, *world.action_shape), jnp.int32),
+        loops=world.loops,
     )
