@@ -1,0 +1,131 @@
+"""How well a model foresees real steps that it has not learned from, and whether to trust it."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._backend.keys import typed
+from .._backend.pytrees import lane
+from ..features.base import Snapshot
+from ..saving.layout import saved_as
+from ..saving.snapshots import flatten, unflatten
+from . import rules
+from .inputs import Inputs, Real
+from .rules import Rules
+
+ROWS, DRAWS = 1024, 16
+HIDDEN = 0.15  # the mean share of the changes that the step before may explain beyond the model
+WORSE = 0.15  # how much worse than a constant it may foresee continuous changes, in the mean
+BLOCK, FOLDS = 25, 5  # One in so many blocks of steps is held out.
+DOUBTS = (
+    "",
+    "it has seen no reward that differs from the others",
+    "the step before foretells its errors, so the variables hide a part of the state",
+    "it foresees too little of the steps that it has not seen",
+    "the steps give no rules, or too many",
+    "its policy lost to the one from the real steps, in real episodes",
+)
+SOUND, UNREWARDED, FORGETFUL, WRONG, UNLEARNED, OUTDONE = range(6)
+
+
+@saved_as("scores fault")
+class Judgement(NamedTuple):
+    # [target]: the share of a continuous change or of the reward that is explained, or else how
+    # often a draw is right
+    scores: np.ndarray
+    fault: np.ndarray | np.int32  # which of the `DOUBTS`
+
+    @property
+    def doubt(self) -> str:
+        return DOUBTS[int(self.fault)]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 5))
+def _sampled(
+    inputs: Inputs, given: Rules, state: jax.Array, action: jax.Array, key: jax.Array, draws: int
+) -> jax.Array:
+    def one(state: jax.Array, action: jax.Array, chance: jax.Array) -> jax.Array:
+        after, reward, ended = rules.step(inputs, given, state, action, chance)
+        return jnp.concatenate([after, ended[None].astype(jnp.float32), reward[None]])
+
+    shape = draws, len(state), inputs.count + 2
+    chances = jax.random.uniform(typed(key), shape, jnp.float32, 1e-6, 1 - 1e-6)
+    return jax.vmap(jax.vmap(one), (None, None, 0))(state, action, chances)
+
+
+def sampled(
+    inputs: Inputs, given: Rules, state: np.ndarray, action: np.ndarray, key: np.ndarray, draws: int
+) -> np.ndarray:
+    """[draw, row, target]"""
+    return np.asarray(_sampled(inputs, given, state, action, key, draws))
+
+
+def _foretold(errors: np.ndarray, before: np.ndarray) -> np.ndarray:
+    """[target]: the variance of the errors that is linear in what came before, beyond chance."""
+    before = np.hstack([before, np.ones((len(before), 1))])
+    if len(before) < 4 * before.shape[1]:
+        return np.zeros(errors.shape[1])
+    left = errors - before @ np.linalg.lstsq(before, errors, rcond=None)[0]
+    return errors.var(0) - left.var(0) * len(before) / (len(before) - 2 * before.shape[1])
+
+
+def judged(inputs: Inputs, given: Rules, unseen: Real) -> Judgement:
+    steps, count = unseen.steps, inputs.count
+    rows = np.resize(np.random.default_rng(0).permutation(len(unseen.first)), ROWS)
+    drawn = sampled(
+        inputs, given, steps.state.obs[rows], steps.action[rows], np.zeros(2, "u4"), DRAWS
+    )
+    rows, drawn = rows[: len(unseen.first)], drawn[:, : len(unseen.first)].astype(float)
+    z, some = inputs.rows(steps), lane(steps, rows)
+    truth = np.column_stack([z[rows, inputs.after : inputs.change], some.terminated, some.reward])
+    moves = truth - np.pad(some.state.obs, ((0, 0), (0, 2)))
+    errors = truth - drawn.mean(0)
+    errors[np.isnan(some.after.obs).any(1), :count] = 0
+    spread = np.minimum(moves.var(0, float), truth.var(0, float))
+    squares = np.maximum((errors**2).mean(0) - drawn.var(0, ddof=1).mean(0) / DRAWS, 0)
+    explained = np.where(spread > 0, 1 - squares / np.maximum(spread, 1e-300), squares < 1e-9)
+    smooth = np.append(inputs.real, [False, True])
+    scores = np.where(smooth, explained, (drawn == truth).mean((0, 1))).astype(np.float32)
+
+    follows = (rows > 0) & ~steps.terminated[rows - 1] & ~steps.cut[rows - 1]
+    before = z[rows[follows] - 1, inputs.change : inputs.ended]
+    shares = (_foretold(errors[follows], before) / np.maximum(spread, 1e-300))[:count].clip(0, 1)
+    hidden = shares.sum() / max(1, np.count_nonzero(spread[:count]))
+    wrong = explained[:count][inputs.real].clip(-1, 0).sum() < -WORSE * inputs.real.sum()
+    fault = FORGETFUL if hidden > HIDDEN else WRONG if wrong else SOUND
+    return Judgement(scores, np.int32(fault))
+
+
+def examined(inputs: Inputs, real: Real) -> tuple[Rules, Judgement]:
+    """A model of all the steps, judged by one that was learned without some of them."""
+    from .learning import Unlearnable, learned  # Numba takes a moment to import.
+
+    block = min(BLOCK, 1 + len(real.first) // (4 * FOLDS))
+    held = np.arange(len(real.first)) // block % FOLDS == FOLDS // 2
+    try:
+        if not held.any():
+            raise Unlearnable
+        found = judged(inputs, given := learned(inputs, real.part(~held)), real.part(held))
+        given = given if found.fault else learned(inputs, real)
+    except Unlearnable:
+        return unlearned(inputs)
+    rewards, ends = real.steps.reward, real.steps.terminated
+    if not found.fault and not np.ptp(rewards) and not (rewards[0] and ends.any()):
+        found = found._replace(fault=np.int32(UNREWARDED))
+    return given, found
+
+
+def unlearned(inputs: Inputs) -> tuple[Rules, Judgement]:
+    return rules.blank(inputs), Judgement(np.zeros(inputs.count + 2, "f4"), np.int32(UNLEARNED))
+
+
+def as_arrays(world: tuple[Rules, Judgement] | None) -> Snapshot:
+    return flatten({"world": {"rules": world[0], "judgement": world[1]}}) if world else {}
+
+
+def from_arrays(inputs: Inputs, saved: Snapshot) -> tuple[Rules, Judgement]:
+    given, judgement = unlearned(inputs)
+    return unflatten(given, saved, "world.rules"), unflatten(judgement, saved, "world.judgement")

@@ -1,0 +1,114 @@
+"""Trees for discrete outcomes. A leaf gets a condition wherever that saves bits."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logit
+
+from .inputs import Coded, Inputs
+from .rules import DRAW, LEAF, Condition
+from .splits import best_split
+
+MOST_DEPTH = 40
+WEAK = 0.06  # of a leaf's bits. A flag's causes that save less are left to its sum.
+SURE = 4.0  # nats beyond those that name it, by which a product must go with the outcome
+PROBED_ROWS, MOST_TRIPLED = 1000, 12  # Products of three are tried among so many inputs at most.
+LATER = 2.0  # the further cost of asking about the next state, in nats
+
+
+class Leaf(NamedTuple):
+    node: int
+    rows: np.ndarray
+    outcomes: np.ndarray  # [row]
+    changes: bool
+    path: tuple[Condition, ...] = ()
+
+
+class Forest:
+    """The nodes of `Rules`, as they are grown."""
+
+    def __init__(self, inputs: Inputs, coded: Coded) -> None:
+        self.inputs, self.coded, self.columns = inputs, coded, np.ascontiguousarray(coded.codes.T)
+        self.logs = gammaln(np.arange(len(coded.rows) + 2) + 1.0)
+        self.nodes = list[tuple[int, int, int, float, float]]()
+
+    def new(self, count: int = 1) -> int:
+        self.nodes += [(LEAF, 0, 0, 0.0, 0.0)] * count
+        return len(self.nodes) - count
+
+    def drawn(self, node: int, outcomes: np.ndarray, changes: bool) -> None:
+        """Let a node draw each of these outcomes as often as it is listed."""
+        values, counts = np.unique(outcomes, return_counts=True)
+        ends = np.append(0, counts.cumsum())
+
+        def among(node: int, first: int, last: int) -> None:
+            rows = int(ends[last + 1] - ends[first])
+            if first == last:
+                self.nodes[node] = LEAF, int(changes), rows, values[first], values[first]
+                return
+            middle = first + int(abs(ends[first + 1 : last + 1] - ends[first] - rows / 2).argmin())
+            child = self.new(2)
+            self.nodes[node] = DRAW, child, rows, -np.inf, logit(ends[middle + 1] / ends[-1])
+            among(child, first, middle)
+            among(child + 1, middle + 1, last)
+
+        among(node, 0, len(values) - 1)
+
+    def _interacting(
+        self, rows: np.ndarray, asked: np.ndarray, outcomes: np.ndarray
+    ) -> tuple[int, int, int]:
+        """A split that tells nothing alone, but much with one or two others, as in a parity."""
+        inputs, stride = self.inputs, 1 + len(rows) // PROBED_ROWS
+        if len(rows) < 4 * SURE or not np.ptp(outcomes):
+            return -1, 0, 0
+        numbers = np.flatnonzero((asked & ~inputs.digits)[: inputs.after])
+        codes, outcomes = self.coded.codes[rows[::stride]][:, numbers], outcomes[::stride]
+        cuts = np.floor(codes.mean(0))
+        x, y = (codes <= cuts).astype("f4"), (outcomes <= outcomes.mean()).astype("f4")
+        tripled = len(numbers) <= MOST_TRIPLED
+        products = 1 + math.comb(len(numbers), 2) + tripled * math.comb(len(numbers), 3)
+        x, y, best = x - x.mean(0), y - y.mean(), (math.sqrt(2 * (SURE + math.log(products))), -1)
+        for third in range(-1, len(numbers) * tripled):
+            own, by = x[:, third + 1 :], x[:, third] if third >= 0 else np.float32(1)
+            noise = (own.T**2 * (by**2 * np.maximum(y**2, y.var()))) @ own**2
+            scores = np.triu(abs((own.T * (by * y)) @ own) / np.sqrt(noise + 1e-9), 1)
+            if scores.max(initial=0) > best[0]:
+                best = scores.max(), third + 1 + int(scores.max(1).argmax())
+        return (-1, 0, 0) if best[1] < 0 else (int(numbers[best[1]]), 0, int(cuts[best[1]]))
+
+    def grown(
+        self,
+        rows: np.ndarray,
+        asked: np.ndarray,
+        values: np.ndarray,
+        before: np.ndarray | None = None,
+        weak: float = 0.0,
+    ) -> tuple[int, list[Leaf]]:
+        """The root of a tree that `asked[input]` to tell `values[step]`, and its unwritten leaves.
+
+        Given what they were `before`, a leaf may tell their change instead.
+        """
+        ways = np.array([values] if before is None else [values, values - before], np.int32)
+        numbers, sizes = ways - ways.min(1, keepdims=True), self.coded.sizes
+        later = np.arange(len(asked)) >= self.inputs.after
+        costs = np.where(
+            asked, np.log(4 * asked.sum() + 1) + np.log(sizes) / 2 + LATER * later, np.inf
+        )
+        given = self.columns, sizes, self.inputs.continuous, costs
+        prior, leaves = float(np.log(np.ptp(ways[0]) + 1)), []
+        waiting = [(root := self.new(), rows, tuple[Condition, ...]())]
+        while waiting:
+            node, rows, path = waiting.pop()
+            alone, changes, both, d, low, high = best_split(*given, rows, numbers, self.logs, prior)
+            if d < 0 or both - alone < -weak * alone:
+                d, low, high = self._interacting(rows, asked, ways[int(changes), rows])
+            if d < 0 or len(path) == MOST_DEPTH:
+                leaves.append(Leaf(node, rows, ways[int(changes), rows], changes, path))
+                continue
+            inside = (low <= self.columns[d, rows]) & (self.columns[d, rows] <= high)
+            child, exactly = self.new(2), low == high and not self.inputs.continuous[d]
+            bounds = self.coded.bounds(d, low, high, exactly)
+            self.nodes[node] = d, child, len(rows), *bounds
+            waiting += [(child + x, rows[inside != x], (*path, (d, *bounds, x))) for x in range(2)]
+        return root, leaves
