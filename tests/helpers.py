@@ -102,7 +102,7 @@ SHELF_BEST = ((SHELF_STATES[:, 0] <= 3) & (SHELF_STATES[:, 1] == 1)).astype(int)
 
 def solve_shelf(env=None, seeds=None, **options):
     seeds = keys(2) if seeds is None else seeds
-    return ifdd.solve(env or Shelf(), seeds, **{"steps": 16_000} | options)
+    return ifdd.solve(env or Shelf(), seeds, **{"steps": 16_000, "model": False} | options)
 
 
 def exported(policy, folder, observations, masks=None):

@@ -19,6 +19,8 @@ from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import View
 from ..features.base import Features, Snapshot, Table
+from ..model.environment import Model
+from ..model.judging import DOUBTS
 from ..report.listing import Listing
 from ..report.statistics import interval
 from ..saving import archive
@@ -108,6 +110,18 @@ class Run:
         return self.problem.variables
 
     @property
+    def real_steps(self) -> dict[str, int]:
+        """What `solve` asked of the environment, as a mean over the seeds.
+
+        `learning`, `bins` and a `trial` of rival policies share `steps`. `evaluation` comes on top.
+        """
+        names = [name for name in ("bins", "trial", "evaluation") if f"steps.{name}" in self.arrays]
+        found = {name: round(np.mean(self.arrays[f"steps.{name}"])) for name in names}
+        return {
+            "learning": max(0, self.steps - found.get("bins", 0) - found.get("trial", 0))
+        } | found
+
+    @property
     def table(self) -> Table:
         """All seeds' features, for `jax.vmap(ifdd.activate)`."""
         return reindexed(
@@ -145,6 +159,16 @@ class Run:
             else None
         )
         return Policy(self.problem, table, mine["model.weights"], self.agent.features, states, held)
+
+    @property
+    def model(self) -> Model | None:
+        """What the first seed has learned of the problem, if the run learned a model."""
+        return self.model_of(0)
+
+    def model_of(self, seed: int) -> Model | None:
+        seed = whole("seed", seed, 0, len(self.returns) - 1)
+        mine = {name: x[seed] for name, x in self.arrays.items() if name.startswith("world.")}
+        return Model.of_arrays(self.problem, mine)
 
     @property
     def best_seed(self) -> int:
@@ -236,6 +260,17 @@ class Run:
             for name, count, share in self._clipping()
         ]
         notes += filter(None, [self.request.get("fingerprint", {}).get("caveat")])
+        faults, seeds = np.asarray(self.arrays.get("world.judgement.fault", [])), len(self.returns)
+        for fault, count in zip(*np.unique(faults[faults > 0], return_counts=True), strict=True):
+            notes.append(
+                f"in {count} of {seeds} seeds the model is poor, since {DOUBTS[fault]}; they "
+                "learned from the real steps alone"
+            )
+        if kept := int(np.sum(self.arrays.get("start.kept", 0))):
+            notes.append(
+                f"{kept} of {seeds} seeds learned nothing better than the start, so their policy "
+                f"follows that, in {np.min(self.arrays['start.agrees']):.1%} of its states"
+            )
         return notes + self.agent.features.notes(self.problem.sizes, self.arrays)
 
     def curves(self) -> Listing:
@@ -275,7 +310,18 @@ class Run:
             return f"Run(steps={self.steps}, returns={self.returns!r})"
         if isinstance(self.returns, jax.core.Tracer):
             return f"Run(steps={self.steps}, traced)"
-        return f"Run of {len(self.returns)} seeds, {self.steps:,} steps each\n{self.summary()}"
+        lines = f"Run of {len(self.returns)} seeds, {self.steps:,} steps each", self.summary()
+        return "\n".join(filter(None, [*map(str, lines), self.spending()]))
+
+    def spending(self) -> str:
+        """`real_steps` as a sentence, for a run of `solve`."""
+        if "steps.bins" not in self.arrays:
+            return ""
+        spent = ", ".join(
+            f"{count:,} for {name}" for name, count in self.real_steps.items() if count
+        )
+        planned = not np.all(self.arrays.get("world.judgement.fault", 1))
+        return f"Real steps of a seed: {spent}." + " It planned in a model of them." * planned
 
     def _repr_html_(self) -> str | None:
         return self.summary()._repr_html_() if self.returns.ndim == 2 else None

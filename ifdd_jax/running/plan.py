@@ -48,6 +48,22 @@ class Budget:
     checkpoints: tuple[int, ...]
     eval_episodes: int
     request: Request
+    sighted: bool = False  # Steps also tell their observations in their own units.
+    rationed: bool = False  # A checkpoint stops short of `eval_episodes` if they are too long.
+
+    def thrifty(self, rounds: int) -> "Budget":
+        """With an evaluation that takes about half as many steps as learning, at most."""
+        count = len(self.checkpoints)
+        if self.request["checkpoints"] is None:
+            count = int(np.clip(self.steps // (2 * self.env.horizon), 1, count))
+        stops = _checkpoint_steps(self.steps, count, self.num_envs * rounds)
+        return dataclasses.replace(self, checkpoints=stops, rationed=True)
+
+    def ration(self, step: int) -> float:
+        """The steps that the evaluation at a checkpoint should take at most."""
+        if not self.rationed:
+            return math.inf
+        return self.steps / 4 / (1 if step == self.steps else len(self.checkpoints))
 
     @classmethod
     def checked(

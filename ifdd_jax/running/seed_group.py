@@ -18,6 +18,7 @@ from ..experience.steps import Scores, View
 from ..features.base import Snapshot, Table
 from .plan import Budget
 
+LATER = 1 << 30  # marks the step, for a checkpoint's second batch of episodes
 SELECTING = 2**31 - 1  # in place of the step, for the episodes that choose the best seed
 
 
@@ -55,8 +56,9 @@ class SeedGroup:
         keys = np.asarray(budget.keys)[seeds]
         self.keys, self.python = placement.put(keys), None
         if isinstance(budget.env, PythonEnvironment):
-            self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs)
+            self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs, budget.sighted)
         self.host_seconds = self.seconds = 0.0
+        self.evaluated = np.zeros(len(seeds))  # the steps that checkpoints have taken
         self.referee: Referee | None = None
 
     def rehearsals(self) -> list[Callable[[], object]]:
@@ -94,7 +96,7 @@ class SeedGroup:
         jax.block_until_ready(self.status())
         self.seconds += time.perf_counter() - began
 
-    def _refereed(self, own: PythonEpisodes, now: Standing, step: int, episodes: int) -> Scores:
+    def _refereed(self, own: PythonEpisodes, now: Standing, *which: int) -> Scores:
         self.referee = self.referee or Referee(own.env, own.keys, self.budget.eval_episodes)
         best = program(self.placement, greedy, ())
 
@@ -102,26 +104,39 @@ class SeedGroup:
             given = lane((view, bits if self.random_ties else None), own.lanes)
             return np.asarray(best(now.table, now.weights, *given))[own.real]
 
-        return lane(self.referee(act, step, episodes), own.lanes)
+        return lane(self.referee(act, *which), own.lanes)
 
     def no_scores(self) -> tuple[Scores, np.ndarray]:
         nothing = np.full(len(self.seeds), np.nan, np.float32)
         return Scores(nothing, nothing, nothing), np.zeros(len(self.seeds), np.int32)
 
-    def scores(self, step: int, horizon: int) -> tuple[Scores, np.ndarray]:
+    def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
         """[seed]: the means of greedy episodes, and status bits for their faults."""
-        standing, world, episodes = self.standing(), self.budget.world, self.budget.eval_episodes
+        standing, world = self.standing(), self.budget.world
         if not episodes:
             return self.no_scores()
         if self.python:
-            found = self._refereed(self.python, standing, step, episodes if horizon else 1)
+            found = self._refereed(self.python, standing, step, episodes if horizon else 1, horizon)
             return found, self.no_scores()[1]
         run = program(self.placement.uneven(), evaluate, (world, episodes, self.random_ties), 2)
         return jax.device_get(run(self.keys, *standing[:2], np.int32(step), np.int32(horizon)))
 
+    def rationed_scores(self, step: int, horizon: int) -> tuple[Scores, np.ndarray]:
+        """A first episode tells how many more the budget's `ration` allows."""
+        episodes, ration = self.budget.eval_episodes, self.budget.ration(step)
+        first = episodes if episodes * horizon <= ration else 1
+        scores, faults = self.scores(step, horizon, first)
+        more = first < episodes and int(min(episodes, ration // scores.lengths.max())) - 1
+        if more > 0:
+            later = self.scores(step ^ LATER, horizon, more)[0]
+            scores = Scores(*(np.array(scores) + more * np.array(later)) / np.float32(1 + more))
+        if horizon and episodes:
+            self.evaluated += np.nan_to_num(scores.lengths) * (first + max(0, more))
+        return scores, faults
+
     def measure(self, step: int, horizon: int) -> Snapshot:
         """The readings of a checkpoint, with `faults`. A `horizon` of 0 only compiles."""
-        scores, faults = self.scores(step, horizon)
+        scores, faults = self.rationed_scores(step, horizon)
         return readings(self.standing(), scores) | {"faults": faults}
 
     def snapshot(self) -> Snapshot:

@@ -7,7 +7,9 @@ import ifdd_jax as ifdd
 
 
 def shares(env, steps, **settings):
-    run = ifdd.solve(env, keys(3), steps=steps, checkpoints=1, eval_episodes=0, **settings)
+    run = ifdd.solve(
+        env, keys(3), steps=steps, checkpoints=1, eval_episodes=0, model=False, **settings
+    )
     return [env.share(run.policy(seed)) for seed in range(3)]
 
 

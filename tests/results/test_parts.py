@@ -25,7 +25,9 @@ def room(chosen):
 
 def solve(env, **options):
     return ifdd.solve(
-        env, keys(1), **{"steps": 8000, "checkpoints": 2, "eval_episodes": 2} | options
+        env,
+        keys(1),
+        **{"steps": 8000, "checkpoints": 2, "eval_episodes": 2, "model": False} | options,
     )
 
 
@@ -156,8 +158,8 @@ def test_a_python_mask_may_depend_on_earlier_parts():
 def test_a_continuous_action_of_gymnax_and_the_commands(ifdd_command, tmp_path):
     action = solve(ifdd.from_gymnax("Pendulum-v1"), steps=2000).policy().predict([1.0, 0.0, 0.0])
     assert action.shape == (1,) and action.dtype == np.float32 and abs(action[0]) <= 2
-    flags = "--option num_products=4 --option horizon=20 --steps 8000 --seeds 1 --eval-episodes 2"
-    assert ifdd_command("solve depot", flags, "--out", tmp_path)[0] == 0
+    flags = "--option num_products=4 --option horizon=20 --steps 8000 --seeds 1 --no-model"
+    assert ifdd_command("solve depot --eval-episodes 2", flags, "--out", tmp_path)[0] == 0
     status, out, _ = ifdd_command("explain", tmp_path, "--state stock0=0")
     assert status == 0 and "order3" in out.partition("In the state")[2]
     assert ifdd_command("explain", tmp_path, "--leaves 2 --html", tmp_path / "page.html")[0] == 0
@@ -208,7 +210,7 @@ def test_solve_names_a_part_without_a_choice_and_train_points_to_solve():
 @pytest.mark.slow
 def test_the_form_for_accelerators_learns_too(monkeypatch):
     monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
-    run = ifdd.solve(TRUCK, keys(2), steps=8000, checkpoints=1)
+    run = ifdd.solve(TRUCK, keys(2), steps=8000, checkpoints=1, model=False)
     assert (
         run.returns.min() > ifdd.estimate(TRUCK, lambda obs: [0] * 4, episodes=20)[0]["return"].mean
     )

@@ -9,9 +9,10 @@ import numpy as np
 
 from ... import status
 from ..._backend.devices import Placement, copied, program
-from ..._backend.pytrees import T, lane
+from ..._backend.pytrees import lane, stacked
+from ...envs.base import EnvState
 from ...experience.outcome import unpacked
-from ...experience.rollouts import Sight, scores_of, turns
+from ...experience.rollouts import Chooser, Sight, scores_of, turns
 from ...experience.steps import Scores
 from ...features.base import Snapshot
 from ...features.conditions.discovery import STRETCH, Discovery, Errors, with_initial
@@ -23,13 +24,9 @@ from ...saving import snapshots
 from ...settings import per_seed
 from . import loop
 from .in_turn import Chosen, act_in_turn
-from .loop import SolvingState, Span
+from .loop import SolvingState, Span, ValueModel
 from .parts import PartDiscovery, coarseness
 from .plan import SolvingPlan
-
-
-def _stack(trees: list[T]) -> T:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
 def _in_turn(parts: list[LinearPolicy], sight: Sight) -> np.ndarray:
@@ -41,7 +38,10 @@ def _exact_each(weights: jax.Array) -> jax.Array:
 
 
 class SolvingGroup(SeedGroup):
-    def __init__(self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray) -> None:
+    def __init__(
+        self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray, facts: EnvState = None
+    ) -> None:
+        """`facts` are those of an imagined world, for each seed."""
         super().__init__(plan.budget, placement, seeds)
         self.plan, self.step, spec = plan, 0, plan.spec(placement)
         variables, loose = plan.budget.problem.variables, placement.unfused()
@@ -54,7 +54,9 @@ class SolvingGroup(SeedGroup):
         self._play = compiled(loop.absorb if self.python else loop.play, (spec,), 1, 2)
         self._learn = compiled(loop.learn, (spec,), 1, 2)
         self._advance = compiled(loop.advance, (spec,), 1, 2)
-        self._looped = placement.alone and not self.python  # A call takes many chunks.
+        self._looped = (
+            placement.alone and not self.python and not plan.budget.sighted
+        )  # A call takes many chunks.
         self._survey = compiled(loop.survey, (spec,), 1)
         self._receive = compiled(loop.receive, ())
         self._act = compiled(loop.act_on_rows, (spec,), 1)
@@ -66,10 +68,12 @@ class SolvingGroup(SeedGroup):
             lambda: plan.agent.features.init(spec.sizes, 0, jax.numpy.zeros(()))
         )
         empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
-        tables = _stack([with_initial(empty, variables)] * len(seeds))
-        heads = _stack([PartDiscovery(plan).start()] * len(seeds)) if self.parts else None
+        tables = stacked([with_initial(empty, variables)] * len(seeds))
+        heads = stacked([PartDiscovery(plan).start()] * len(seeds)) if self.parts else None
         given = self.python.outcome() if self.python else None
-        self.state: SolvingState = compiled(loop.init, (spec,))(tables, heads, self.keys, given)
+        self.state: SolvingState = compiled(loop.init, (spec,))(
+            tables, heads, self.keys, given, placement.put(facts)
+        )
         self._publish(
             tables,
             np.zeros(tables.born.shape, np.float32),
@@ -91,17 +95,21 @@ class SolvingGroup(SeedGroup):
         self.state = self.state._replace(model=model)
 
     def _span(self, begin: int, end: int) -> Span:
-        return Span._make(np.array([begin, end, self.budget.steps], np.int32))
+        return Span._make(np.array([begin, end, self.plan.steps], np.int32))
+
+    @property
+    def leader(self) -> ValueModel:
+        """What acts, and is the result."""
+        return self.state.model
 
     def rehearsals(self) -> list[Callable[[], object]]:
         span, solver, keys = self._span(self.step, self.step), self.solver, self.keys
 
         def play() -> None:
-            played = self._play_in_python(self.step, self.step) if self.python else ()
-            self._play(solver, keys, copied(self.state), *played, span)
+            self._play(solver, keys, copied(self.state), *self._acted(self.step, self.step), span)
 
         def discover() -> None:
-            self._rounds(self._new_dictionaries(), self.plan.ceiling(self.budget.steps))
+            self._rounds(self._new_dictionaries(), self.plan.ceiling(self.plan.steps))
 
         def learn() -> None:
             self._learn(solver, keys, copied(self.state.model), self.state.memory, span)
@@ -123,17 +131,19 @@ class SolvingGroup(SeedGroup):
                     np.where(np.arange(len(self.parts)) < p, levels, -1)
                 )[:, :, p]
             chosen = jax.device_get(
-                self._act_in_turn(self.state.model.heads, obs, masks, bits, draws[1])
+                self._act_in_turn(self.leader.heads, obs, masks, bits, draws[1])
             )
             levels = chosen.levels
         for part in np.flatnonzero(~masks.max(3).min((0, 1)))[:1]:
             self.parts.refuse_stuck(part)
         return chosen
 
-    def _play_in_python(self, begin: int, end: int) -> tuple:
-        assert self.python
+    def _acted(self, begin: int, end: int) -> tuple:
+        """Who is to play a chunk, or in a Python environment, what came of it."""
+        if not self.python:
+            return (None if self.leader is self.state.model else loop.acting(self.leader),)
         draws = self._chances(self.solver, self.keys, self._span(begin, end))
-        model, width = self.state.model[:2], self.budget.num_envs
+        model, width, values = self.leader[:2], self.budget.num_envs, []
         first, actions, rows = begin - begin % self.plan.every, list[Any](), [self.python.rows()]
         for turn, start in enumerate(range(first, first + self.plan.every, width)):
             if self.parts:
@@ -145,15 +155,15 @@ class SolvingGroup(SeedGroup):
                 rows.append(
                     self.python.step(actions[-1].levels if self.parts else actions[-1], *span)
                 )
-        return jax.tree.map(lambda *x: np.stack(x, 1), *actions), np.stack(rows[1:], 1)
+                values.append(self.python.values() if self.budget.sighted else None)
+        return jax.tree.map(lambda *x: np.stack(x, 1), *zip(actions, rows[1:], values, strict=True))
 
     def _call(self, begin: int, end: int) -> None:
         span = self._span(begin, end)
         if self._looped:
             self.state = self._advance(self.solver, self.keys, self.state, span)
             return
-        played = self._play_in_python(begin, end) if self.python else ()
-        state = self._play(self.solver, self.keys, self.state, *played, span)
+        state = self._play(self.solver, self.keys, self.state, *self._acted(begin, end), span)
         self.state = state._replace(model=self._learn(self.solver, self.keys, *state[:2], span))
 
     def _rounds(self, dictionaries: list[tuple], ceiling: int) -> tuple:
@@ -181,9 +191,12 @@ class SolvingGroup(SeedGroup):
                     codes[real], action[real] // self._coarseness, error[real], real // STRETCH
                 )
                 rounds.append((*dictionary.round(table, errors, room, self.step), heads))
-        return _stack(rounds)
+        return stacked(rounds)
 
     def learn(self, begin: int, end: int) -> None:
+        self._learn_from(self.plan.own(begin), self.plan.own(end))
+
+    def _learn_from(self, begin: int, end: int) -> None:
         plan = self.plan
         while begin < end:
             self.step = min(end, (begin // plan.every + 1) * plan.every)
@@ -201,44 +214,55 @@ class SolvingGroup(SeedGroup):
                 self.parts.refuse_stuck(flag >> status.VARIABLE_SHIFT)
         return flags
 
-    def scores(self, step: int, horizon: int) -> tuple[Scores, np.ndarray]:
-        if not (heads := self.state.model.heads) or not self.budget.eval_episodes or not horizon:
-            return super().scores(step, horizon) if not heads else self.no_scores()
+    def choosers(self, model: ValueModel) -> list[Chooser]:
+        """Each seed's greedy policy."""
+        problem, seeds = self.budget.problem, range(len(self.seeds))
+        if not (heads := model.heads):
+            each = jax.device_get((model.table, self._exact(model.running)))
+            return [LinearPolicy(problem, *lane(each, i)).choose for i in seeds]
         each = jax.device_get((heads.table, self._exact_heads(heads.running)))
-        problem = self.budget.problem
-        found, episodes = [], self.budget.eval_episodes
-        for i, key in enumerate(np.asarray(self.budget.keys)[self.seeds]):
-            choose = functools.partial(_in_turn, part_policies(problem, *lane(each, i)))
+        return [functools.partial(_in_turn, part_policies(problem, *lane(each, i))) for i in seeds]
+
+    def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
+        if not self.parts or not episodes or not horizon:
+            return self.no_scores() if self.parts else super().scores(step, horizon, episodes)
+        found, keys = [], np.asarray(self.budget.keys)[self.seeds]
+        for choose, key in zip(self.choosers(self.leader), keys, strict=True):
             words = np.random.SeedSequence([*key.tolist(), step]).generate_state(2)
             played = turns(self.budget.env, choose, words, range(episodes))
             found.append(np.mean(scores_of(played, episodes, self.budget.env.discount), 1))
         return Scores(*np.array(found, np.float32).T), self.no_scores()[1]
 
     def standing(self) -> Standing:
-        model = self.state.model
+        model = self.leader
         return Standing(model.table, self._exact(model.running), model.status, model.error)
 
     def arrays(self) -> Snapshot:
         """A finished run leaves its memory out, which is most of its size."""
-        finished = self.step == self.budget.steps
-        state = self.state._replace(memory=None) if finished else self.state  # type: ignore[arg-type]
+        memory = None if self.step == self.plan.steps else self.state.memory
+        state = self.state._replace(model=self.leader, memory=memory)  # type: ignore[arg-type]
         weights = {"model.weights": self.standing().weights}
         if heads := state.model.heads:
             weights["model.parts.weights"] = self._exact_heads(heads.running)
-        return snapshots.flatten(state) | weights
+        spent = {"bins": np.full(len(self.seeds), self.plan.binning), "evaluation": self.evaluated}
+        counts = {f"steps.{name}": x.round().astype(np.int64) for name, x in spent.items()}
+        return snapshots.flatten(state) | weights | counts
+
+    def _indexed(self, model: ValueModel) -> ValueModel:
+        own = (heads := model.heads) and (heads.table, heads.seen, heads.credit)
+        indexed = self._receive(model, model.table, model.seen, own)
+        return model._replace(
+            table=indexed.table, heads=heads and heads._replace(table=indexed.heads.table)
+        )
 
     def restore(self, saved: Snapshot, step: int) -> None:
         if "memory.written" not in saved:
             saved = snapshots.flatten(self.state.memory, "memory") | saved
         self.state = self.placement.put(snapshots.overlay(self.state, saved))
-        model, self.step = self.state.model, step
-        indexed = self._receive(
-            model,
-            model.table,
-            model.seen,
-            (heads := model.heads) and (heads.table, heads.seen, heads.credit),
+        self.state, self.step = (
+            self.state._replace(model=self._indexed(self.state.model)),
+            self.plan.own(step),
         )
-        heads = model.heads and model.heads._replace(table=indexed.heads.table)
-        self.state = self.state._replace(model=model._replace(table=indexed.table, heads=heads))
+        self.evaluated += saved.get("steps.evaluation", 0)
         if self.python:
             self.python.restore(saved, np.asarray(self.state.view.obs))

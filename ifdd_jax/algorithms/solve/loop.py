@@ -36,11 +36,19 @@ from .sweep import Rates, Seen, pack_legal, sweep
 FORGETTING = 0.8  # what a round leaves of the earlier counts of a feature's rows
 
 
+class Sightings(NamedTuple):
+    """What a model needs of a step, beyond what is learned from."""
+
+    values: jax.Array  # [before or after, variable]
+    goes_on: jax.Array  # the episode has not ended
+
+
 @saved_as("steps novel choices")
 class Stored(NamedTuple):
     steps: Steps[Seen]
     novel: jax.Array  # where `Memory.visits` counts the state that each step reached
     choices: tuple | None = None  # of an action in parts
+    sightings: Sightings | None = None  # for a model
 
 
 @saved_as("stored written visits")
@@ -69,6 +77,7 @@ class SolvingState(NamedTuple):
     episodes: EnvState
     view: View
     clipped: jax.Array
+    facts: EnvState = None  # of an imagined world
 
 
 class Span(NamedTuple):
@@ -104,7 +113,9 @@ def _stored(spec: SolvingSpec, view: View, action: jax.Array, outcome: Outcome) 
     novel = hash_values(reached // np.array(spec.widths, np.int32))
     ending = outcome.terminated, outcome.truncated
     steps = Steps(_seen(spec, view), action, outcome.reward, *ending, _seen(spec, outcome.last))
-    return Stored(steps, scramble(novel + outcome.terminated.astype(jnp.uint32)))
+    goes_on = ~outcome.terminated & ~outcome.truncated
+    sightings = None if outcome.values is None else Sightings(outcome.values, goes_on)
+    return Stored(steps, scramble(novel + outcome.terminated.astype(jnp.uint32)), None, sightings)
 
 
 def init(
@@ -113,9 +124,15 @@ def init(
     heads: Heads | None,
     key: jax.Array,
     given: Outcome | None,
+    facts: EnvState,
 ) -> SolvingState:
     """Start every episode. A Python environment has `given` them."""
-    episodes, outcome = jax.vmap(spec.world.start)(stream(key, START, arange(spec.num_envs)), given)
+    keys = stream(key, START, arange(spec.num_envs))
+    episodes, outcome = jax.vmap(spec.given(facts).world.start)(keys, given)
+    if spec.sighted:
+        outcome = outcome._replace(
+            values=jnp.zeros((spec.num_envs, 2, len(spec.sizes)), jnp.float32)
+        )
     every, zero, nothing = jnp.ones(spec.num_envs, bool), jnp.int32(0), jnp.float32(0)
     weights = jnp.zeros((table.capacity, spec.num_actions), jnp.float32)
     fault = faults(spec.sizes, outcome.view, every)
@@ -135,7 +152,7 @@ def init(
     visits = jnp.zeros(2 << (spec.stretches * STRETCH).bit_length(), jnp.int32)
     clipped = jnp.zeros(len(spec.sizes), jnp.int32) + count_clipped(outcome, every)
     episodes = None if given is not None else episodes
-    return SolvingState(model, Memory(stored, zero, visits), episodes, outcome.view, clipped)
+    return SolvingState(model, Memory(stored, zero, visits), episodes, outcome.view, clipped, facts)
 
 
 def act(
@@ -199,7 +216,11 @@ def _played(
     return Played(stored, fault, jnp.asarray(count_clipped(outcome, live), jnp.int32))
 
 
-def _play(spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, epsilon: jax.Array) -> tuple:
+def _play(
+    spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, epsilon: jax.Array, facts: EnvState
+) -> tuple:
+    spec = spec.given(facts)
+
     def one_round(carry: tuple, draw: tuple) -> tuple:
         (episodes, view), (bits, chance, live) = carry, draw
         if isinstance(model, Heads):
@@ -239,8 +260,8 @@ def _recalled(
 ) -> Stored:
     """Stretches from the memory as one row of steps, with the bonus that they earn by now."""
     stored, _, visits = memory
-    steps, novel, _ = stored = jax.tree.map(
-        lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored
+    steps, novel, *_ = stored = jax.tree.map(
+        lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored._replace(sightings=None)
     )
     count = jnp.maximum(take(visits, novel % np.uint32(len(visits))), 1).astype(jnp.float32)
     bonus = solver.at(span.done).novelty * _unit(model) / jnp.sqrt(count)
@@ -249,7 +270,7 @@ def _recalled(
 
 
 def _remembered(spec: SolvingSpec, memory: Memory, stored: Stored) -> Memory:
-    steps, novel, _ = stored = jax.tree.map(lambda x: x.swapaxes(0, 1), stored)
+    steps, novel, *_ = stored = jax.tree.map(lambda x: x.swapaxes(0, 1), stored)
     live = steps.action >= 0
     last = ~jnp.pad(live[:, 1:], ((0, 0), (0, 1)))
     stored = stored._replace(steps=steps._replace(cut=(steps.cut | last) & ~steps.terminated))
@@ -279,17 +300,22 @@ def _taken_in(
 
 
 def play(
-    spec: SolvingSpec, solver: Solver, key: jax.Array, state: SolvingState, span: Span
+    spec: SolvingSpec,
+    solver: Solver,
+    key: jax.Array,
+    state: SolvingState,
+    actor: tuple | None,
+    span: Span,
 ) -> SolvingState:
-    """Play a chunk in a JAX environment, and store it."""
+    """Play a chunk in a JAX environment, and store it. An `actor` plays in the learner's place."""
     numbers, (bits, epsilon) = span.numbers(spec.num_envs), chances(spec, solver, key, span)
     words = many_bits(key, NOISE, span.begin, (2, *numbers.shape, 2))
     keys = typed(words)
-    draws = bits, jax.vmap(jax.vmap(spec.world.draw))(*keys), span.has(numbers)
+    draws = bits, jax.vmap(jax.vmap(spec.given(state.facts).world.draw))(*keys), span.has(numbers)
     rounds: Callable = functools.partial(_play, spec)
     rounds = spec.kernel(rounds) if spec.simple else rounds
     (episodes, view), played = rounds(
-        acting(state.model), (state.episodes, state.view), draws, epsilon
+        actor or acting(state.model), (state.episodes, state.view), draws, epsilon, state.facts
     )
     return _taken_in(spec, solver, state._replace(episodes=episodes, view=view), played, span)
 
@@ -301,10 +327,11 @@ def absorb(
     state: SolvingState,
     actions: jax.Array | Chosen,
     rows: jax.Array,
+    values: jax.Array | None,
     span: Span,
 ) -> SolvingState:
     """Store a chunk that Python has played."""
-    outcomes = unpacked(rows, len(spec.sizes))
+    outcomes = unpacked(rows, len(spec.sizes))._replace(values=values)
     views = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), state.view, outcomes.view)
     live = span.has(span.numbers(spec.num_envs))
     played = jax.vmap(functools.partial(_played, spec))(views, actions, outcomes, live)
@@ -365,7 +392,7 @@ def advance(
         begin, end = number * every, jnp.minimum(span.end - number * every, every) + number * every
         part, due = Span(jnp.maximum(begin, span.begin), end, span.total), end > span.begin
         # As a loop of one turn, `play` cannot be merged with what reads the memory.
-        state = if_any(due, lambda state: play(spec, solver, key, state, part), state)
+        state = if_any(due, lambda state: play(spec, solver, key, state, None, part), state)
         return state._replace(model=learn(spec, solver, key, *state[:2], part))
 
     return jax.lax.fori_loop(span.begin // every, (span.end - 1) // every + 1, chunk, state)

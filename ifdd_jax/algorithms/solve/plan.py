@@ -12,7 +12,7 @@ from ..._backend.devices import Placement
 from ..._backend.fusion import Device
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import STRETCH
-from ...features.conditions.table import Conditions, initial_conditions, widths
+from ...features.conditions.table import MAX_ROWS, Conditions, initial_conditions, widths
 from ...results.run import Request
 from ...running.plan import Budget, Plan
 from ...settings import per_seed
@@ -36,9 +36,13 @@ def default_envs(steps: int) -> int:
 @dataclasses.dataclass(frozen=True, eq=False)
 class SolvingPlan(Plan):
     agent: Solver
+    binning: int = 0  # the steps of the budget that placed the bins
+    trials: tuple[int, ...] = (0, 0)  # those for comparing with the direct learner, and a start
+    most: int = MAX_ROWS  # features, if the table has room for a planner's
+    planning: "SolvingPlan | None" = None  # in a model
 
     @classmethod
-    def of(cls, budget: Budget, solver: Solver) -> "SolvingPlan":
+    def of(cls, budget: Budget, solver: Solver, binning: int = 0) -> "SolvingPlan":
         per_seed(solver, len(budget.keys))
         ranged = bool((parts := budget.problem.actions.parts) and parts.continuous)
         room, reuse = RANGED if ranged else (1, 1)
@@ -52,7 +56,16 @@ class SolvingPlan(Plan):
             memory=solver.memory or memory,
             replay=min(64, solver.replay * reuse),
         )
-        return cls(budget, filled, Request({"agent": solver.to_dict()} | budget.request))
+        return cls(budget, filled, Request({"agent": solver.to_dict()} | budget.request), binning)
+
+    @property
+    def steps(self) -> int:
+        """Those that are left to learn from."""
+        return max(1, self.budget.steps - self.binning - sum(self.trials))
+
+    def own(self, step: int) -> int:
+        """How many of them are done at that step of the budget. Chunks end at the same places."""
+        return int(np.clip(step - self.binning // self.every * self.every, 0, self.steps))
 
     @property
     def every(self) -> int:
@@ -84,11 +97,12 @@ class SolvingPlan(Plan):
             parts=parts
             if (parts := problem.actions.parts) and (problem.actions.turns or parts.continuous)
             else None,
+            sighted=budget.sighted,
         )
 
     def rounds_by(self, step: int) -> int:
         """How many rounds of discovery are due once `step` transitions are done."""
-        return min(ROUNDS, int(ROUNDS * step / (GROWING * self.budget.steps)))
+        return min(ROUNDS, int(ROUNDS * step / (GROWING * self.steps)))
 
     def is_due(self, begin: int, end: int) -> bool:
         """Whether a round of discovery falls in these transitions."""
@@ -97,7 +111,7 @@ class SolvingPlan(Plan):
     def ceiling(self, step: int) -> int:
         """The most features at that step: each round adds an equal share of room."""
         initial = len(initial_conditions(self.budget.problem.variables))
-        room = (self.agent.features.max_features or 0) - initial
+        room = min(self.most, self.agent.features.max_features or 0) - initial
         return initial + room * self.rounds_by(step) // ROUNDS * self.agent.discovery
 
     def heads(self) -> tuple[Conditions, np.ndarray]:
@@ -127,6 +141,9 @@ class SolvingPlan(Plan):
         # The memory is held up to three times while it is saved.
         needs["memory"] = 3 * step * self.stretches * STRETCH
         needs["replay"] = 2 * step * self.every * self.agent.replay
+        if self.budget.sighted:
+            needs["steps"] = 3 * self.budget.steps * (step + 40 * len(sizes))
+            needs["the model"] = sum(self.planning.footprint().values()) if self.planning else 0
         return (
             needs | self.agent.features.footprint(sizes, actions) | self.budget.footprint(STRETCH)
         )

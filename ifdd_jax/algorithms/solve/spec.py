@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ..._backend.fusion import fused
 from ..._backend.pytrees import T
+from ...envs.base import EnvState
 from ...experience.outcome import Relay
 from ...experience.simulator import Simulator
 from ...features.base import Sizes
@@ -25,6 +26,13 @@ class SolvingSpec:
     kernels: bool  # whether the learner's loops are fused
     simple: bool  # whether the environment can be fused with them
     parts: PartsSpace | None  # of the action: chosen in turn, or else jointly
+    sighted: bool = False  # whether the memory keeps what a model needs
+
+    def given(self, facts: EnvState) -> "SolvingSpec":
+        """In the world of these data."""
+        if facts is None or isinstance(self.world, Relay):
+            return self
+        return dataclasses.replace(self, world=self.world.given(facts))
 
     def kernel(self, function: Callable[..., T]) -> Callable[..., T]:
         return fused(function) if self.kernels else function

@@ -60,7 +60,7 @@ def test_bad_settings_are_refused_before_anything_compiles(options, named, monke
 
 @pytest.mark.slow
 def test_the_command_writes_what_train_writes(solved, ifdd_command, tmp_path):
-    words = "solve helpers:Shelf --steps 16000 --seeds 2 --eval-episodes 20 --out"
+    words = "solve helpers:Shelf --steps 16000 --seeds 2 --eval-episodes 20 --no-model --out"
     assert ifdd_command(words, tmp_path)[0] == 0
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["final_return"] == solved.returns[:, -1].tolist()
@@ -70,6 +70,7 @@ def test_the_command_writes_what_train_writes(solved, ifdd_command, tmp_path):
 @pytest.mark.slow
 def test_a_gymnasium_environment_needs_no_bounds_and_resumes(tmp_path):
     env, options = ifdd.from_gymnasium("CartPole-v1"), {"steps": 32_000, "eval_episodes": 3}
+    options["model"] = False
     whole = ifdd.solve(env, keys(1), **options)
     for callback in (lambda run: True, None):
         saving = {"save": tmp_path / "r", "resume": True, "callback": callback}

@@ -1,0 +1,54 @@
+"""All real steps of a group of seeds, which the memory's ring would forget."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ..._backend.pytrees import lane
+from ...experience.steps import Steps, View
+from ...features.conditions.discovery import STRETCH
+from ...model.inputs import Real
+from ...saving.layout import saved_as
+from .loop import Memory
+
+
+@saved_as("values legal action reward terminated goes_on live")
+class Diary(NamedTuple):
+    """[seed, stretch, step], with the stretches in the memory's order."""
+
+    values: np.ndarray  # […, before or after, variable]
+    legal: np.ndarray  # a bitset
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    goes_on: np.ndarray
+    live: np.ndarray
+
+    @classmethod
+    def of(cls, memory: Memory, first: int) -> "Diary":
+        """The stretches that were written since there were so many."""
+        stored, written = jax.device_get(memory[:2])
+        rows = np.arange(first, written[0]) % stored.novel.shape[1]
+        steps, _, choices, (values, goes_on) = lane(stored, np.s_[:, rows])
+        action, legal = choices[1][:2] if choices else (steps.action, steps.state.legal)
+        return cls(
+            values, legal, action, steps.reward, steps.terminated, goes_on, steps.action >= 0
+        )
+
+    def then(self, later: "Diary") -> "Diary":
+        return jax.tree.map(lambda *x: np.concatenate(x, 1), self, later)
+
+    def real(self, seed: int, num_envs: int, flags: int) -> Real:
+        mine = jax.tree.map(lambda x: x[seed].reshape(-1, *x.shape[3:]), self)
+        slots = np.arange(len(mine.live)) // STRETCH % num_envs
+        order = np.flatnonzero(mine.live)
+        order = order[np.argsort(slots[order], kind="stable")]
+        values, legal, action, reward, terminated, goes_on, _ = lane(mine, order)
+        last = ~goes_on | (np.diff(slots[order], append=-1) != 0)
+        legal = np.unpackbits(legal.view(np.uint8), -1, flags, "little") > 0
+        before, after = View(values[:, 0], legal), View(values[:, 1], None)
+        steps = Steps(
+            before, action.astype(np.int32), reward, terminated, last & ~terminated, after
+        )
+        return Real(steps, np.append(True, last[:-1]))

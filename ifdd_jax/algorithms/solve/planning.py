@@ -1,0 +1,60 @@
+"""Planning: `solve`'s own learner, on steps that a model imagines."""
+
+import dataclasses
+
+import numpy as np
+
+from ..._backend.devices import Placement
+from ..._backend.pytrees import Array
+from ...features.conditions.discovery import STRETCH
+from ...model.environment import Imagined, Model
+from ...model.inputs import Inputs
+from ...model.rules import Rules, blank
+from ...results.run import Request
+from ...running.plan import Budget
+from ...spaces.problem import Problem
+from .group import SolvingGroup
+from .plan import MOST_ENVS, SolvingPlan
+from .solver import Solver
+
+IMAGINED, MOST_IMAGINED = 100, 1_000_000  # steps: for each real one, and in all
+# What a value that no real step has reached is worth, in spans of the rewards: while more real
+# steps will follow, and in the end.
+CURIOUS, CAUTIOUS = 2.0, -1.0
+
+
+def planner_plan(
+    problem: Problem, dependent: bool, keys: Array, real_steps: int, solver: Solver
+) -> SolvingPlan:
+    """`dependent` says whether a part's legal choices depend on the earlier parts."""
+    chunk, inputs = MOST_ENVS * STRETCH, Inputs(problem)
+    steps = -(-min(MOST_IMAGINED, IMAGINED * real_steps) // chunk) * chunk
+    keys = np.asarray(keys) ^ np.uint32(0x9E3779B9)  # Chance in the model is not that outside.
+    env, world = Model(problem, blank(inputs)), Imagined(problem, dependent)
+    budget = Budget(env, problem, world, keys, steps, MOST_ENVS, (steps,), 0, Request())
+    # A continuous model's episodes begin all over, and the bonus would only lead to its edges.
+    return SolvingPlan.of(
+        budget, solver.replace(memory=None, novelty=solver.novelty * (not inputs.real.any()))
+    )
+
+
+def span_of(rewards: np.ndarray) -> np.float32:
+    """The usual size of a difference between rewards, to which a rare one adds nothing."""
+    return np.float32(max(np.ptp(np.quantile(rewards, [0.01, 0.99])), abs(rewards).mean()) or 1)
+
+
+class Planner(SolvingGroup):
+    def __init__(
+        self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray, rules: Rules
+    ) -> None:
+        placement = dataclasses.replace(placement, fuse=placement.alone)
+        super().__init__(plan, placement, seeds, (rules, np.zeros(len(seeds), np.float32)))
+
+    def think(self, rules: Rules, spans: np.ndarray, share: float) -> None:
+        """Go on in the worlds of these rules, until this `share` of the planning is done."""
+        plan, bonus = self.plan, np.float32(CURIOUS if share < 1 else CAUTIOUS) * spans
+        if share == 1:  # Rules hold at a discrete value however rare, unlike a curve at its ends.
+            known = ~Inputs(plan.budget.problem).real[:, None] & (rules.seen > 0)
+            rules = rules._replace(seen=np.where(known, np.int32(1 << 30), rules.seen))
+        self.state = self.state._replace(facts=self.placement.put((rules, bonus)))
+        self.learn(self.step, round(share * plan.steps / plan.every) * plan.every)

@@ -1,0 +1,166 @@
+"""What the user has to start from: a rule, an earlier policy or a log."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import cast
+
+import jax
+import numpy as np
+
+from ..._backend.pytrees import lane, stacked
+from ...analysis.arena import Arena, users_function
+from ...analysis.trees.groves import states_of_part
+from ...experience.logs.log import Log
+from ...experience.logs.reading import read
+from ...experience.logs.roles import Reading
+from ...experience.logs.sources import Source
+from ...experience.rollouts import Sight, part_by_part
+from ...experience.steps import Steps, View
+from ...features.conditions.design import Design
+from ...features.conditions.table import Conditions, ConditionTable
+from ...model.environment import Model
+from ...model.inputs import Inputs, Real
+from ...model.rules import blank
+from ...policy.linear import LinearPolicy, part_problems
+from ...results.policy import Policy
+from ...spaces.choice import best_legal
+from ...spaces.forms import Forms
+from ...spaces.problem import Problem
+from .loop import ValueModel
+from .plan import SolvingPlan
+
+Given = Policy | Callable | Source
+MOST_ROWS = 20_000  # that are imitated
+
+
+def _real(log: Log, problem: Problem) -> Real:
+    """A log's steps in the spaces of a simulator."""
+    space, actions, real = problem.observations, problem.actions, Inputs(problem).real
+    columns = Forms(space.names, (), "").columns(log.frame, np)
+    pairs = zip(columns, space.read(log.frame)[0].T, real, strict=True)
+    values = np.stack([x if is_real else codes for x, codes, is_real in pairs], 1).astype("f4")
+    if actions.turns and (logged := log.problem.actions.parts):
+        levels = log.levels if log.problem.actions.turns else logged.joint[log.steps.action]
+        each = zip(actions.turns.parts, logged.parts, cast(np.ndarray, levels).T, strict=True)
+        action = np.stack(
+            [np.array(list(map(own.level, part.values)))[x] for own, part, x in each], 1
+        )
+    else:
+        action = np.array(list(map(actions.number, log.problem.actions.values)))[log.steps.action]
+    after = np.where(log.steps.terminated[:, None], np.nan, values[log.source[:, 1]])
+    before = View(values[log.source[:, 0]], np.zeros((len(log), Inputs(problem).flags), bool))
+    return Real(
+        Steps(
+            before,
+            action.astype("i4"),
+            log.steps.reward.astype("f4"),
+            *log.steps[3:5],
+            View(after, None),
+        ),
+        log.first,
+    )
+
+
+def _copy(
+    policy: LinearPolicy, features: Conditions, width: int
+) -> tuple[ConditionTable, np.ndarray] | None:
+    """Its table and weights in the room of `features`, if they fit."""
+    table, count = policy.model[0], len(policy.weights)
+    if not isinstance(table, ConditionTable) or count > (features.max_features or 0):
+        return None
+    weights = np.pad(
+        policy.weights, [(0, features.rows - count), (0, width - len(policy.problem.actions))]
+    )
+    return features.listed(
+        table.sizes, np.array(table.parent[:count]), np.array(table.condition[:count])
+    ), weights
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    teacher: Policy | Callable
+    logged: Real | None = None
+
+    @classmethod
+    def of(cls, given: Given, problem: Problem) -> "Start":
+        if isinstance(given, Policy) or callable(given):
+            if problem.observations.by_function and not isinstance(given, Policy):
+                raise ValueError(
+                    "with encode=, start must be a policy or a log, and not a function"
+                )
+            return cls(given)
+        if (hasattr(given, "policy") and not hasattr(given, "columns")) or hasattr(given, "arrays"):
+            raise ValueError("start is a run; give one of its policies, as in start=run.policy()")
+        from ..fit.fit import fit_log
+        from ..fit.methods import Fitter
+
+        log = read(given, Reading(), False)
+        fitter = Fitter(discount=min(problem.environment["discount"], 0.999), held_out=0)
+        policy = fit_log(log, fitter, None, None, False, model=False).policy()
+        return cls(policy, _real(log, problem))
+
+    def fits(self, problem: Problem) -> bool:
+        """Whether it is a policy that can be taken over as it is."""
+        if not isinstance(self.teacher, Policy):
+            return False
+        ours, theirs = problem.to_dict(), self.teacher.problem.to_dict()
+        return all(
+            ours.get(name) == theirs.get(name) for name in ("variables", "action_names", "parts")
+        )
+
+    def _labelled(
+        self, problem: Problem, real: Real, generator: np.random.Generator
+    ) -> tuple[View, np.ndarray]:
+        """Some of the real states as codes, and what the start would do there."""
+        values, legal = lane(real.steps.state, generator.permutation(len(real.first))[:MOST_ROWS])
+        model, teacher = Model(problem, blank(Inputs(problem))), self.teacher
+        obs, given = jax.device_get(
+            (jax.vmap(model.observe)(values), model.original(jax.numpy.asarray(values)))
+        )
+        sight = Sight(obs, legal, lambda i: lane(given, i))
+        if isinstance(teacher, Policy):
+            arena = Arena(teacher.problem, model, None)
+            observe = cast(Model, arena.env).observe
+            sight = sight._replace(obs=np.asarray(jax.vmap(observe)(values)))
+            choose = arena.outward(teacher.choose)
+        else:
+            choose = users_function(teacher, problem, strict=False)
+        if not (parts := problem.actions.turns):
+            return View(obs, legal), choose(sight)
+        masks = legal.reshape(-1, *parts.exists.shape)
+        levels = part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
+        return View(np.hstack([obs, levels]), legal), levels
+
+    def imitation(
+        self, plan: SolvingPlan, like: ValueModel, real: Real
+    ) -> tuple[ValueModel, np.float32]:
+        """A model that acts as the start does, and the share of real states in which it does."""
+        from ..fit.behaviour import Logger
+
+        problem, generator, found, agrees = plan.budget.problem, np.random.default_rng(0), [], []
+        parts, width = problem.actions.turns, (like.heads or like).running.shape[-1]
+        features, first = plan.heads() if parts else (plan.agent.features, None)
+        if self.fits(problem):
+            each = self.teacher.parts.values() if parts else [self.teacher]  # type: ignore[union-attr]
+            found = [_copy(policy, features, width) for policy in each]  # type: ignore[arg-type]
+        if not found or not all(found):
+            (states, chosen), found = self._labelled(problem, real, generator), []
+            for p, own in enumerate(part_problems(problem) if parts else [problem]):
+                mine, action = (
+                    (states_of_part(states, parts, p), chosen[:, p]) if parts else (states, chosen)
+                )
+                mine.legal[np.arange(len(action)), action] = True
+                design = Design(own, features, len(own.actions), None, first)
+                weights = Logger.imitating(
+                    mine, action, design, design.ceiling - design.count, generator
+                ).weights
+                agrees.append(
+                    best_legal(design.matrix(mine.obs).times(weights), mine.legal) == action
+                )
+                room = [(0, features.rows - len(weights)), (0, width - weights.shape[1])]
+                found.append((design.table, np.pad(weights, room).astype(np.float32)))
+        share = np.float32(np.mean(np.all(agrees, 0)))
+        table, running = cast(tuple, stacked(found) if parts else found[0])
+        if like.heads:
+            return like._replace(heads=like.heads._replace(table=table, running=running)), share
+        return like._replace(table=table, running=running), share
