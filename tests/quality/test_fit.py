@@ -11,12 +11,12 @@ LADDER = ladder()
 
 def test_it_looks_ahead_and_discovers_what_the_initial_features_miss():
     log = ifdd.record(LADDER, key=keys(1), steps=8000)
-    assert LADDER.share(ifdd.fit(log, 0.9).policy()) > 0.97
+    assert LADDER.share(ifdd.fit(log, 0.9, model=False).policy()) > 0.97
 
 
 def test_it_mends_a_poor_rule_that_sometimes_explores():
     log = ifdd.record(LADDER, lambda x: climb(x) if x[1] else 0, keys(1), steps=8000, epsilon=0.3)
-    assert LADDER.share(ifdd.fit(log, 0.9).policy()) > 0.97
+    assert LADDER.share(ifdd.fit(log, 0.9, model=False).policy()) > 0.97
 
 
 def test_a_few_lucky_rows_do_not_unseat_a_good_rule():
@@ -25,8 +25,8 @@ def test_a_few_lucky_rows_do_not_unseat_a_good_rule():
 
     env = Tabled({"x": 30}, 6, rule, [(x,) for x in range(30)], 0.5, 10, spread=25.0)
     log = ifdd.record(env, lambda _: 0, keys(1), steps=3000, epsilon=0.15)
-    assert env.share(ifdd.fit(log, 0.5).policy()) > 0.97
-    assert env.share(ifdd.fit(log, 0.5, caution=0).policy()) < 0.9
+    assert env.share(ifdd.fit(log, 0.5, model=False).policy()) > 0.97
+    assert env.share(ifdd.fit(log, 0.5, caution=0, model=False).policy()) < 0.9
 
 
 def test_estimates_are_as_wide_as_their_errors():

@@ -22,7 +22,7 @@ def reopened(result, folder):
 def test_a_fit_whose_legal_actions_are_all_alike(tmp_path):
     x, action = np.random.default_rng(0).integers([[4], [2]], size=(2, 50_000))
     log = {"episode": np.arange(50_000) // 20, "x": x, "action": action}
-    run = reopened(ifdd.fit(log | {"reward": action * (x - 1.5)}, 0.5), tmp_path)
+    run = reopened(ifdd.fit(log | {"reward": action * (x - 1.5)}, 0.5, model=False), tmp_path)
     assert run.policy().predict(pandas.DataFrame({"x": range(4)})).tolist() == [0, 0, 1, 1]
 
 

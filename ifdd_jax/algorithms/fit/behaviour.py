@@ -6,6 +6,7 @@ import numpy as np
 import scipy.optimize
 
 from ...experience.logs.log import Log
+from ...experience.steps import View
 from ...features.conditions.design import Design, Matrix
 from ...features.conditions.discovery import paired
 from .regression import inverse, likeliest_ridges
@@ -88,8 +89,18 @@ class Logger(NamedTuple):
     @classmethod
     def of(cls, log: Log, design: Design, room: int, generator: np.random.Generator) -> "Logger":
         """With up to `room` more features in `design`."""
-        log = log.sample(generator, MOST_ROWS)
-        (obs, legal), action = log.steps[:2]
+        return cls.imitating(*log.sample(generator, MOST_ROWS).steps[:2], design, room, generator)
+
+    @classmethod
+    def imitating(
+        cls,
+        states: View,
+        action: np.ndarray,
+        design: Design,
+        room: int,
+        generator: np.random.Generator,
+    ) -> "Logger":
+        obs, legal = states
         weights, share = np.zeros((design.count, legal.shape[1])), room // ROUNDS
         for _ in range(ROUNDS):
             phi, ridge = design.matrix(obs), np.full(design.count, RIDGE)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ... import status
 from ..._backend.keys import Keys, one_key
+from ..._backend.pytrees import lane
 from ...analysis.arena import is_environment
 from ...analysis.recording import acting
 from ...analysis.trees.pruning import HeldOut
@@ -20,6 +21,7 @@ from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
 from ...experience.rollouts import roll_out
 from ...features.conditions.table import Conditions
+from ...model.judging import as_arrays
 from ...report.listing import Listing
 from ...report.progress import progress_bar
 from ...report.statistics import interval
@@ -76,7 +78,12 @@ def _learned(
 
 
 def _judged(
-    study: "Study", learned: Learned, caps: np.ndarray, crossed: bool, done: Callable[[], object]
+    study: "Study",
+    learned: Learned,
+    learn: Callable[["Study"], Learned],
+    caps: np.ndarray,
+    crossed: bool,
+    done: Callable[[], object],
 ) -> tuple[dict[str, list[Plain]], HeldOut | None]:
     """The tables of a run, and the rows by which its trees are pruned."""
     from . import judging
@@ -84,14 +91,14 @@ def _judged(
     verdicts = [judging.verdict(study, learned, learned, caps)] if len(study.held) else []
     for train, held in judging.folds_of(study.train, study.generator) if crossed else ():
         fold = study.on(train, held)
-        verdicts.append(judging.verdict(fold, fold.learn(caps), learned, caps))
+        verdicts.append(judging.verdict(fold, learn(fold), learned, caps))
         done()
     if not verdicts:
         return judging.unjudged(study, learned), None
     rows = verdicts[0].held
     if len(verdicts) > min(judging.FOLDS):  # So small a fold would support hardly any split.
         fold = study.on(*study.train.split(study.generator, 0.5))
-        rows = judging.kept(fold, fold.learn(caps), caps)[0]
+        rows = judging.kept(fold, learn(fold), caps)[0]
     return judging.tables(
         study, learned, verdicts
     ), rows if study.fitter.method == "cautious" else None
@@ -113,9 +120,11 @@ def fit_log(
     key: Keys | None,
     progress: bool,
     limit: Limit | None = None,
+    model: bool | None = None,
 ) -> FittedRun:
     """`fit`, once the log is read and the settings are checked."""
     from . import cautious  # SciPy's solvers take a moment to import.
+    from . import planned as planning
     from .parts import PartsStudy
     from .study import Study
 
@@ -124,6 +133,15 @@ def fit_log(
     planned = {"cautious": cautious.ROUNDS + 5, "lstd": 0, "lspi": 0}.get(
         fitter.method, fitter.rounds
     )
+    sequences = fitter.discount > 0 and fitter.method == "cautious"
+    cause = (
+        planning.hindrance(log, bool(model))
+        if sequences
+        else "it is for sequences and the default method"
+    )
+    if model and cause:
+        raise ValueError(f"no model can be learned of this log, since {cause}; leave model out")
+    problem = log.problem if cause or model is False else planning.timed(log, fitter.discount)
     crossed = (
         fitter.held_out is None and fitter.method == "cautious" and not log.problem.actions.turns
     )
@@ -139,28 +157,35 @@ def fit_log(
             rounds.append({"round": len(rounds)} | done._asdict() | {"seconds": seconds})
             bar.update()
 
+        world = None if problem is log.problem else planning.modelled(study.train, problem)
+        plan = None
         if isinstance(study, PartsStudy):
             learned, trained = study.learn(note), time.perf_counter()
             tables, held = study.tables(), None
         else:
-            learned, trained = _learned(study, policy, caps, note), time.perf_counter()
-            tables, held = _judged(study, learned, caps, crossed, bar.update)
+            learned = _learned(study, policy, caps, note)
+            plan = world and planning.better(study, problem, world, learned)
+            learned, trained = plan or learned, time.perf_counter()
+
+            def learn(fold: Study) -> Learned:
+                return planning.of_fold(fold, problem) if plan else fold.learn(caps)
+
+            tables, held = _judged(study, learned, learn, caps, crossed, bar.update)
         bar.update(bar.total - bar.n)
 
     fitted = study.fitter
-    if fitter.method != "cautious" or log.problem.actions.turns:
+    if fitter.method != "cautious" or log.problem.actions.turns or plan:
         room = max(int(learned.table.count), learned.table.capacity - 32)
         fitted = fitted.replace(features=Conditions(max_features=room))
-    facts = facts_of(log, learned, tables | {"rounds": rounds}, caps)
+    facts = facts_of(log, learned, tables | {"rounds": rounds}, caps) | {"planned": bool(plan)}
     request = Request(agent=fitter.to_dict(), num_envs=1, eval_episodes=0, log=facts)
     seconds = Timing(
         train=trained - began, host=trained - began, evaluate=time.perf_counter() - trained
     )
     arrays = arrays_of(log, learned, facts, held, words)
     arrays |= study.arrays() if isinstance(study, PartsStudy) else {}
-    return FittedRun(
-        arrays, fitted, log.problem, request, len(log), tuple(range(len(rounds))), seconds
-    )
+    arrays |= lane(as_arrays(world), None)
+    return FittedRun(arrays, fitted, problem, request, len(log), tuple(range(len(rounds))), seconds)
 
 
 def fit(
@@ -171,6 +196,7 @@ def fit(
     policy: Policy | Callable | None = None,
     progress: bool = False,
     limit: Limit | None = None,
+    model: bool | None = None,
     **options: Hyperparameter,
 ) -> FittedRun:
     """Learn a policy from a log, and estimate its gain over the logger.
@@ -181,12 +207,13 @@ def fit(
         key: deals the episodes to the folds.
         policy: for the batch methods, a policy to evaluate in place of LSPI's search.
         limit: for single decisions, the largest share of some actions, as `{"email": 0.2}`.
+        model: whether to learn a model of sequences; by default, if the log allows one.
         options: the fields of `Reading`, which name columns, and of `Fitter`, such as `method`.
     """
     reading, settings = _split_options(options)
     fitter = checked(discount, policy, settings)
     given = read(log, reading, fitter.discount == 0)
-    return report(fit_log(given, fitter, policy, key, progress, limit))
+    return report(fit_log(given, fitter, policy, key, progress, limit, model))
 
 
 def estimate(

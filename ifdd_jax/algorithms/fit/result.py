@@ -22,6 +22,10 @@ from .methods import Learned
 
 KEPT_STATES = 20_000  # of the log, to rank features by
 DIVERGED = "the fit diverged, so do not use its policy; lower the discount, or raise ridge"
+PLANNED = (
+    "The policy was planned in a model of the log, which run.model has. The estimate is from "
+    "held-out rows, and not from that model."
+)
 ASSUMED = (
     "The logger's chances were learned from the log, which assumes that it holds all that the "
     "logger knew."
@@ -143,6 +147,7 @@ class FittedRun(Run):
             self._verdict(),
             values if len(self.baselines) else self.estimates,
             f"Its shares are limited: {limits}." * bool(limits),
+            PLANNED * facts.get("planned", False),
             ASSUMED * (facts.get("propensities") != "given"),
             departs or "The policy does as the logger did.",
             self.departures,

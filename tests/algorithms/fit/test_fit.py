@@ -38,7 +38,7 @@ def labelled(log):
 
 
 def test_a_random_log_gives_the_best_policy_and_its_value(log):
-    run = ifdd.fit(log, 0.5)
+    run = ifdd.fit(log, 0.5, model=False)
     np.testing.assert_array_equal(run.policy().predict(SHELF_STATES), SHELF_BEST)
     ours, logger = run.estimates["discounted return"]
     assert abs(ours.mean - BEST_VALUE) < ours.margin < 0.3 and logger.mean < -0.2

@@ -1,0 +1,103 @@
+"""A model of a log, and the policy that is planned in it where the log bears that out."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from ..._backend.pytrees import lane
+from ...analysis.arena import Arena
+from ...experience.logs.log import Log
+from ...features.conditions.design import Matrix
+from ...model.environment import Model
+from ...model.inputs import Inputs, Real, obstacle
+from ...model.judging import Judgement, examined
+from ...model.rules import Rules
+from ...policy.linear import LinearPolicy
+from ...report.statistics import interval
+from ...spaces.choice import best_legal
+from ...spaces.problem import Problem
+from ..solve.planning import Planner, planner_plan, span_of
+from ..solve.solver import Solver
+from . import behaviour
+from .methods import Learned
+from .study import Study
+
+FEWEST_ROWS = 1000
+HORIZON = 1000  # if the log shows none
+CHOICE = 0.5  # the least share of the legal actions that the log must have tried
+UNTRIED = 0.01  # the share of the log's states in which the plan may take an untried action
+FOLD_ROWS = 4000  # A fold plans as long as for so many rows at most.
+EPISODES, PROBES = 400, 8192
+
+
+def timed(log: Log, discount: float) -> Problem:
+    """The log's problem, with the time limit and the discount of an environment."""
+    facts = {"horizon": log.horizon or HORIZON, "discount": float(discount)}
+    return dataclasses.replace(log.problem, environment=log.problem.environment | facts)
+
+
+def hindrance(log: Log, asked_for: bool) -> str | None:
+    """Why a log gets no model."""
+    if len(log) < FEWEST_ROWS and not asked_for:
+        return "it is too short"
+    if (log.states.obs[:, Inputs(log.problem).real] < 0).any():
+        return "a continuous variable has missing values"
+    return obstacle(log.problem, asked_for)
+
+
+def modelled(log: Log, problem: Problem) -> tuple[Rules, Judgement]:
+    inputs, steps = Inputs(problem), log.steps
+    now, after = (x.obs.astype(np.float32) for x in (steps.state, steps.after))
+    for d in np.flatnonzero(inputs.real):
+        column = log.frame[problem.variables[d].name].to_numpy(np.float32)
+        now[:, d], after[:, d] = column[log.source.T]
+    after[steps.terminated] = np.nan
+    legal = steps.state.legal if log.masks is None else log.masks.reshape(len(log), -1)
+    action = steps.action if log.levels is None else log.levels
+    state, later = steps.state._replace(obs=now, legal=legal), steps.after._replace(obs=after)
+    steps = steps._replace(
+        state=state, action=action.astype("i4"), reward=steps.reward.astype("f4"), after=later
+    )
+    return examined(inputs, Real(steps, log.first))
+
+
+def _plan(study: Study, problem: Problem, rules: Rules, rows: int) -> Learned:
+    keys = study.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
+    plan, each = planner_plan(problem, False, keys, rows, Solver()), lane(rules, None)
+    placement, lanes = plan.spread(jax.local_devices()[:1])
+    each = lane(each, (seeds := lanes[0, 0]))
+    planner = Planner(plan, placement, seeds, each)
+    planner.think(each, np.full(len(seeds), span_of(study.train.steps.reward)), 1)
+    table, weights, stopped, _ = lane(jax.device_get(planner.standing()), 0)
+    return Learned(table, weights[: table.count], weights[: table.count], [], bool(stopped))
+
+
+def of_fold(study: Study, problem: Problem) -> Learned:
+    return _plan(
+        study, problem, modelled(study.train, problem)[0], min(len(study.train), FOLD_ROWS)
+    )
+
+
+def better(
+    study: Study, problem: Problem, world: tuple[Rules, Judgement], cautious: Learned
+) -> Learned | None:
+    """The planned policy, if it keeps to what the log has tried, and beats the cautious one."""
+    log = study.train
+    some = log.part(np.arange(0, len(log), 1 + len(log) // PROBES))
+    (obs, legal), action = some.steps[:2]
+    tried = behaviour.supported(study.chances(some), legal, action, len(log))
+    if world[1].fault or tried.sum() <= CHOICE * legal.sum():
+        return None
+    found = _plan(study, problem, world[0], len(log))
+    chosen = best_legal(Matrix(found.table, obs).times(found.weights), legal)
+    if found.diverged or (~tried[np.arange(len(obs)), chosen]).mean() > UNTRIED:
+        return None
+    arena, returns = Arena(problem, Model(problem, *world), None), []
+    for each in (found, cautious):
+        weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
+        policy = LinearPolicy(problem, each.table, weights.astype(np.float32))
+        longest = int(4 / (1 - study.fitter.discount + 1e-3))
+        returns.append(arena.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns)
+    lead = interval(returns[0] - returns[1])
+    return found if lead.mean > lead.margin else None

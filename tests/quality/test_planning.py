@@ -1,0 +1,102 @@
+"""Floors for planning in a model, and for beginning from a start."""
+
+import pytest
+from exact import climb, ladder
+from helpers import assert_same, keys
+
+import ifdd_jax as ifdd
+from ifdd_jax.algorithms.solve import planning
+from ifdd_jax.model import trees
+
+LADDER = ladder()
+FEW = {"steps": 2000, "checkpoints": 2, "eval_episodes": 0}
+
+
+def shares(run):
+    return [LADDER.share(run.policy(seed)) for seed in range(len(run.returns))]
+
+
+@pytest.fixture(scope="module")
+def run():
+    return ifdd.solve(LADDER, keys(2), **FEW)
+
+
+def test_few_steps_get_a_model_by_themselves(run):
+    assert min(shares(run)) > 0.97 and "planned in a model" in repr(run)
+    assert "wind" in run.model.causes["rung"]
+
+
+def test_a_run_with_a_model_resumes_and_is_saved_with_it(run, tmp_path, ifdd_command):
+    saving = {"save": tmp_path / "run.npz", "resume": True}
+    assert ifdd.solve(LADDER, keys(2), callback=lambda _: True, **saving, **FEW).steps < 2000
+    assert_same(ifdd.solve(LADDER, keys(2), **saving, **FEW), run)
+    assert repr(ifdd.load(tmp_path / "run.npz").model_of(1)) == repr(run.model_of(1))
+    assert run.model.to_text() in ifdd_command("explain --model", tmp_path / "run.npz")[1]
+
+
+@pytest.mark.slow
+def test_the_model_is_an_ordinary_environment(run):
+    model, best = run.model, LADDER.value()
+    assert abs(run.policy().evaluate(model).discounted_returns.mean() - best) < 0.5
+    policy = ifdd.solve(model, keys(1), steps=8000, eval_episodes=0).policy()
+    assert LADDER.share(policy) > 0.97 and policy.simplify(model, leaves=2, steps=9000).leaves <= 2
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_a_log_gives_a_model_and_a_better_policy_that_is_planned_in_it():
+    env = ifdd.envs.make("inventory")
+    log = ifdd.record(env, None, keys(1), steps=3000)
+    runs = [ifdd.fit(log, env.discount, model=x, held_out=0) for x in (None, False)]
+    planned, direct = (run.policy().evaluate(env).returns.mean() for run in runs)
+    assert planned > direct + 60 and runs[0].model.causes and runs[1].model is None
+    with pytest.raises(ValueError, match="it is for sequences"):
+        ifdd.fit(log, 0, model=True)
+
+
+@pytest.mark.parametrize("kind", ["function", "policy", "log"])
+def test_the_result_is_no_worse_than_its_start(kind, run):
+    log = ifdd.record(LADDER, climb, keys(1), steps=1000, epsilon=0.1)
+    start = {"function": climb, "policy": run.policy(), "log": log}[kind]
+    assert min(shares(ifdd.solve(LADDER, keys(2), start=start, **FEW | {"steps": 400}))) > 0.95
+
+
+def test_a_poor_start_is_left_behind_and_a_run_is_none(run):
+    found = ifdd.solve(LADDER, keys(2), start=lambda _: 0, **FEW)
+    assert min(shares(found)) > 0.9 and 0 < found.real_steps["trial"] <= 400
+    with pytest.raises(ValueError, match=r"start=run.policy\(\)"):
+        ifdd.solve(LADDER, keys(2), start=run, **FEW)
+
+
+@pytest.mark.slow
+def test_a_plan_that_loses_in_real_episodes_is_given_up(monkeypatch):
+    monkeypatch.setattr(trees, "MOST_DEPTH", 1)  # The model now misses which hand climbs.
+    monkeypatch.setattr(planning, "IMAGINED", 2)
+    run = ifdd.solve(LADDER, keys(1), steps=32_000, checkpoints=1, eval_episodes=0)
+    assert shares(run)[0] > 0.97 and "lost to the one from the real steps" in run.model.doubt
+    assert "the model is poor" in run.notes()[0] and sum(run.real_steps.values()) == 32_000
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_real_steps_go_where_none_has_been(monkeypatch):
+    env = ifdd.from_gymnasium("MountainCar-v0")
+
+    def score():
+        run = ifdd.solve(env, keys(1), steps=3000, checkpoints=1, eval_episodes=5)
+        return run.returns.mean()
+
+    assert score() > -170
+    monkeypatch.setattr(planning, "CURIOUS", 0.0)
+    assert score() == -200
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+def test_parts_are_planned_in_turn_within_their_shared_limit():
+    env = ifdd.envs.make("depot", num_products=4, truck=4, horizon=20)
+    options = {"steps": 1500, "checkpoints": 1, "eval_episodes": 50}
+    run = ifdd.solve(env, keys(1), start=lambda _: [0] * 4, **options)
+    direct = ifdd.solve(env, keys(1), model=False, **options)
+    assert run.returns.mean() > direct.returns.mean() + 20, (run.returns, direct.returns)
+    assert "order0" in run.model.causes["stock0"]
