@@ -35,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the state to explain: a value for each variable, or NAME=VALUE for those that differ "
         "from the one in which training ended",
     )
+    add("--model", action="store_true", help="print the run's model of the problem, and no more")
     add("--problem", help="the environment, as for `ifdd solve`, if it is one of your own")
     flags.add_options(parser)
     add = parser.add_argument_group("handing over").add_argument
@@ -45,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=flags.integer,
         help="the tree's most leaves (default: few that lose little)",
     )
+    add("--steps", type=flags.integer, help="the most real steps that the tree's search may take")
     add("--save", type=Path, metavar="FILE.npz", help="write the policy alone, for ifdd.load")
     add("--export", type=Path, metavar="FILE.py", help="write the policy as plain Python")
     add("--html", type=Path, metavar="FILE.html", help="write one page about the policy")
@@ -125,6 +127,11 @@ def run(args: argparse.Namespace) -> None:
         print(
             f"Seed {seed} of {len(run.returns)}" + ", the best" * bool(run.request["eval_episodes"])
         )
+    if args.model:
+        if (model := run.model_of(seed) if run else None) is None:
+            raise ValueError(f"{args.path} holds no model; give --model to ifdd solve or ifdd fit")
+        print(model)
+        return
     policy = run.policy(seed) if run else saved if isinstance(saved, Policy) else saved.policy()
     if args.problem:
         env: AnyEnvironment | None = environment(args.problem, dict(args.option), {})
@@ -153,7 +160,7 @@ def run(args: argparse.Namespace) -> None:
         print(saved)
     tree = policy if isinstance(policy, Tree) else None
     if simplify or (args.html and has_states and not tree):
-        print(tree := policy.simplify(env, leaves=args.leaves))
+        print(tree := policy.simplify(env, leaves=args.leaves, steps=args.steps))
     handed = tree if tree and simplify else policy
     for path, write in (args.export, handed.export), (args.save, handed.save):
         if path:

@@ -42,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="ACTION=SHARE",
         help="with --discount 0: the largest share of an action, such as email=0.2",
     )
+    flags.add_model(parser, "if the log allows it")
     runs.add_output(parser)
     add = parser.add_argument_group("reading the log").add_argument
     for role, names in NAMES.items():
@@ -75,7 +76,7 @@ def run(args: argparse.Namespace) -> None:
     course = f" in {log.first.sum():,} episodes, of which {ended:,} terminate" * (discount > 0)
     origin = {"domain": args.log, "method": fitter.method, "preset": None, "seed": args.seed}
     with folder.claimed(out, False, args.overwrite) as place:
-        result = report(fit_log(log, fitter, None, key, True, dict(args.limit)))
+        result = report(fit_log(log, fitter, None, key, True, dict(args.limit), args.model))
         result.save(place / RUN_FILE)
         tables = {
             "estimates": result.estimates,

@@ -69,6 +69,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_model(parser: argparse.ArgumentParser, default: str) -> None:
+    text = f"learn a model of the problem, and plan in it (default: {default})"
+    parser.add_argument("--model", action=argparse.BooleanOptionalAction, help=text)
+
+
 def add_problem(parser: argparse.ArgumentParser) -> None:
     """The flags that choose an environment and a budget."""
     add = parser.add_argument

@@ -80,6 +80,7 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
         rankings = [policy.rank_variables(env)[:top], policy.rank_features(env, top=top)]
         decisions = list(_decisions(policy, policy.visited(env)))
     score = "td_errors" if isinstance(run, FittedRun) else "returns"
+    model = run.model_of(seed) if run else None
     text = rendered(
         "page",
         **facts._asdict(),
@@ -88,6 +89,7 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
         sections=run.findings() if isinstance(run, FittedRun) else [],
         curves=run and run.checkpoints and _picture(plot.learning_curves(run, score=score)),
         drawing=tree and _picture(plot.decision_tree(tree)),
+        model=model and (_picture(plot.dependencies(model)), model.to_text()),
         rankings=rankings,
         decisions=decisions,
     )

@@ -71,7 +71,7 @@ def learn_into_folder(
         folder.write_reports(run, place, origin, score_of(args.domain))
     seeds, seconds = len(run.returns), run.seconds
     print(f"{args.domain}, {method}: means of {seeds} seeds with 95% intervals")
-    print(summary.result().to_text())
+    print(*filter(None, [summary.result().to_text(), run.spending()]), sep="\n")
     print(
         f"Trained in {seconds.train:.1f} s ({seeds * run.steps / seconds.train:,.0f} steps/s), "
         f"compiled in {seconds.compile:.1f} s, evaluated in {seconds.evaluate:.1f} s."

@@ -4,6 +4,7 @@ import argparse
 
 from ...algorithms.solve.solve import STEPS, planned, solve
 from ...algorithms.solve.solver import Solver
+from ...experience.python_envs import PythonEnvironment
 from ...features.conditions.table import Conditions
 from . import flags, runs
 
@@ -14,14 +15,21 @@ SETTINGS = flags.fields_of(Conditions) | flags.fields_of(Solver)
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_problem(parser)
     runs.add_flags(parser, str(SEEDS))
+    flags.add_model(parser, "if the steps are few")
     flags.add_settings(parser, SETTINGS, "None of these is needed.")
-    parser.set_defaults(steps=STEPS, seeds=SEEDS, eval_episodes=EVAL_EPISODES)
+    parser.set_defaults(steps=STEPS, seeds=SEEDS)
 
 
 def run(args: argparse.Namespace) -> None:
     runs.join_processes(args)
     env, keys = flags.read_problem(args), flags.keys_of(args.seed, args.seeds)
-    options = {k: vars(args)[k] for k in ("steps", "num_envs", "checkpoints", "eval_episodes")}
+    options = {
+        k: vars(args)[k] for k in ("steps", "num_envs", "checkpoints", "eval_episodes", "model")
+    }
+    if args.eval_episodes is None and (
+        args.steps >= STEPS or not isinstance(env, PythonEnvironment)
+    ):
+        options["eval_episodes"] = EVAL_EPISODES
     options |= flags.given_settings(args, SETTINGS)
     planned(env, keys, **options).deal(None)  # Refuse before touching any file.
     runs.learn_into_folder(

@@ -1,0 +1,104 @@
+"""Models of steps whose true rules are known."""
+
+import numpy as np
+import pytest
+from exact import ladder
+from helpers import keys
+
+import ifdd_jax as ifdd
+from ifdd_jax.algorithms.fit.planned import modelled, timed
+from ifdd_jax.experience.logs.reading import read
+from ifdd_jax.experience.logs.roles import Reading
+from ifdd_jax.model.environment import Model
+
+
+def model_of(columns):
+    log = read(columns, Reading(), False)
+    return Model(problem := timed(log, 0.9), *modelled(log, problem))
+
+
+def played(reset, step, rows, length=40, hidden=()):
+    """A log of random actions. `step(random, action, **state)` gives the state, reward and end."""
+    random, found, state = np.random.default_rng(0), [], None
+    for _ in range(rows):
+        state, time = (reset(random), 0) if state is None else (state, time + 1)  # noqa: F821
+        after, reward, end = step(random, action := random.integers(2), **state)
+        cut = time == length - 1 and not end
+        row = {"action": action, "reward": reward, "terminated": end, "truncated": cut}
+        found.append(row | state | {f"next_{name}": x for name, x in after.items()})
+        state = None if end or cut else after
+    return {k: [x[k] for x in found] for k in found[0] if k.removeprefix("next_") not in hidden}
+
+
+def mean(model, state, action):
+    outlook = model.what_if(state, action)
+    return dict(zip(outlook["of"], outlook["mean"], strict=True))
+
+
+def test_inventory_gets_its_true_causes_in_the_users_names():
+    model = model_of(ifdd.record(ifdd.envs.make("inventory"), None, keys(1), steps=10_000))
+    names = [variable.name for variable in model.variables]
+    for item in range(4):
+        assert {*model.causes[names[item]]} == {names[item], names[4 + item], names[8]}
+        assert "action" in model.causes[names[4 + item]]
+    assert model.causes[names[8]] == [names[8]] and not model.doubt
+    assert f"{names[2]} falls by 1" in repr(model) and "<table" in model._repr_html_()
+    labels = ifdd.plot.dependencies(model).axes[0].get_yticklabels()
+    assert [x.get_text() for x in labels] == [*names, "the end", "the reward"]
+
+
+def test_a_delivery_adds_its_size_also_where_that_was_never_seen():
+    def step(random, action, stock, coming):
+        size = random.integers(8 if stock < 15 else 3)
+        return {"stock": max(0, stock + coming - random.integers(3, 5)), "coming": size}, 0.0, False
+
+    model = model_of(played(lambda random: {"stock": random.integers(25), "coming": 0}, step, 2000))
+    assert mean(model, {"stock": 21, "coming": 6}, 0)["stock"] == pytest.approx(23.5, abs=0.2)
+
+
+def test_many_weak_causes_add_up():
+    names = [f"x{i}" for i in range(9)]
+
+    def step(random, action, **state):
+        odds = np.exp(0.6 * (sum(state[x] for x in names[1:7]) - 3))
+        chances = [odds / (1 + odds), *[0.5] * 8]
+        return dict(zip(names, 1 * (random.random(9) < chances), strict=True)), action, False
+
+    model = model_of(played(lambda _: dict.fromkeys(names, 0), step, 4000))
+    assert model.causes["x0"] == names[1:7] and len(model.rules) < 30
+    assert mean(model, dict.fromkeys(names, 1), 0)["x0"] == pytest.approx(0.86, abs=0.05)
+
+
+def test_causes_that_tell_nothing_alone_are_found_together():
+    model = model_of(ifdd.record(ladder(), None, keys(1), steps=400))
+    assert model.causes["rung"] == ["rung", "wind", "rope", "action"] and not model.causes["wind"]
+
+
+def cart(random, action, x, v):
+    after = {"x": x + 0.2 * v, "v": v + 0.3 * action - 0.15 - 0.1 * x * x * x}
+    return after, -x * x, after["x"] + after["v"] > 1.5
+
+
+def anywhere(random):
+    return dict(zip("xv", random.uniform(-1, 0.7, 2), strict=True))
+
+
+def test_continuous_changes_and_rewards_are_sums_of_products():
+    model = model_of(played(anywhere, cart, 2000))
+    found = mean(model, {"x": -1.0, "v": 0.5}, 1)
+    assert [found[x] for x in ("x", "v", "the reward")] == pytest.approx([-0.9, 0.75, -1], abs=0.02)
+    assert model.causes["x"] == ["v"] and min(model.accuracy["share"]) > 0.95
+    assert found["the end"] < 0.02 and mean(model, {"x": 0.7, "v": 0.9}, 1)["the end"] > 0.9
+
+
+def test_hidden_state_shows_in_the_steps_that_were_held_out():
+    model = model_of(played(anywhere, cart, 2000, hidden="v"))
+    assert "hide a part of the state" in model.doubt and "This model is poor" in repr(model)
+
+
+def test_what_if_takes_one_observation():
+    model = model_of(played(anywhere, cart, 100))
+    with pytest.raises(ValueError, match="one observation, not a batch"):
+        model.what_if({"x": [0.1, 0.2], "v": [0.0, 0.0]}, 0)
+    with pytest.raises(ValueError, match="draws a run's `model`"):
+        ifdd.plot.dependencies(None)
