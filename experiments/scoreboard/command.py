@@ -21,9 +21,9 @@ from ..cli.folder import locked, remembered
 from . import logs
 from .problems import PROBLEMS, QUICK, Entry, require
 
-BUDGETS = 10_000, 100_000, 1_000_000
+BUDGETS = 1000, 10_000, 100_000, 1_000_000
 NAMES = (*PROBLEMS, *logs.LOGS)
-LEARNERS = "solve", "network"
+LEARNERS = "solve", "no-model", "network"
 JUDGING = np.array([0, 2**31], np.uint32)  # the key of the episodes that score every policy
 
 
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("problems", nargs="*", metavar="PROBLEM", help=f"of {', '.join(NAMES)} (default: all)")
     add("--out", type=Path, default=Path("runs/scoreboard"), help="where results are kept")
-    add("--steps", nargs="+", type=flags.integer, help="budgets (default: 1e4 1e5 1e6)")
+    add("--steps", nargs="+", type=flags.integer, help="budgets (default: 1e3 1e4 1e5 1e6)")
     add("--seeds", type=flags.integer, default=3, help="default: 3")
     add("--seed", type=flags.integer, default=17, help="the key that their keys are split from")
     add("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
@@ -43,20 +43,22 @@ def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
     """Each budget is a run of its own, since both learners fit their schedules to it."""
     make = entry.for_network if learner == "network" and entry.for_network else entry.make
     env, began = make(), time.perf_counter()
-    if learner == "solve":
+    modelled = False
+    if learner != "network":
+        model = None if learner == "solve" else False
         with quietly():
-            policy = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0).policy()
-        env, choose = acting(env, policy, key)
+            run = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0, model=model)
+        (env, choose), modelled = acting(env, run.policy(), key), bool(run.request.get("model"))
     else:
         from .network import train_network
 
         choose = train_network(env, key, steps)
-    seconds = round(time.perf_counter() - began, 1)
+    facts = {"seconds": round(time.perf_counter() - began, 1), "model": modelled}
     if entry.exact:
-        return {"score": entry.exact(choose), "seconds": seconds}
+        return {"score": entry.exact(choose)} | facts
     played = turns(env, choose, JUDGING, range(entry.episodes))
     scores = getattr(scores_of(played, entry.episodes, env.discount), entry.score)
-    return {"score": float(scores.mean()), "seconds": seconds}
+    return {"score": float(scores.mean())} | facts
 
 
 def _cells(args: argparse.Namespace) -> list[Plain]:
@@ -73,7 +75,7 @@ def _cells(args: argparse.Namespace) -> list[Plain]:
         {PROBLEMS[name].package for name in names}
         | ({"optax"} if "network" in args.learners else set())
     )
-    budgets = args.steps or BUDGETS[: 2 if args.quick else None]
+    budgets = args.steps or (BUDGETS[1:3] if args.quick else BUDGETS)
     everything = itertools.product(names, args.learners, budgets, range(args.seeds))
     return [
         {"problem": name, "learner": learner, "steps": steps, "seed": seed}
@@ -85,7 +87,11 @@ def _cells(args: argparse.Namespace) -> list[Plain]:
 def run(args: argparse.Namespace) -> None:
     from . import pages  # Matplotlib is slow to import.
 
-    keys, cells, rows = np.asarray(raw_keys(flags.keys_of(args.seed, args.seeds))), _cells(args), []
+    keys, cells, rows = (
+        np.asarray(raw_keys(flags.keys_of(args.seed, args.seeds))),
+        _cells(args),
+        list[Plain](),
+    )
     own = [
         path.read_text("utf-8")
         for path in map(Path(__file__).with_name, ("network.py", "problems.py", "logs.py"))
@@ -97,6 +103,10 @@ def run(args: argparse.Namespace) -> None:
     with locked(args.out):
         for cell in counted(cells, "run"):
             name, learner, steps, seed = cell.values()
+            same = [row for row in rows if row | cell | {"learner": "solve"} == row]
+            if learner == "no-model" and same and not same[0]["model"]:
+                rows.append(same[0] | cell)
+                continue
             work = functools.partial(_scored, PROBLEMS[name], learner, steps, keys[seed])
             rows.append(cell | remembered(args.out / "runs", name, [cell, args.seed, own], work))
         for name, seed in counted(fits, "log"):

@@ -26,9 +26,10 @@ def _table(board: Board, tuning: bool) -> Listing:
             row = {"problem": name, "steps": f"{steps:,}"} | {
                 k: interval(x) for k, x in scores.items()
             }
-            if len(scores) == 2:
-                gap = difference(*scores.values())
-                row["ahead"] = list(scores)[gap.mean < 0] if abs(gap.mean) > gap.margin else ""
+            if "solve" in scores and len(scores) > 1:
+                gaps = {k: difference(scores["solve"], x) for k, x in scores.items()}
+                row["ahead of"] = ", ".join(k for k, x in gaps.items() if x.mean > x.margin)
+                row["behind"] = ", ".join(k for k, x in gaps.items() if -x.mean > x.margin)
             last = steps == max(next(iter(learners.values())))
             rows.append(row | {"to compare": PROBLEMS[name].mark * last})
     return Listing.from_rows(rows)
@@ -60,15 +61,17 @@ def _figure(board: Board) -> Figure:
     for axes, (name, learners) in zip(np.ravel(grid), board.items(), strict=False):
         for learner, budgets in learners.items():
             steps, scores = list(budgets), np.array(list(budgets.values()))
-            (line,) = axes.plot(steps, scores.mean(1), marker="o", markersize=4, label=learner)
-            spread = scores.min(1), scores.max(1)
+            mean, error = scores.mean(1), scores.std(1) / max(1, scores.shape[1] - 1) ** 0.5
+            style = {"ls": "--", "zorder": 1} if learner == "no-model" else {}
+            (line,) = axes.plot(steps, mean, marker="o", markersize=4, label=learner, **style)
+            spread = mean - error, mean + error
             axes.fill_between(steps, *spread, color=line.get_color(), alpha=0.2, lw=0)
         axes.set(xscale="log", xlabel="steps", ylabel=LABELS[PROBLEMS[name].score])
         axes.set_title(name + " (tuning)" * PROBLEMS[name].tuning, size=10)
         axes.minorticks_off()
         axes.grid(alpha=0.25)
     handles, labels = np.ravel(grid)[0].get_legend_handles_labels()
-    title = "means, and the range of the seeds"
+    title = "means of the seeds, with their standard errors"
     figure.legend(handles, labels, loc="outside lower center", ncols=len(labels), title=title)
     return figure
 

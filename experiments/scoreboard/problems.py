@@ -119,12 +119,12 @@ PROBLEMS: dict[str, Entry] = {
         lambda: from_gymnasium("LunarLander-v3"), True, "PPO 242 (1 M)", 100_000, "Box2D"
     ),
     **_continuous("Pendulum-v1", True, "TQC -151 (20,000)"),
+    **_domain("inventory", True, "optimum 536.1"),
+    **_gymnax("Acrobot-v1", True, "QR-DQN -69 (100,000)"),
+    **_gymnax("MountainCar-v0", True, "DQN -101 (120,000)"),
+    **_continuous("MountainCarContinuous-v0", True, "SAC 94.7 (50,000)"),
     **_domain("pendulum", False, "optimum 3,000", "lengths"),
-    **_domain("inventory", False, "optimum 536.1"),
-    **_gymnax("Acrobot-v1", False, "QR-DQN -69 (100,000)"),
-    **_gymnax("MountainCar-v0", False, "DQN -101 (120,000)"),
     **_gymnax("Breakout-MinAtar", False, "PQN 70 (100 M)"),
-    **_continuous("MountainCarContinuous-v0", False, "SAC 94.7 (50,000)"),
     "DoorKey-5x5": _gym(_door_key, False, "PPO 0.96 (100,000)", 100_000, "minigrid"),
     "ICU-Sepsis": _gym(
         lambda: from_gymnasium(SEPSIS, discount=1, mask="admissible_actions"),

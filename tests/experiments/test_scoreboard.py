@@ -18,12 +18,12 @@ def test_the_network_is_a_real_rival():
 
 @pytest.mark.slow
 def test_it_writes_its_pages_and_goes_on_where_it_stopped(ifdd_command, tmp_path, monkeypatch):
-    words = "scoreboard inventory --steps 1000 --learners solve --out", tmp_path
+    words = "scoreboard inventory --steps 1000 --learners no-model --out", tmp_path
     assert ifdd_command(*words, "--seeds 1")[0] == 0
     monkeypatch.setattr(command, "_scored", lambda *_: {"score": 7.0, "seconds": 0})
     status, out, _ = ifdd_command(*words, "--seeds 2")
     scores = pandas.read_csv(tmp_path / "scoreboard.csv")["score"].tolist()
-    assert status == 0 and scores[0] != 7 == scores[1] and "only reported" in out
+    assert status == 0 and scores[0] != 7 == scores[1] and "tuned on" in out
     assert (tmp_path / "scoreboard.png").stat().st_size > 5000
 
 
