@@ -20,7 +20,7 @@ from .solver import Solver
 IMAGINED, MOST_IMAGINED = 100, 1_000_000  # steps: for each real one, and in all
 # What a value that no real step has reached is worth, in spans of the rewards: while more real
 # steps will follow, and in the end.
-CURIOUS, CAUTIOUS = 2.0, -1.0
+CURIOUS, CAUTIOUS = 2.0, -0.2
 
 
 def planner_plan(
