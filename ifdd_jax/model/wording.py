@@ -44,7 +44,7 @@ def _actions_text(inputs: Inputs, conditions: list[Condition]) -> str:
         allowed = np.array([np.isin(x, x[inside]) for x in words])
         if (allowed.all(0) == inside).all():
             each = ("|".join(dict.fromkeys(x[inside])) for x in words)
-            pairs = zip(each, allowed.all(1), strict=True)
+            pairs = zip(each, map(all, allowed), strict=True)
             return "action=" + "".join("*" if free and "|" in x else x for x, free in pairs)
     return condition_text(variable, np.append(False, inside))
 
