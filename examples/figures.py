@@ -44,3 +44,5 @@ if __name__ == "__main__":
     }
     ifdd.plot.value_map(policies["pendulum"], "angle", "rate").savefig(folder / "values.png")
     ifdd.plot.feature_graph(policies["blocksworld"], top=4).savefig(folder / "graph.png")
+    run = ifdd.solve(ifdd.envs.make("inventory"), jax.random.key(0), steps=10_000, checkpoints=1)
+    ifdd.plot.dependencies(run.model).savefig(folder / "model.png")

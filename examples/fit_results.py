@@ -37,6 +37,7 @@ def reboot(sign: int) -> Callable[[np.ndarray], int]:
 
 
 CASES = {  # domain, rule, ε, steps
+    "inventory-short": ("inventory", None, 0, 10_000),
     "inventory-random": ("inventory", None, 0, 100_000),
     "surveillance-random": ("surveillance", None, 0, 100_000),
     "inventory-good": ("inventory", reorder_at([2, 2, 1, 1], [4, 4, 3, 2]), 0, 30_000),
