@@ -1,5 +1,6 @@
 """From observations as users and environments give them to codes: one integer a variable."""
 
+import bisect
 import functools
 import re
 import warnings
@@ -15,6 +16,8 @@ from .forms import Forms, Observation, Piece, flat_values
 from .standalone import code_of
 
 INVALID = -2  # On the device, in place of a value that the host would refuse.
+FEW_VALUES = 48  # Up to so many are encoded faster by Python than by NumPy.
+TINY, _INTEGER = float(np.finfo(np.float32).tiny), (int, np.integer)
 
 
 class UnseenWarning(UserWarning):
@@ -68,7 +71,6 @@ class ObservationSpace:
         self.starts = starts or [0] * len(self.names)
         self._bins, self._sizes = Bins(self.variables), np.array(self.sizes, np.float32)
         self._binned = np.array([variable.edges is not None for variable in self.variables])
-        self._unclipped = None if self._binned.any() else self._binned
 
     def _codes(
         self, x: Array, which: int | slice, in_units: bool, xp: ModuleType
@@ -86,22 +88,40 @@ class ObservationSpace:
         """The values, -2 where invalid, and which were clipped. `xp` is NumPy or `jax.numpy`."""
         return self._codes(flat_values(self.pieces, observation, xp), slice(None), True, xp)
 
-    def _plain_integers(self, observation: Observation) -> list[int] | None:
-        """The quick way for the commonest case, since this runs at every step."""
-        found = []
-        for piece, size in zip(self.pieces, self.sizes, strict=False):
+    @functools.cached_property
+    def _lookups(self) -> list[tuple[list[float], float, float]]:
+        """[variable]: its inner edges and its bounds. Empty if NumPy is quicker, or more exact."""
+        if len(self.sizes) > FEW_VALUES or any(is_fine(v.edges or ()) for v in self.variables):
+            return []
+        edges = (compared(v.edges or ()).tolist() for v in self.variables)
+        return [(x[1:-1], x[0], x[-1]) if x else ([], 0, 0) for x in edges]
+
+    def _quickly(self, observation: Observation) -> tuple[list[int], list[bool]] | None:
+        """`encode` for a few plain, valid numbers, since this runs at every step."""
+        codes, clipped = list[int](), list[bool]()
+        for piece in self.pieces:
             value = piece.of(observation)
-            if piece.shape or not piece.start or not isinstance(value, (int, np.integer)):
+            if piece.start and not piece.shape and isinstance(value, _INTEGER):
+                if not 0 <= (code := int(value) - piece.start[0]) < self.sizes[len(codes)]:
+                    return None
+                codes.append(code)
+                clipped.append(False)
+                continue
+            plain = type(value) is np.ndarray and value.dtype.kind in "iuf"
+            if piece.start or not plain or value.shape != piece.shape:
                 return None
-            if not 0 <= (value := int(value) - piece.start[0]) < size:
-                return None
-            found.append(value)
-        return found
+            for x in value.astype(np.float32, copy=False).ravel().tolist():
+                if not (x == 0 or abs(x) >= TINY):
+                    return None
+                inner, low, high = self._lookups[len(codes)]
+                codes.append(bisect.bisect_right(inner, x))
+                clipped.append(not low <= x <= high)
+        return codes, clipped
 
     def checked(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """`encode` on the host, where an invalid value is refused by name."""
-        if self._unclipped is not None and (plain := self._plain_integers(observation)):
-            return np.array(plain, np.int32), self._unclipped
+        if self._lookups and self.pieces and (found := self._quickly(observation)):
+            return np.array(found[0], np.int32), np.array(found[1])
         values, clipped = map(np.asarray, self.encode(observation, np))
         if values.min() == INVALID:
             variable = self.variables[int(values.argmin())]
