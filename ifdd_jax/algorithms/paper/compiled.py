@@ -16,14 +16,14 @@ from ...features.base import Table, Visiting
 from ...spaces.choice import choose
 from . import held as holding
 from .held import Held
-from .model import Model, grow, receive, visit
+from .model import LearnerModel, grow, receive, visit
 from .step import decide, explore, learn, remember
 
 
 class Session(NamedTuple):
     """The model, and what the last update said of the step to come."""
 
-    model: Model
+    model: LearnerModel
     legal: jax.Array
     action: jax.Array  # -1 if it was not given
     explored: jax.Array  # whether that action is worse than the greedy one

@@ -8,7 +8,7 @@ import jax
 from ..._backend.packing import Layout, pack
 from ...features.base import Table
 from ...features.weights import Weights
-from .model import Model
+from .model import LearnerModel
 
 
 class Held(NamedTuple):
@@ -20,15 +20,15 @@ class Held(NamedTuple):
 _pack = jax.jit(pack)
 
 
-def layout_of(beside: tuple, model: Model) -> Layout:
+def layout_of(beside: tuple, model: LearnerModel) -> Layout:
     return Layout.of((beside, model[2:]))
 
 
-def hold(beside: tuple, model: Model, pack: Callable = _pack) -> Held:
+def hold(beside: tuple, model: LearnerModel, pack: Callable = _pack) -> Held:
     return Held(model.table, model.weights, pack((beside, model[2:])))
 
 
-def release(unpack: Callable, held: Held) -> tuple[tuple, Model]:
+def release(unpack: Callable, held: Held) -> tuple[tuple, LearnerModel]:
     """The inverse of `hold`, by the `unpack` of its layout."""
     beside, rest = unpack(held.words)
-    return beside, Model(held.table, held.weights, *rest)
+    return beside, LearnerModel(held.table, held.weights, *rest)

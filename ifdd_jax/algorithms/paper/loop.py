@@ -27,7 +27,7 @@ from ...features.base import Records
 from ...running.seed_group import Standing
 from .agent import Agent
 from .held import Held, hold, release
-from .model import HeadStart, Model, grow, new_model, stopped_by, visit
+from .model import HeadStart, LearnerModel, grow, new_model, stopped_by, visit
 from .rules import Decision
 from .step import decide, explore, learn, remember
 
@@ -48,12 +48,14 @@ class TrainingSpec:
 
 
 class TrainingState(NamedTuple):
-    model: Model
+    model: LearnerModel
     episodes: EnvState  # the world's state in each parallel episode
     clipped: jax.Array  # [variable]: how often its value was clipped
 
 
-def _decide(agent: Agent, model: Model, view: View, bits: jax.Array, step: jax.Array) -> Decision:
+def _decide(
+    agent: Agent, model: LearnerModel, view: View, bits: jax.Array, step: jax.Array
+) -> Decision:
     obs, legal = map(jnp.asarray, view)
     return decide(model, obs, legal, explore(agent, legal, bits, step))
 
@@ -81,7 +83,7 @@ def init(
 def _looked_ahead(
     spec: TrainingSpec,
     agent: Agent,
-    model: Model,
+    model: LearnerModel,
     outcome: Outcome,
     bits: jax.Array,
     step: jax.Array,

@@ -28,7 +28,7 @@ class Traces(NamedTuple):
 
 
 @saved_as("table weights traces episodes status scale error")
-class Model(NamedTuple):
+class LearnerModel(NamedTuple):
     table: Table
     weights: Weights
     traces: Traces
@@ -52,7 +52,7 @@ def new_model(
     episodes: int,
     history: int,
     start: HeadStart | None = None,
-) -> Model:
+) -> LearnerModel:
     """A learner that has seen nothing, with `episodes` in parallel."""
     table = agent.features.init(sizes, actions, agent.initial_value)
     fresh = table.valued(agent.initial_value)
@@ -72,15 +72,15 @@ def new_model(
     active = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
     zeros, zero = jnp.zeros((episodes, history), jnp.float32), jnp.int32(0)
     traces = Traces(obs, active._replace(index=active.index - 1), zeros.astype(jnp.int32), zeros)
-    return Model(table, weights, traces, zero, zero, scale, jnp.float32(0))
+    return LearnerModel(table, weights, traces, zero, zero, scale, jnp.float32(0))
 
 
-def stopped_by(model: Model, fault: jax.Array) -> Model:
+def stopped_by(model: LearnerModel, fault: jax.Array) -> LearnerModel:
     """Take on the status bits `fault`, unless the learner has stopped already."""
     return model._replace(status=jnp.where(model.status == 0, fault, model.status))
 
 
-def visit(model: Model, obs: Array, bits: jax.Array, live: jax.Array) -> Model:
+def visit(model: LearnerModel, obs: Array, bits: jax.Array, live: jax.Array) -> LearnerModel:
     """Let a table that allocates features as it goes see `obs[episode]`."""
     if not isinstance(model.table, Visiting):
         return model
@@ -93,7 +93,7 @@ def visit(model: Model, obs: Array, bits: jax.Array, live: jax.Array) -> Model:
     return model._replace(table=table, weights=weights)
 
 
-def _republished(model: Model, table: Table, weights: Weights) -> Model:
+def _republished(model: LearnerModel, table: Table, weights: Weights) -> LearnerModel:
     """Switch to a table with more features, and activate the remembered states anew.
 
     A new feature thereby takes over its parents' traces, from each step at which it is active.
@@ -102,12 +102,12 @@ def _republished(model: Model, table: Table, weights: Weights) -> Model:
     return model._replace(table=table, weights=weights, traces=traces)
 
 
-def receive(model: Model, *news: jax.Array) -> Model:
+def receive(model: LearnerModel, *news: jax.Array) -> LearnerModel:
     """Add the features that the host has sent."""
     return _republished(model, *cast(Receiving, model.table).receive(model.weights, *news))
 
 
-def grow(model: Model, records: Records, step: jax.Array, due: jax.Array) -> Model:
+def grow(model: LearnerModel, records: Records, step: jax.Array, due: jax.Array) -> LearnerModel:
     """Let a table that grows on the device read the records, and publish if `due`."""
     if not isinstance(model.table, Growing):
         return model

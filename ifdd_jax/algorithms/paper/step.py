@@ -16,7 +16,7 @@ from ...spaces.choice import best_value, choose
 from ...status import DIVERGED
 from . import td
 from .agent import TRACE_CUTOFF, Agent
-from .model import Model, Traces, stopped_by
+from .model import LearnerModel, Traces, stopped_by
 from .rules import Decision, Transition
 
 # No sound value is this many times the largest reward, or this close to overflowing.
@@ -25,7 +25,7 @@ ERROR_WINDOW = 4096
 
 
 def decide(
-    model: Model, obs: jax.Array, legal: jax.Array, pick: Callable[[jax.Array], jax.Array]
+    model: LearnerModel, obs: jax.Array, legal: jax.Array, pick: Callable[[jax.Array], jax.Array]
 ) -> Decision:
     """Activate and value `obs[episode]`, and take the actions `pick(q)`; -1 stands for the best."""
     active, q = jax.vmap(model.table.look, (None, 0))(model.weights.values, obs)
@@ -43,8 +43,8 @@ def explore(
 
 
 def remember(
-    agent: Agent, model: Model, now: Decision, explored: jax.Array, fresh: jax.Array
-) -> Model:
+    agent: Agent, model: LearnerModel, now: Decision, explored: jax.Array, fresh: jax.Array
+) -> LearnerModel:
     """Make a decision the pair that awaits its TD error.
 
     `explored` is whether its action is worse than the greedy one, and `fresh` whether it starts an
@@ -66,7 +66,7 @@ def remember(
 
 def learn(
     agent: Agent,
-    model: Model,
+    model: LearnerModel,
     after: Decision,
     reward: jax.Array,
     *,
@@ -75,7 +75,7 @@ def learn(
     step: jax.Array,
     live: jax.Array,
     q: jax.Array | None = None,
-) -> tuple[Model, Records]:
+) -> tuple[LearnerModel, Records]:
     """The TD update of each `live` episode's remembered pair, which has led to `after`.
 
     `q` is that pair's value, if it was read since the weights last moved.
@@ -119,7 +119,7 @@ def learn(
     return model, Records(index[:, 0], error)
 
 
-def _step_size(agent: Agent, model: Model, step: jax.Array) -> jax.Array:
+def _step_size(agent: Agent, model: LearnerModel, step: jax.Array) -> jax.Array:
     step_size = agent.scheduled("step_size", step)
     if agent.n0 is None:
         return step_size
@@ -127,7 +127,9 @@ def _step_size(agent: Agent, model: Model, step: jax.Array) -> jax.Array:
     return step_size * ((agent.n0 + 1) / (agent.n0 + episode**1.1))
 
 
-def _guarded(model: Model, reward: jax.Array, move: jax.Array, live: jax.Array) -> Model:
+def _guarded(
+    model: LearnerModel, reward: jax.Array, move: jax.Array, live: jax.Array
+) -> LearnerModel:
     """Stop the learner if a `move` of its weights is out of all proportion to the rewards."""
     scale = jnp.maximum(model.scale, jnp.max(jnp.where(live, abs(reward), 0)))
     sound = jnp.all(~live | (move <= jnp.minimum(DIVERGENCE_RATIO * scale, DIVERGENCE_LIMIT)))
