@@ -70,7 +70,10 @@ class _Episode:
     """One instance, with the record from which its current episode can be replayed."""
 
     def __init__(self, env: PythonEnvironment, identity: tuple, sighted: bool) -> None:
-        self.sighted, self.values = sighted, np.zeros((2, len(env.variables)))
+        self.sighted, self.values = (
+            sighted,
+            np.zeros((2, len(getattr(env, "_extends", env).variables))),
+        )
         self.instance, self.horizon, self.identity = env.open(), env.horizon, identity
         self.begin(0)
 

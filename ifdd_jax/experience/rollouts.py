@@ -16,12 +16,13 @@ from ..envs.base import MAX_STEPS, Environment, EnvState
 from ..envs.check import check_shapes
 from ..spaces.forms import Observation
 from ..spaces.parts import PartsSpace
+from .extended import bare, bare_state
 from .in_parts import playable, turns_of
-from .python_envs import AnyEnvironment, PythonEnvironment, episode_seed, going_on
+from .python_envs import AnyEnvironment, Instance, PythonEnvironment, episode_seed, going_on
 from .simulator import Simulator
 from .steps import Scores, Steps, View
 
-MOST_INSTANCES, MOST_AT_ONCE = 25, 1024
+MOST_INSTANCES, MOST_AT_ONCE = 8, 1024
 Chance = TypeVar("Chance", contravariant=True)  # what a batch draws its episodes from
 KEPT_VALUES = 1 << 25  # Beyond so many values of states and masks, only the scores go on.
 
@@ -83,7 +84,7 @@ class JaxBatch:
 
     def __init__(self, env: Environment) -> None:
         self.env, self.variables, self.world = env, check_shapes(env), Simulator(env)
-        self.original: Callable | None = getattr(env, "original", None)
+        self.original: Callable | None = getattr(bare(env), "original", None)
         self.parts, self.dependent = turns_of(env), self.world.dependent
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -94,8 +95,8 @@ class JaxBatch:
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
         view, states = View(self.view.obs[rows], self.view.legal[rows]), self.states
         if (original := self.original) is None:
-            return view, view.obs.__getitem__
-        given = functools.cache(lambda: jax.device_get(original(states)))
+            return view, view.obs[:, : len(bare(self.env).variables)].__getitem__
+        given = functools.cache(lambda: jax.device_get(original(bare_state(self.env, states))))
         return view, lambda i: lane(given(), rows[i])
 
     def start(self, key: np.ndarray, numbers: np.ndarray) -> None:
@@ -132,8 +133,8 @@ class PythonBatch:
     """Episodes side by side in instances of a Python environment."""
 
     def __init__(self, env: PythonEnvironment, width: int) -> None:
-        self.width, self.horizon = width, env.horizon
-        self.instances = [env.open() for _ in range(width)]
+        self.env, self.width, self.horizon = env, width, env.horizon
+        self.instances = list[Instance]()  # They are made as they are needed.
         self.parts, self.dependent = turns_of(env), getattr(env, "_dependent", False)
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -144,6 +145,7 @@ class PythonBatch:
         return view, lambda i: copy.deepcopy(self.instances[rows[i]].observation)
 
     def start(self, seed: Callable[[int], int], numbers: np.ndarray) -> None:
+        self.instances += [self.env.open() for _ in numbers[len(self.instances) :]]
         pairs = zip(self.instances, numbers.tolist(), strict=False)
         self.views = [going_on(each.reset(seed(number)).view) for each, number in pairs]
 
@@ -195,11 +197,16 @@ def part_by_part(
 
 
 def play(
-    batch: Batch[Chance], choose: Chooser, chance: Chance, episodes: range, longest: int = MAX_STEPS
+    batch: Batch[Chance],
+    choose: Chooser,
+    chance: Chance,
+    episodes: range,
+    longest: int = MAX_STEPS,
+    width: int = MOST_AT_ONCE,
 ) -> Iterator[Turn]:
     """The loop of an episode, for those with these numbers. They take `longest` steps at most."""
-    for first in range(0, len(episodes), batch.width):
-        numbers = np.array(episodes[first : first + batch.width], np.int32)
+    for first in range(0, len(episodes), width := min(width, batch.width)):
+        numbers = np.array(episodes[first : first + width], np.int32)
         batch.start(chance, numbers)
         rows, t = np.arange(len(numbers)), 0
         view, own = batch.sight(rows)
@@ -218,21 +225,34 @@ def play(
             view, own = (after, own) if on.all() or not len(rows) else batch.sight(rows)
 
 
+@contextlib.contextmanager
+def opened(env: AnyEnvironment) -> Iterator[JaxBatch | PythonBatch]:
+    """For playing several times with the same compiled code, or the same instances."""
+    if not isinstance(env, PythonEnvironment):
+        yield JaxBatch(cast(Environment, playable(env)))
+        return
+    with contextlib.closing(PythonBatch(env, MOST_INSTANCES)) as batch:
+        yield batch
+
+
 def turns(
-    env: AnyEnvironment | JaxBatch,
+    env: AnyEnvironment | JaxBatch | PythonBatch,
     choose: Chooser,
     key: np.ndarray,
     episodes: range,
-    instances: int = MOST_INSTANCES,
+    width: int = MOST_AT_ONCE,
     longest: int = MAX_STEPS,
 ) -> Iterator[Turn]:
-    """`play` in any environment, of which at most so many `instances` are made."""
-    if not isinstance(env, PythonEnvironment):
-        batch = env if isinstance(env, JaxBatch) else JaxBatch(cast(Environment, playable(env)))
-        yield from play(batch, choose, key, episodes, longest)
-        return
-    with contextlib.closing(PythonBatch(env, min(len(episodes), instances))) as opened:
-        yield from play(opened, choose, functools.partial(episode_seed, *key), episodes, longest)
+    """`play` in any environment, with at most `width` episodes side by side."""
+    if isinstance(env, JaxBatch):
+        yield from play(env, choose, key, episodes, longest, width)
+    elif isinstance(env, PythonBatch):
+        yield from play(
+            env, choose, functools.partial(episode_seed, *key), episodes, longest, width
+        )
+    else:
+        with opened(env) as batch:
+            yield from turns(batch, choose, key, episodes, width, longest)
 
 
 def scores_of(played: Iterable[Turn], episodes: int, discount: float) -> Scores:
@@ -254,14 +274,14 @@ class Rollout(NamedTuple):
 
 
 def roll_out(
-    where: AnyEnvironment | JaxBatch,
+    where: AnyEnvironment | JaxBatch | PythonBatch,
     choose: Chooser,
     key: np.ndarray,
     episodes: int,
     longest: int = MAX_STEPS,
 ) -> Rollout:
     """The scores and the states of episodes."""
-    env = where.env if isinstance(where, JaxBatch) else playable(where)
+    env = where.env if isinstance(where, JaxBatch | PythonBatch) else playable(where)
     tail, seen = np.zeros(episodes), list[View]()
     obs = np.zeros((2, episodes, len(env.variables)), np.int32)
     legal = np.ones((2, episodes, env.num_actions), bool)

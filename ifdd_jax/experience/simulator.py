@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import pickle
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,7 @@ from .._backend.tracing import Frozen
 from ..envs.base import Environment, EnvState, Stepped
 from ..envs.check import action_shape
 from ..spaces.forms import flat_values
+from .extended import bare, bare_state
 from .outcome import Outcome
 from .steps import View
 
@@ -25,6 +27,7 @@ def _key() -> jax.Array:
 
 def _values(env: Environment, state: EnvState) -> jax.Array:
     """The codes of an observation, but for what an adapter has binned, its values."""
+    env, state = cast(Environment, bare(env)), bare_state(env, state)
     codes = jnp.asarray(env.observe(state), jnp.float32)
     if not (pieces := hasattr(env, "own_observations") and env.own_observations().pieces):
         return codes

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..envs.base import Variable, edge_names
+from ..spaces.derived import WeightedSum, middles
 
 
 def is_ordered(variable: Variable) -> bool:
@@ -27,6 +28,17 @@ def _range_text(variable: Variable, low: int, high: int) -> str:
     return f"{name} ≥ {least}" if high == top else f"{least} ≤ {name} {below}"
 
 
+def _comparison(variable: WeightedSum, inside: np.ndarray) -> str | None:
+    """`a > b` in place of `a - b ≥ 1`."""
+    sides, values = variable.name.split(" - "), middles(variable)
+    if [weight for _, weight in variable.terms] != [1, -1] or len(sides) != 2 or variable.is_binned:
+        return None
+    signs = {">": values > 0, "≥": values >= 0, "<": values < 0, "≤": values <= 0}
+    signs |= {"=": values == 0, "≠": values != 0}
+    same = (sign for sign, holds in signs.items() if np.array_equal(np.flatnonzero(holds), inside))
+    return next((f"{sides[0]} {sign} {sides[1]}" for sign in same), None)
+
+
 def condition_text(variable: Variable, holds: np.ndarray) -> str:
     """Such as `stock ≤ 3`. `holds` has an entry for absent, and then one for each value.
 
@@ -41,6 +53,8 @@ def condition_text(variable: Variable, holds: np.ndarray) -> str:
         return f"{name} is present"
     if variable.missing and holds[0]:
         return f"({condition_text(variable, np.append(False, holds[1:]))} or missing)"
+    if isinstance(variable, WeightedSum) and (text := _comparison(variable, inside)):
+        return text
     if len(inside) == 1 and not variable.is_binned:
         return f"{name}={variable.label(inside[0])}"
     unbroken = inside[-1] - inside[0] + 1 == len(inside)

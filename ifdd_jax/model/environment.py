@@ -135,8 +135,11 @@ class Model(Environment):
                 own = jnp.array(list(map(float, variable.labels or ())))
                 state = state.at[..., d].set(take(own, state[..., d].astype(jnp.int32)))
         for piece in space.pieces:
-            values = state[..., first : (first := first + math.prod(piece.shape))]
+            values = state[..., first : (first := first + len(piece.names))]
             values = values + jnp.broadcast_to(jnp.float32(piece.start or 0), values.shape)
+            if piece.kept:  # What is ignored is 0 here.
+                blank = jnp.zeros((*state.shape[:-1], math.prod(piece.shape)), values.dtype)
+                values = blank.at[..., np.array(piece.kept)].set(values)
             values = values.reshape(state.shape[:-1] + piece.shape)
             found.append((piece.path, values.astype(jnp.int32) if piece.start else values))
         return nested(found)

@@ -191,7 +191,7 @@ def animate(
 
     `drawing(env, state, title=…)` returns each frame's figure.
     """
-    found = match(policy.problem, env)
+    found, policy = match(policy.problem.deriving(()), env), policy.actor()
     env = cast(Environment, found.env)
     if not hasattr(env, "observe"):
         raise ValueError(
@@ -204,6 +204,8 @@ def animate(
     frames = [frame(declared, state, "start", drawing)]
     for t in range(steps):
         obs = np.asarray(env.observe(state))[list(found.variables)]
+        if policy.has_memory and hasattr(env, "original"):
+            obs = env.encode(jax.device_get(env.original(state)))  # type: ignore[attr-defined]
         if parts := turns_of(env):
             own = policy.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined,arg-type]
             action = parts.levels(own)

@@ -97,7 +97,7 @@ def value_map(
         policy.problem.observations.checked_codes([0, 0] if at is None else at, "at"), (cells, 1)
     )
     obs[:, names.index(y)], obs[:, names.index(x)] = np.divmod(np.arange(cells), across.size)
-    q = policy.q_table(obs)
+    q = policy.q_table(policy.problem.derivation.completed(obs, None, None))
     if legal is not None:
         q = np.where([np.asarray(legal(one), bool) for one in obs], q, -np.inf)
     q = q.reshape(up.size, across.size, -1)

@@ -11,6 +11,7 @@ from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
 from ..spaces import standalone
+from ..spaces.derived import Derivation, Recalled, WeightedSum, worths
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
 from .tree import Node
@@ -32,7 +33,17 @@ _PREDICT = '''def predict(observation, legal=None):
         legal = joint_flags(legal, *JOINT)
     elif legal is not None and "unseen" in VARIABLES[0]:
         legal = listed(legal, ACTIONS)
-    return first_legal(ranking(encode(observation, VARIABLES, PATHS)), legal, ACTIONS)'''
+    x = encode(observation, VARIABLES, PATHS)
+    values = values_of(observation, x, VARIABLES, PATHS) if DEPTH else []
+    PAST[:] = PAST or [[*values, len(ACTIONS)]] * (DEPTH + 1)
+    action = first_legal(ranking(derived(x, values, PAST, DERIVED)), legal, range(len(ACTIONS)))
+    PAST[1:] = [[*values, action], *PAST[1:]][:DEPTH]
+    return ACTIONS[action]
+
+
+def reset():
+    """Call this as an episode starts. It matters if the policy has a memory: a DEPTH above 0."""
+    PAST.clear()'''
 _IN_PARTS = '''def predict(observation, legal=None):
     """`legal` has flags for each part, or is a function from the levels so far to those."""
     observation = by_name(observation, [variable["name"] for variable in VARIABLES])
@@ -43,7 +54,8 @@ _IN_PARTS = '''def predict(observation, legal=None):
     if legal is None:
         flags = [carried(named, [], columns) for columns in LEGAL_COLUMNS]
         legal = next((named[key] for key in MASK_KEYS if key in named), flags)
-    x, chosen = encode(observation, VARIABLES, PATHS), [-1] * len(PARTS)
+    x = derived(encode(observation, VARIABLES, PATHS), [], [], DERIVED)
+    chosen = [-1] * len(PARTS)
     for p, (name, values, ranking) in enumerate(PARTS):
         given = legal(list(chosen)) if callable(legal) else legal
         mask = mask_of(given, p, name, [len(part[1]) for part in PARTS])
@@ -69,6 +81,21 @@ def _among(holds: np.ndarray) -> str:
     return str(values)
 
 
+def _derived(own: Derivation) -> Iterator[str]:
+    yield f"DEPTH, PAST = {own.depth * bool(own.recalled)}, []"
+    yield "DERIVED = ["
+    for variable in (*own.recalled, *own.sums):
+        facts: dict[str, object] = {"name": variable.name}
+        facts |= {"edges": list(variable.edges)} if variable.edges else {}
+        if isinstance(variable, WeightedSum):
+            pairs = zip(variable.terms, worths(variable.terms, own.plain), strict=True)
+            facts["terms"] = [(d, adds.tolist()) for (d, _), adds in pairs]
+        elif isinstance(variable, Recalled):
+            facts |= {"source": variable.source, "ago": variable.ago}
+        yield f"    {facts!r},"
+    yield "]"
+
+
 def _problem(problem: Problem) -> Iterator[str]:
     space = problem.observations
     yield "VARIABLES = ["
@@ -81,6 +108,7 @@ def _problem(problem: Problem) -> Iterator[str]:
         yield f"ACTIONS = {problem.actions.each_own()!r}"
         listed = problem.actions.parts
         yield f"JOINT = {listed and (listed.names, list(listed.sizes))!r}"
+    yield from _derived(problem.derivation)
     own = set(map(standalone.folded, space.names))
     yield f"MASK_KEYS = {[key for key in problem.actions.mask_keys if key not in own]!r}"
     parts = problem.actions.turns

@@ -1,7 +1,10 @@
 """A policy as far as it acts: Q is a sum of weights, and the best legal action is taken."""
 
+import copy
 import functools
+import warnings
 from collections.abc import Callable
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +23,7 @@ from ..spaces.choice import best_legal
 from ..spaces.forms import Observation
 from ..spaces.observations import INVALID, ObservationSpace
 from ..spaces.problem import Problem
+from .completing import public
 
 BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
 
@@ -40,11 +44,49 @@ class LinearPolicy:
         self.problem = problem
         self.model: tuple[Table, np.ndarray] = jax.tree.map(np.array, (table, weights))
         self._on_device: tuple[Table, jax.Array] = jax.device_put(self.model)
+        self._past: np.ndarray | None = None  # [row, …] of `predict`; NaN where an episode starts
 
     @property
     def table(self) -> Table:
         """The features, for `ifdd.activate`."""
-        return self._on_device[0]
+        return public(self._on_device[0], self.problem)
+
+    @property
+    def has_memory(self) -> bool:
+        """Whether it also goes by earlier steps, which `predict` and `act` then remember."""
+        return bool(self.problem.derivation.recalled)
+
+    def reset(self, ended: npt.ArrayLike | None = None) -> None:
+        """Forget the episode, as a new one starts. For a batch, flag the rows that have `ended`."""
+        if ended is None or self._past is None:
+            self._past = None
+        elif np.size(ended) != len(self._past):
+            raise ValueError(f"ended must have a flag for each of the {len(self._past)} episodes")
+        else:
+            self._past = np.where(np.reshape(ended, (-1, 1, 1)), np.float32("nan"), self._past)
+
+    def actor(self) -> Self:
+        """The same policy with a memory of its own, at the start of an episode."""
+        twin = copy.copy(self)
+        twin.reset()
+        return twin
+
+    def completed(
+        self, obs: np.ndarray, observation: Observation = None
+    ) -> tuple[np.ndarray, Callable[[np.ndarray], None]]:
+        """The codes `[row, variable]` with the derived ones, and what remembers their actions."""
+        own = self.problem.derivation
+        if not own.recalled:
+            return np.asarray(own.summed(obs)), lambda _: None
+        numbers = None if observation is None else self.problem.observations.numbers(observation)
+        past = own.begun(values := own.values(obs, numbers, np), np)
+        if self._past is not None and self._past.shape == past.shape:
+            past = np.where(np.isnan(self._past), past, self._past)
+
+        def remember(actions: np.ndarray) -> None:
+            self._past = np.asarray(own.moved(past, values, actions, np))
+
+        return np.asarray(own.completed(obs, values, past)), remember
 
     @property
     def weights(self) -> np.ndarray:
@@ -72,6 +114,7 @@ class LinearPolicy:
     def q_table(self, obs: Array) -> np.ndarray:
         """[row, action], for checked observations `[row, variable]`."""
         size = next((n for n in BATCHES if len(obs) <= 4 * n), BATCHES[-1])
+        obs = obs[:, : len(self.problem.sizes)]  # A tree's search adds sums of its own.
         padded = np.zeros((-(-len(obs) // size), 1, size, obs.shape[1]), np.int32)
         padded.reshape(-1, obs.shape[1])[: len(obs)] = obs
         parts = [np.asarray(self._batch(rows))[0] for rows in padded]
@@ -89,11 +132,21 @@ class LinearPolicy:
 
         `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
         the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
+        If it `has_memory`, each call is a step of the episodes; see `reset`.
         """
         obs, mask, shape = self.problem.read(observation, legal)
         if not is_traced((obs, mask)):
-            return self.problem.actions.own(self.choose(View(obs, mask)), shape)
-        best = best_legal(_q_values(*self._on_device, jnp.maximum(obs, -1)), mask)
+            codes, remember = self.completed(np.asarray(obs), observation)
+            remember(chosen := self.choose(View(codes, mask)))
+            return self.problem.actions.own(chosen, shape)
+        if self.has_memory:
+            warnings.warn(
+                "this policy has a memory, which a traced predict lacks, so it acts as at the "
+                "start of an episode; call it outside jit and vmap, with a batch",
+                stacklevel=2,
+            )
+        whole_obs = self.problem.derivation.completed(jnp.maximum(obs, -1), None, None, jnp)
+        best = best_legal(_q_values(*self._on_device, jnp.asarray(whole_obs)), mask)
         sound = (obs != INVALID).all(1) & mask.any(1)
         return self.problem.actions.own(jnp.where(sound, best, -1), shape)
 

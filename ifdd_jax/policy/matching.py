@@ -10,6 +10,7 @@ import numpy as np
 from .._backend.pytrees import Array, arrays, static
 from ..envs.base import Variable
 from ..envs.check import check_attributes
+from ..experience.extended import bare, extended
 from ..experience.in_parts import in_turn, jointly, parts_of
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rebinning import Rebinnable
@@ -141,6 +142,13 @@ def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
 
 def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     """Pair variables and actions by name, or refuse."""
+    env = bare(env)
+    if problem.derived:
+        found, count = match(problem.deriving(()), env, rebin), len(problem.observations.sizes)
+        return found._replace(
+            env=extended(found.env, problem.derived, found.variables, found.actions),
+            variables=(*found.variables, *range(count, len(problem.sizes))),
+        )
     if rebin and not problem.actions.logged and isinstance(env, Rebinnable):
         env = env.outlined()
     check_attributes(env)

@@ -1,5 +1,6 @@
 """`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, Self, cast
 
@@ -12,7 +13,7 @@ from .._backend.pytrees import Array, lane
 from ..analysis import checks, explaining, ranking
 from ..analysis.arena import Arena, is_environment, sample
 from ..analysis.checks import Checks
-from ..analysis.ranking import MOST_STATES
+from ..analysis.ranking import MET, MOST_STATES
 from ..analysis.trees import groves, pruning, simplifying
 from ..analysis.trees.spending import Spending
 from ..envs.base import Variable, whole
@@ -31,6 +32,7 @@ from ..saving.archive import PathLike
 from ..settings import Plain
 from ..spaces.choice import best_legal, choose_action
 from ..spaces.forms import Observation
+from ..spaces.observations import Encoded
 from ..spaces.problem import Problem
 
 if TYPE_CHECKING:
@@ -49,6 +51,7 @@ class Policy(LinearPolicy):
 
     kind = "policy"  # in a file
     _kinds: ClassVar[dict[str, type]] = {}  # the subclasses, some of which come from a policy
+    _met: View | None = None  # some states of the end of its learning
 
     def __init_subclass__(cls) -> None:
         cls._kinds.setdefault(cls.kind, cls)
@@ -69,7 +72,12 @@ class Policy(LinearPolicy):
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.problem.variables
+        return self.problem.observations.variables
+
+    @property
+    def derived(self) -> tuple[Variable, ...]:
+        """The memories and sums that it works out from its `variables`."""
+        return self.problem.derived
 
     @property
     def action_names(self) -> tuple[str, ...]:
@@ -91,9 +99,12 @@ class Policy(LinearPolicy):
         """The features that this one was made from, if any."""
         return self._table.origin(whole("feature", feature, 0, int(self._table.count) - 1))[0]
 
+    def _codes(self, obs: npt.ArrayLike) -> tuple[np.ndarray, Callable[[np.ndarray], None]]:
+        codes = self.problem.observations.own_codes(obs)[None]
+        return self.completed(codes, obs if isinstance(obs, Encoded) else None)
+
     def _state(self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None) -> View:
-        problem = self.problem
-        return View(problem.observations.own_codes(obs), problem.actions.checked_mask(legal))
+        return View(self._codes(obs)[0][0], self.problem.actions.checked_mask(legal))
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike."""
@@ -107,7 +118,9 @@ class Policy(LinearPolicy):
     def encode(self, observation: Observation) -> np.ndarray:
         """What `predict` takes, as the integers that `act`, `q_values` and `explain` take."""
         obs, _, shape = self.problem.read(observation)
-        return np.asarray(obs).reshape(*shape, obs.shape[1])
+        codes = np.asarray(obs).reshape(*shape, obs.shape[1])
+        exact = self.has_memory and not shape  # A change is finer than the bins.
+        return Encoded.of(codes, copy.deepcopy(observation), self.variables) if exact else codes
 
     def active(self, obs: npt.ArrayLike) -> list[int]:
         """The features that are active in a state."""
@@ -123,10 +136,11 @@ class Policy(LinearPolicy):
         key: jax.Array | None = None,
     ) -> int:
         """The best legal action. Ties go to the lowest, or are broken at random given a `key`."""
-        q, legal = self.q_values(obs), self.problem.actions.checked_mask(legal)
-        if key is None:
-            return int(best_legal(q, legal))
-        return int(choose_action(key, jax.numpy.asarray(q), jax.numpy.asarray(legal)))
+        (codes, remember), legal = self._codes(obs), self.problem.actions.checked_mask(legal)
+        q = self.at(codes[0])[1]
+        action = int(best_legal(q, legal) if key is None else choose_action(key, q, legal))  # type: ignore[arg-type]
+        remember(np.array([action]))
+        return action
 
     def explain(
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, *, actions: int | None = None
@@ -141,7 +155,7 @@ class Policy(LinearPolicy):
         obs, mask, shape = self.problem.read(observation, legal)
         if shape:
             raise ValueError(f"why explains one observation, not a batch of the shape {shape}")
-        return self.margins(View(obs[0], mask[0]), top)
+        return self.margins(View(self.completed(np.asarray(obs), observation)[0][0], mask[0]), top)
 
     def margins(self, state: View, top: int) -> Listing:
         """`why`, for a checked state."""
@@ -152,7 +166,10 @@ class Policy(LinearPolicy):
         if is_environment(env):
             states = Arena(self.problem, env, key).play(self.choose, 100).visited
         elif env is not None:
-            states = View._make(self.problem.read(env)[:2])
+            obs, legal, _ = self.problem.read(env)
+            if self.has_memory:
+                raise ValueError("this policy has a memory, which a batch lacks; give env")
+            states = View(self.problem.derivation.summed(obs), legal)
         elif (states := self._states) is None:  # type: ignore[assignment]
             raise ValueError("give env: the environment, or a batch of its observations")
         if not len(states.obs):
@@ -181,7 +198,7 @@ class Policy(LinearPolicy):
         baselines: Mapping[str, Callable] | Callable | None = None,
         episodes: int = 100,
     ) -> Checks:
-        """The return beside a random policy's and those of `baselines`, on the same episodes.
+        """The return beside those of a random policy, `baselines` and the best constant action.
 
         A baseline is a function of an observation, and of the legal actions if it takes two
         arguments. It has the forms of `predict`.
@@ -189,7 +206,10 @@ class Policy(LinearPolicy):
         if callable(baselines):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
         arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
-        return checks.of_policy(self, arena, baselines or {}, episodes, self.kind == "policy")
+        found = checks.of_policy(self, arena, baselines or {}, episodes, self.kind == "policy")
+        if isinstance(self, Tree):
+            found.warnings.extend(checks.of_tree(self.sizes, found.returns["return"][1].mean))
+        return found
 
     def simplify(
         self,
@@ -209,6 +229,8 @@ class Policy(LinearPolicy):
         It takes at most so many `steps` of an environment: by default 300,000 of a Python
         simulator, and any number in JAX. The tree's `real_steps` says how many it took.
         """
+        from ..analysis.trees.slanting import narrowed  # SciPy takes a moment to import.
+
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
         episodes = whole("episodes", episodes, 2)
@@ -232,7 +254,8 @@ class Policy(LinearPolicy):
         else:
             states, sizes = self.visited(env, key, CHUNK), [leaves] if leaves else simplifying.SIZES
             found = simplifying.on_states(self, states, one_key(key), sizes)
-        tree = Tree(self.problem, *found.root.as_table(self.problem), self._states)
+        problem, root = narrowed(found.problem, found.root)
+        tree = Tree(problem, *root.as_table(problem), self._states)
         tree.sizes = Listing.from_rows(found.sizes)
         tree.real_steps = spending.arena.spent if spending else 0
         if env is None and self._held:
@@ -255,7 +278,14 @@ class Policy(LinearPolicy):
         return {}
 
     def _arrays(self) -> Snapshot:
-        return {}
+        return snapshots.flatten(self._met, "met")
+
+    def having_met(self, arrays: Snapshot) -> Self:
+        """With the states among these arrays, where no legal action marks an unused row."""
+        if "met.obs" in arrays:
+            rows = np.asarray(arrays["met.legal"]).any(1)
+            self._met = View(*(np.asarray(arrays[f"met.{x}"])[rows] for x in View._fields))
+        return self
 
     def save(self, path: PathLike) -> None:
         """Write a small file, from which `ifdd.load` gives this policy."""
@@ -279,7 +309,8 @@ class Policy(LinearPolicy):
         table = snapshots.read_table(settings, problem, lane(saved, 0), 0)
         if saved["model.weights"].shape != (1, table.capacity, len(problem.action_names)):
             raise archive.Damaged("its header does not fit its weights")
-        return cls(problem, snapshots.reindexed(table), saved["model.weights"][0], settings)
+        policy = cls(problem, snapshots.reindexed(table), saved["model.weights"][0], settings)
+        return policy.having_met(lane(saved, 0))
 
     def describe(self, top: int | None = None, *, weights: bool = False) -> Listing:
         """The features by name, with their parents and the step of their discovery.
@@ -295,11 +326,22 @@ class Policy(LinearPolicy):
         """`describe(weights=True)` as a pandas DataFrame."""
         return self.describe(weights=True).to_dataframe()
 
+    def _memory(self) -> str:
+        names = ", ".join(variable.name for variable in self.problem.derivation.recalled)
+        return f"It has a memory ({names}); call reset() as an episode starts." * bool(names)
+
+    def _leading(self) -> Listing:
+        """The features that decide most often, if it has states to tell that by."""
+        if not (states := self._states or self._met) or not len(states.obs):
+            return self.describe(10)
+        return ranking.rank_features(self, sample(states, MET, np.random.default_rng(0)), 10)
+
     def __repr__(self) -> str:
-        return f"Policy with {int(self._table.count):,} features\n{self.describe(10)}"
+        lines = f"Policy with {int(self._table.count):,} features", self._memory(), self._leading()
+        return "\n".join(map(str, filter(None, lines)))
 
     def _repr_html_(self) -> str:
-        return self.describe(10)._repr_html_()
+        return as_html(self._memory(), self._leading())
 
     def check_fits(self, env: AnyEnvironment) -> None:
         """Refuse an environment whose `observe` and actions do not mean what this policy's do."""
@@ -341,7 +383,7 @@ class Tree(Policy):
 
     def _sections(self) -> list[str | Listing]:
         spent = f"The search took {self.real_steps:,} real steps." * bool(self.real_steps)
-        return [self.to_text(), self.evidence, self.sizes, spent]
+        return [self.to_text(), self._memory(), self.evidence, self.sizes, spent]
 
     def __repr__(self) -> str:
         return as_text(*self._sections())

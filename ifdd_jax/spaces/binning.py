@@ -101,7 +101,7 @@ def fitted(
     least, most = float(seen.min()), float(seen.max())
     if (seen == np.round(seen)).all() and most - least < max(2, MOST_INTEGERS * bins // BINS):
         if high - low >= max(2, bins):
-            margin = tails * min(most - least + 2, bins)
+            margin = tails * min(TAILS[-1] * (most - least + 2), bins)
             low, high = max(low, least - margin), min(high, most + margin)
         return integers(name, np.ceil(low), np.floor(high))
     beyond = TAILS * (most - least or abs(most)) * ((tails and bins > 20) or most == least)

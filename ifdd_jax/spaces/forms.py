@@ -21,12 +21,18 @@ class Piece(NamedTuple):
     path: tuple[str | int, ...]
     shape: tuple[int, ...]
     start: tuple[int, ...] | None  # each entry's lowest value if it is discrete; None if binned
+    kept: tuple[int, ...] | None = None  # the entries that are variables, if any is ignored
 
     @property
     def names(self) -> list[str]:
         base = "".join(f".{key}" if isinstance(key, str) else f"[{key}]" for key in self.path)
         base = base[1:] if base.startswith(".") else f"obs{base}"
-        return [base + (str(list(i)) if i else "") for i in np.ndindex(self.shape)]
+        names = [base + (str(list(i)) if i else "") for i in np.ndindex(self.shape)]
+        return names if self.kept is None else [names[i] for i in self.kept]
+
+    def picked(self, entries: Array) -> Array:
+        """[…, variable], from […, entry]."""
+        return entries if self.kept is None else entries[..., np.array(self.kept, np.int32)]
 
     def of(self, observation: Observation) -> Observation:
         try:
@@ -48,7 +54,9 @@ def flat_values(pieces: Sequence[Piece], observation: Observation, xp: ModuleTyp
                 f"{piece.names[0]!r} belongs to numbers of shape {piece.shape}, but the "
                 f"observation has {value.dtype} with shape {value.shape}"
             )
-        found.append((value.reshape(-1) - np.array(piece.start or 0, "i4")).astype(dtype))
+        found.append(
+            (piece.picked(value.reshape(-1)) - np.array(piece.start or 0, "i4")).astype(dtype)
+        )
     return xp.concatenate(found)
 
 
@@ -90,7 +98,9 @@ class Forms(NamedTuple):
             batches.add(batch := value.shape[: value.ndim - len(piece.shape)])
             if batch + piece.shape != value.shape:
                 return None
-            columns += list(xp.moveaxis(value.reshape(*batch, len(piece.names)), -1, 0))
+            columns += list(
+                xp.moveaxis(piece.picked(value.reshape(*batch, math.prod(piece.shape))), -1, 0)
+            )
         return columns if len(batches) == 1 else None
 
     def _apart(self, observation: Observation, xp: ModuleType) -> list:
@@ -107,6 +117,7 @@ class Forms(NamedTuple):
             structured = named
         else:  # A tuple has the pieces of a space. A list has them only if it is no batch.
             structured = bool(paths) and listed and len(observation) == len({p[0] for p in paths})
+            structured |= isinstance(observation, tuple) and any(x.kept for x in self.pieces)
         with contextlib.suppress(ValueError):
             found = self._by_piece(observation, xp) if structured else None
             if found and not (isinstance(observation, list) and paths[0] and np.ndim(found[0])):

@@ -110,7 +110,7 @@ class ObservationSpace:
             plain = type(value) is np.ndarray and value.dtype.kind in "iuf"
             if piece.start or not plain or value.shape != piece.shape:
                 return None
-            for x in value.astype(np.float32, copy=False).ravel().tolist():
+            for x in piece.picked(value.astype(np.float32, copy=False).ravel()).tolist():
                 if not (x == 0 or abs(x) >= TINY):
                     return None
                 inner, low, high = self._lookups[len(codes)]
@@ -156,6 +156,9 @@ class ObservationSpace:
             elif self.pieces and not variable.edges:
                 facts["start"] = start
             found.append(facts)
+        places = [[list(piece.path), i] for piece in self.pieces for i in piece.kept or ()]
+        for facts, place in zip(found, places, strict=False):
+            facts["place"] = place
         return found
 
     def cell(self, number: int, cell: object, in_units: bool = True) -> tuple[int, bool]:
@@ -208,6 +211,16 @@ class ObservationSpace:
         one: Callable = self.column if xp is np else lambda *x: self._numbers(*x, xp)[0]  # type: ignore[call-arg]
         codes = [one(d, x.reshape(-1), in_units) for d, x in enumerate(columns)]
         return xp.stack(codes, 1), columns[0].shape
+
+    def numbers(self, observation: Observation) -> np.ndarray | None:
+        """[row, variable] of what `read` has taken: the values in their units, NaN for a label."""
+        if isinstance(observation, Encoded):
+            observation = observation.original
+        if not self.pieces or observation is None:
+            return None
+        columns = Forms(self.names, self.pieces, "").columns(observation, np)
+        plain = (x if x.dtype.kind in "iufb" else np.full(x.shape, np.nan) for x in columns)
+        return np.stack([x.reshape(-1) for x in plain], 1)
 
     def _from_labels(self, obs: Observation, name: str) -> np.ndarray:
         if hasattr(obs, "keys"):

@@ -1,6 +1,8 @@
 """Both spaces of a simulator or a log, which a result keeps in order to be read without it."""
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -11,6 +13,7 @@ from .._backend.pytrees import Array, is_traced
 from ..envs.base import Variable, declared_parts
 from ..settings import Plain
 from .actions import ActionSpace
+from .derived import Derivation, variable_from
 from .forms import Observation, Piece
 from .observations import Encoded, ObservationSpace
 from .parts import Part, PartsSpace
@@ -56,10 +59,13 @@ class Problem:
     observations: ObservationSpace
     actions: ActionSpace
     environment: Plain  # its type and its attributes
+    derived: tuple[Variable, ...] = ()  # They follow the observed variables.
 
     @classmethod
     def of(cls, env: Any) -> "Problem":
         """An adapter has `spaces` of its own, and a JAX environment speaks in codes."""
+        if hasattr(env, "_extends"):
+            return cls.of(env._extends).deriving(env._derived)
         declared, actions = getattr(env, "_declared", env), _actions_of(env)
         attributes = {
             name: _plain(value)
@@ -76,8 +82,8 @@ class Problem:
         forms = plain.get("interface") or {}
         variables = [Variable(**variable) for variable in plain["variables"]]
         pieces = [
-            Piece(tuple(path), tuple(shape), start and tuple(start))
-            for path, shape, start in forms.get("parts") or ()
+            Piece(tuple(path), tuple(shape), start and tuple(start), *map(tuple, kept))
+            for path, shape, start, *kept in forms.get("parts") or ()
         ]
         values = None
         if "actions" in forms:
@@ -96,35 +102,47 @@ class Problem:
                 plain["action_names"], values, kind, unseen is not None, forms.get("legal"), parts
             ),
             plain["environment"],
+            tuple(map(variable_from, plain.get("derived", ()))),
         )
 
     def to_dict(self) -> Plain:
         """The names here are those of the file format."""
         space, actions = self.observations, self.actions
-        forms = {"parts": _plain(space.pieces) or None, "actions": actions.values.tolist()}
+        pieces = [piece[: 3 + bool(piece.kept)] for piece in space.pieces]
+        forms = {"parts": _plain(pieces) or None, "actions": actions.values.tolist()}
         forms |= {"action_type": actions.values.dtype.str, "action_space": actions.kind}
         forms |= {} if space.unseen is None else {"unseen": space.unseen, "legal": actions.column}
+        more = {"parts": _plain(dataclasses.asdict(actions.parts))} if actions.parts else {}
+        more |= {"derived": [_plain(vars(v)) for v in self.derived]} if self.derived else {}
         return {
             "variables": [_plain(vars(variable)) for variable in space.variables],
             "action_names": list(actions.names),
             "environment": self.environment,
             "interface": forms if space.pieces or space.by_function else None,
-        } | ({"parts": _plain(dataclasses.asdict(actions.parts))} if actions.parts else {})
+        } | more
+
+    def deriving(self, derived: Sequence[Variable]) -> "Problem":
+        """With these derived variables in place of its own."""
+        return dataclasses.replace(self, derived=tuple(derived))
+
+    @functools.cached_property
+    def derivation(self) -> Derivation:
+        return Derivation(self.observations.variables, self.derived, len(self.actions))
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.observations.variables
+        return self.observations.variables + self.derived
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return self.observations.sizes
+        return self.observations.sizes + tuple(variable.size for variable in self.derived)
 
     @property
     def action_names(self) -> tuple[str, ...]:
         return self.actions.names
 
     def read(self, observation: Observation, legal: Observation = None) -> Rows:
-        """Check and encode one observation or a batch, with its legal actions."""
+        """Check and encode one observation or a batch, with its legal actions. None is derived."""
         if legal is None:
             whole = getattr(observation, "original", None) if type(observation) is Encoded else None
             given = observation if whole is None else whole

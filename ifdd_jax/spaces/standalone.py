@@ -3,8 +3,11 @@
 from array import array
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
 from itertools import product
 from math import isclose, prod
+from operator import getitem
 from re import split
 from warnings import warn
 
@@ -36,6 +39,11 @@ def by_name(observation: object, names: Sequence[str]) -> object:
 
 def entries(observation: object, variables: list[dict], paths: list[list]) -> list:
     """One entry for each variable, from a list, a row by name, or the environment's own dict."""
+    whole = isinstance(observation, Mapping) or len(flat(observation)) != len(variables)
+    if "place" in variables[0] and whole:  # Some of its entries are ignored.
+        with suppress(LookupError, TypeError):
+            places = (variable["place"] for variable in variables)
+            return [flat(reduce(getitem, path, observation))[i] for path, i in places]  # type: ignore[arg-type]
     if not isinstance(observation, Mapping):
         return flat(observation)
     named = {folded(key): value for key, value in observation.items()} | dict(observation)
@@ -119,6 +127,39 @@ def encode(observation: object, variables: list[dict], paths: list[list]) -> lis
             warn(f"the log never showed {x!r} for {variable['name']!r}", stacklevel=3)
         codes.append(code)
     return codes
+
+
+def bin_of(x: float, edges: list[float]) -> int:
+    near, *edges = array("f", [x, *edges])
+    return bisect_right(edges[1:-1], near)
+
+
+def values_of(observation: object, x: list[int], variables: list[dict], paths: list) -> list[float]:
+    """What is remembered of an observation: its codes `x`, but for bins its numbers or middles."""
+    found = []
+    for given, code, variable in zip(
+        entries(observation, variables, paths), x, variables, strict=True
+    ):
+        edges = [] if "labels" in variable else variable.get("edges", [])
+        middle = sum(edges[code : code + 2]) / 2 if edges else code
+        found.append(given if edges and paths and not isinstance(given, str) else middle)
+    return list(array("f", found))
+
+
+def derived(
+    x: list[int], values: list[float], past: list[list], variables: list[dict]
+) -> list[int]:
+    """`x` with its memories and sums. `past` has the episode's start, and then the latest steps."""
+    x = list(x)
+    for variable in variables:
+        if "terms" in variable:
+            x.append(
+                bin_of(sum(adds[x[d] + 1] for d, adds in variable["terms"]), variable["edges"])
+            )
+            continue
+        old, edges = past[variable["ago"]][variable["source"]], variable.get("edges")
+        x.append(bin_of(values[variable["source"]] - old, edges) if edges else int(old))
+    return x
 
 
 def flag_of(x: object) -> bool:
