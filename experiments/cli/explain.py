@@ -83,7 +83,9 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
     last = np.full(len(policy.variables), -1)
     for name in ("model.traces.obs", "view.obs", "log.obs") if run else ():
         if run and name in run.arrays:
-            last = np.array(run.arrays[name][seed]).reshape(-1, len(last))[0]
+            last = np.array(run.arrays[name][seed]).reshape(-1, len(policy.problem.sizes))[
+                0, : len(last)
+            ]
     obs, legal = _observation(policy, args.state, last), cast(Any, None)
     domain = saved_domain(policy.problem)
     if (

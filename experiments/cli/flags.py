@@ -90,6 +90,7 @@ def add_problem(parser: argparse.ArgumentParser) -> None:
         help="bins for each continuous variable (default: 8; solve fits its own)",
     )
     add("--bounds", action="append", type=assignment, metavar="NAME=LOW,HIGH", help="by variable")
+    add("--ignore", nargs="+", metavar="NAME", help="variables to leave out")
     add("--samples", type=integer, help="fit the bins to this many random steps")
     add("--horizon", type=integer, help="the time limit of an episode")
 
@@ -129,7 +130,7 @@ def given_settings(args: argparse.Namespace, settings: Collection[str] = SETTING
 
 
 def read_problem(args: argparse.Namespace) -> AnyEnvironment:
-    binning = {name: getattr(args, name) for name in ("bins", "samples", "horizon")}
+    binning = {name: getattr(args, name) for name in ("bins", "samples", "horizon", "ignore")}
     if args.bounds:
         binning["bounds"] = {int(k) if k.isdigit() else k: pair for k, pair in args.bounds}
     binning = {name: value for name, value in binning.items() if value is not None}

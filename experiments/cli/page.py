@@ -55,7 +55,7 @@ def _decisions(policy: Policy, states: View) -> Iterator[tuple[str, str, Listing
         obs, legal = states.obs[first[i]], states.legal[first[i]]
         values = [
             condition_text(variable, np.arange(-1, variable.size) == x)
-            for variable, x in zip(policy.variables, obs, strict=True)
+            for variable, x in zip(policy.problem.variables, obs, strict=True)
             if x or len(obs) <= NAMED_VARIABLES
         ]
         state = ", ".join(values + ["the rest are 0"] * (len(values) < len(obs)))

@@ -57,7 +57,7 @@ def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
         try:
             return ADAPTERS[source](name, options=options, **binning)
         except ModuleNotFoundError as error:
-            if error.name not in ("gymnasium", "gymnax"):
+            if error.name not in ("gymnasium", "gymnax", "minigrid"):
                 raise
             raise ValueError(f"{target} needs {error.name}: pip install {error.name}") from None
     if not colon:
@@ -87,7 +87,9 @@ def saved_domain(problem: Problem) -> envs.Environment | None:
             found = domain(**{name: facts[name] for name in names & facts.keys()})
             ours = Problem.of(found)
             return (
-                found if (ours.variables, ours.environment) == (problem.variables, facts) else None
+                found
+                if (ours.variables, ours.environment) == (problem.observations.variables, facts)
+                else None
             )
     return None
 

@@ -53,17 +53,6 @@ def _continuous(name: str, tuning: bool, mark: str) -> dict[str, Entry]:
     return {name: entry._replace(for_network=functools.partial(_on_a_grid, name))}
 
 
-def _door_key() -> AnyEnvironment:
-    """Without the mission, which is one constant sentence."""
-    import gymnasium
-
-    def make() -> "Env":
-        env = gymnasium.make("minigrid:MiniGrid-DoorKey-5x5-v0", disable_env_checker=True)
-        return gymnasium.wrappers.FilterObservation(env, ["image", "direction"])
-
-    return from_gymnasium(make)
-
-
 @functools.cache
 def sepsis() -> "Env":
     """ICU-Sepsis (Choudhary, Gupta and Thomas, 2024), which is built from MIMIC-III."""
@@ -125,7 +114,13 @@ PROBLEMS: dict[str, Entry] = {
     **_continuous("MountainCarContinuous-v0", True, "SAC 94.7 (50,000)"),
     **_domain("pendulum", False, "optimum 3,000", "lengths"),
     **_gymnax("Breakout-MinAtar", False, "PQN 70 (100 M)"),
-    "DoorKey-5x5": _gym(_door_key, False, "PPO 0.96 (100,000)", 100_000, "minigrid"),
+    "DoorKey-5x5": _gym(
+        lambda: from_gymnasium("MiniGrid-DoorKey-5x5-v0"),
+        False,
+        "PPO 0.96 (100,000)",
+        100_000,
+        "minigrid",
+    ),
     "ICU-Sepsis": _gym(
         lambda: from_gymnasium(SEPSIS, discount=1, mask="admissible_actions"),
         False,

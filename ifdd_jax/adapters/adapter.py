@@ -86,7 +86,7 @@ class Adapter:
         **options: ByVariable,
     ) -> None:
         """Choose the encoder."""
-        for name in options.keys() - {"bins", "bounds", "names"}:
+        for name in options.keys() - {"bins", "bounds", "names", "ignore"}:
             raise ValueError(
                 f"there is no argument {name!r}; if it is the environment's own, give "
                 f"options={{{name!r}: …}}"

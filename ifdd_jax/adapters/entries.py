@@ -1,5 +1,6 @@
 """From an observation space of Gymnasium or gymnax to variables."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -50,12 +51,17 @@ def discrete_range(space: Space) -> tuple[np.ndarray, np.ndarray]:
     return low, low + (np.asarray(getattr(space, count), np.int64) if count else 2) - 1
 
 
-def _pieces(space: Space, path: tuple = ()) -> Iterator[tuple[Piece, str, np.ndarray, np.ndarray]]:
-    """Each array of a space, with its kind and its flat bounds."""
-    kind = kind_of(space)
+def _pieces(
+    space: Space, ignore: list, path: tuple = ()
+) -> Iterator[tuple[Piece, str, np.ndarray, np.ndarray]]:
+    """Each array of a space, with its kind and its flat bounds. It takes names out of `ignore`."""
+    kind, name = kind_of(space), Piece(path, (), None).names[0]
+    if path and name in ignore:
+        ignore.remove(name)
+        return
     if kind in ("Tuple", "Dict"):
         for key, inner in space.spaces.items() if kind == "Dict" else enumerate(space.spaces):
-            yield from _pieces(inner, (*path, key))
+            yield from _pieces(inner, ignore, (*path, key))
         return
     if kind == "Box":
         bounds = space.low, space.high
@@ -67,11 +73,41 @@ def _pieces(space: Space, path: tuple = ()) -> Iterator[tuple[Piece, str, np.nda
     elif kind in ("Discrete", "MultiDiscrete", "MultiBinary"):
         bounds, kind = discrete_range(space), "discrete"
     else:
-        raise ValueError(f"a {kind} space has no fixed variables; give encode= and variables=")
+        leave = f", or ignore=[{name!r}]" * bool(path)
+        raise ValueError(
+            f"a {kind} space has no fixed variables; give encode= and variables={leave}"
+        )
     shape = (space.shape,) if isinstance(space.shape, int) else tuple(map(int, space.shape))
     whole("the number of values in an observation", int(np.prod(shape)), 1, MAX_VARIABLES)
     low, high = (np.broadcast_to(np.asarray(x, np.float64), shape).ravel() for x in bounds)
     yield Piece(path, shape, tuple(map(int, low)) if kind == "discrete" else None), kind, low, high
+
+
+def _kept(
+    space: Space, ignore: Sequence[str | int], names: Sequence[str] | None
+) -> tuple[list[tuple], list[str]]:
+    """`_pieces` without what is ignored, and the names of the variables that are left."""
+    left = list(dict.fromkeys(ignore))
+    pieces = list(_pieces(space, left))
+    own = [name for piece, *_ in pieces for name in piece.names]
+    names = own if names is None else list(names)
+    either = names if len(names) == len(own) else own
+    if unknown := [x for x in left if x not in [*own, *either, *range(len(own))]]:
+        raise ValueError(f"ignore names {unknown[0]!r}; the variables are {', '.join(either[:20])}")
+    keep = [not {d, *both} & set(left) for d, both in enumerate(zip(own, either, strict=True))]
+    if not any(keep):
+        raise ValueError("ignore leaves no variable")
+    names = list(itertools.compress(names, keep)) if names is either else names
+    if len(names) != sum(keep):
+        raise ValueError(f"names has {len(names)} entries for the variables {', '.join(own)}")
+    found, flags = [], iter(keep)
+    for piece, kind, low, high in pieces if ignore else ():
+        if kept := [i for i in range(len(low)) if next(flags)]:
+            start = piece.start and tuple(piece.start[i] for i in kept)
+            found.append(
+                (piece._replace(start=start, kept=tuple(kept)), kind, low[kept], high[kept])
+            )
+    return found or pieces, names
 
 
 def _by_variable(option: str, given: ByVariable, names: list[str]) -> list:
@@ -139,18 +175,16 @@ class Entries:
         bounds: ByVariable = None,
         samples: Sequence[Observation] | None = None,
         names: Sequence[str] | None = None,
+        ignore: Sequence[str | int] | str | int = (),
     ) -> None:
-        self.pieces, kinds, lows, highs = zip(*_pieces(space), strict=True)
-        own = [name for piece in self.pieces for name in piece.names]
-        names = own if names is None else list(names)
-        if len(names) != len(own):
-            raise ValueError(f"names has {len(names)} entries for the variables {', '.join(own)}")
+        pieces, names = _kept(space, [ignore] if isinstance(ignore, str | int) else ignore, names)
+        self.pieces, kinds, lows, highs = zip(*pieces, strict=True)
         if set(kinds) == {"discrete"} and any(x is not None for x in (bins, bounds, samples)):
             raise ValueError("this space is discrete, so it takes no bins, bounds or samples")
         columns = np.repeat(kinds, list(map(len, lows))).tolist(), np.hstack(lows), np.hstack(highs)
         options = _by_variable("bins", bins, names), _by_variable("bounds", bounds, names)
         self.entries = list(map(_Entry._make, zip(names, *columns, *options, strict=True)))
-        self.seen = [None] * len(own) if samples is None else list(self._columns(samples))
+        self.seen = [None] * len(names) if samples is None else list(self._columns(samples))
         self.open = [
             samples is None and entry.kind != "discrete" and entry.bins is None
             for entry in self.entries

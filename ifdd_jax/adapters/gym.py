@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import importlib
 import inspect
 import itertools
+import logging
 import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, cast
@@ -22,13 +24,14 @@ from ..spaces.masks import KEYS, MaskOption, MaskReader
 from ..spaces.parts import PartsSpace
 from . import probing
 from .adapter import Adapter, action_space
-from .entries import ByVariable
+from .entries import ByVariable, kind_of
 
 if TYPE_CHECKING:
-    from gymnasium import Env
+    from gymnasium import Env, spaces
     from gymnasium.envs.registration import EnvSpec
 
 DEFAULT_HORIZON = 1000
+RESETS = 20  # in which a text must be the same, to be left out
 _NUMBER = int, float
 _OLD_API = "as in Gymnasium, and not in the old Gym"
 
@@ -221,6 +224,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         mask: MaskOption,
         binning: Plain,
     ) -> None:
+        from gymnasium import registry
         from gymnasium.spaces import Dict
 
         original = None if callable(source) else source
@@ -230,6 +234,12 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         self.options = env.spec.kwargs if env.spec else {}
         self.horizon = _own_horizon(env) if horizon is None else whole("horizon", horizon)
         self.discount = discount
+        spec = env.spec and registry.get(env.spec.id)
+        self._aim = (
+            (spec.max_episode_steps or _own_horizon(env), spec.reward_threshold)
+            if spec
+            else (0, None)
+        )
         self._choose_among(own := action_space(env.action_space))
         self.action_names, self._mask = own.names, mask
         if (names := getattr(env.unwrapped, "action_names", None)) is not None:
@@ -246,7 +256,31 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
             return _Instance(self, env).walk(seed)
 
         self._fingerprint = probing.probe(self._new, walk, original)
+        if isinstance(space, Dict) and "encode" not in binning:
+            given = binning.get("ignore", [])
+            given = [given] if isinstance(given, str | int) else list(given)
+            if ignored := given + self._constant_texts(space, given):
+                binning = binning | {"ignore": ignored}
         self._read(space, **binning)
+
+    def _constant_texts(self, space: "spaces.Dict", given: list) -> list[str]:
+        """The entries of the observation that are no numbers, and the same in every episode."""
+        texts = [
+            k
+            for k, x in space.items()
+            if x.shape is None and kind_of(x) not in ("Dict", "Tuple") and k not in given
+        ]
+        if not texts:
+            return []
+        instance = self.open()
+        seen = [instance.begin(seed)[0] for seed in range(RESETS)]
+        instance.close()
+        constant = [key for key in texts if len({str(x[key]) for x in seen}) == 1]
+        for key in constant:
+            logging.getLogger("ifdd_jax").warning(
+                f"{key!r} is left out, since it is always {seen[0][key]!r}"
+            )
+        return constant
 
     def _choose_among(self, actions: ActionSpace) -> None:
         super()._choose_among(actions)
@@ -269,6 +303,11 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         given = instance.given(*instance.begin(0))[1]
         instance.close()
         return callable(given) or (hasattr(given, "__len__") and len(given) == parts.count)
+
+    @property
+    def reward_threshold(self) -> float | None:
+        """The return at which its authors call it solved, unless its time limit was changed."""
+        return self._aim[1] if self.horizon == self._aim[0] else None
 
     @property
     def fingerprint(self) -> Plain:
@@ -308,7 +347,8 @@ def from_gymnasium(
             or a function of the environment. False allows every action.
         binning: `bins`, `bounds`, `samples` and `names` as for `Discretizer`, where `samples` may
             also be a number of random steps. Or `encode`, your own function from an observation
-            to one integer for each of `variables`. `action_names` are for printing.
+            to one integer for each of `variables`. `action_names` are for printing, and
+            `ignore` lists variables or entries of the observation to leave out.
     """
     import gymnasium
 
@@ -320,6 +360,8 @@ def from_gymnasium(
     if horizon is not None and (options or {}).get("max_episode_steps", horizon) != horizon:
         raise ValueError("horizon and the option max_episode_steps differ; give one of them")
 
+    if str(env).startswith(("MiniGrid-", "BabyAI-")):
+        importlib.import_module("minigrid")  # It registers them.
     if str(env).startswith("ifdd_jax/") and horizon is None:
         horizon = (options or {}).get("horizon")
 
