@@ -10,11 +10,13 @@ import numpy as np
 from ... import status
 from ..._backend.devices import Placement, copied, program
 from ..._backend.pytrees import lane, stacked
+from ...analysis.ranking import MET
 from ...envs.base import EnvState
 from ...experience.outcome import unpacked
 from ...experience.rollouts import Chooser, Sight, scores_of, turns
 from ...experience.steps import Scores
 from ...features.base import Snapshot
+from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import STRETCH, Discovery, Errors, with_initial
 from ...features.conditions.table import exact
 from ...features.relevance import resolved
@@ -43,6 +45,7 @@ class SolvingGroup(SeedGroup):
     ) -> None:
         """`facts` are those of an imagined world, for each seed."""
         super().__init__(plan.budget, placement, seeds)
+        self._met_before = Snapshot()
         self.plan, self.step, spec = plan, 0, plan.spec(placement)
         variables, loose = plan.budget.problem.variables, placement.unfused()
         self.solver = placement.put(lane(per_seed(plan.agent, len(plan.budget.keys)), seeds))
@@ -131,7 +134,7 @@ class SolvingGroup(SeedGroup):
                     np.where(np.arange(len(self.parts)) < p, levels, -1)
                 )[:, :, p]
             chosen = jax.device_get(
-                self._act_in_turn(self.leader.heads, obs, masks, bits, draws[1])
+                self._act_in_turn(self.leader.heads, obs, masks, bits, draws[1].epsilon)
             )
             levels = chosen.levels
         for part in np.flatnonzero(~masks.max(3).min((0, 1)))[:1]:
@@ -142,14 +145,16 @@ class SolvingGroup(SeedGroup):
         """Who is to play a chunk, or in a Python environment, what came of it."""
         if not self.python:
             return (None if self.leader is self.state.model else loop.acting(self.leader),)
-        draws = self._chances(self.solver, self.keys, self._span(begin, end))
+        seeker = self.state.memory.seeker
+        draws = self._chances(self.solver, self.keys, seeker, self._span(begin, end))
         model, width, values = self.leader[:2], self.budget.num_envs, []
         first, actions, rows = begin - begin % self.plan.every, list[Any](), [self.python.rows()]
         for turn, start in enumerate(range(first, first + self.plan.every, width)):
             if self.parts:
                 actions.append(self._chosen_in_python(rows[-1], draws, turn))
             else:
-                actions.append(np.asarray(self._act(*model, rows[-1], draws, np.int32(turn))))
+                given = rows[-1], draws, seeker and seeker.distance, np.int32(turn)
+                actions.append(np.asarray(self._act(*model, *given)))
             with self.on_host():
                 span = max(begin, start), min(end, start + width)
                 rows.append(
@@ -244,9 +249,31 @@ class SolvingGroup(SeedGroup):
         weights = {"model.weights": self.standing().weights}
         if heads := state.model.heads:
             weights["model.parts.weights"] = self._exact_heads(heads.running)
-        spent = {"bins": np.full(len(self.seeds), self.plan.binning), "evaluation": self.evaluated}
+        before = {"bins": self.plan.binning}
+        before |= {"probe": self.plan.probe.steps} if self.plan.probe.steps else {}
+        spent = {name: np.full(len(self.seeds), x) for name, x in before.items()}
+        spent["evaluation"] = self.evaluated
         counts = {f"steps.{name}": x.round().astype(np.int64) for name, x in spent.items()}
-        return snapshots.flatten(state) | weights | counts
+        return snapshots.flatten(state) | weights | counts | self._met()
+
+    def _met(self) -> Snapshot:
+        """Some of the latest states, by which a policy tells its most decisive features."""
+        if self.parts or not (written := int(self.state.memory.written[0])):
+            return self._met_before
+        steps, problem = self.state.memory.stored.steps, self.budget.problem
+        back, turn = np.divmod(np.arange(MET), 2)
+        at = np.s_[
+            :,
+            (written - 1 - back % written % self.plan.stretches) % self.plan.stretches,
+            (back + 12 * turn) % STRETCH,
+        ]
+        codes, legal, action = (np.asarray(x)[at] for x in (*steps.state, steps.action))
+        book = codebook(problem.sizes)
+        obs = np.array([book.decode(x) - book.first_slot[:-1] - 1 for x in codes], np.int16)
+        flags = np.unpackbits(
+            np.ascontiguousarray(legal).view(np.uint8), -1, len(problem.actions), "little"
+        )
+        return {"met.obs": obs, "met.legal": (flags > 0) & (action >= 0)[..., None]}
 
     def _indexed(self, model: ValueModel) -> ValueModel:
         own = (heads := model.heads) and (heads.table, heads.seen, heads.credit)
@@ -256,6 +283,8 @@ class SolvingGroup(SeedGroup):
         )
 
     def restore(self, saved: Snapshot, step: int) -> None:
+        saved = {"extreme": np.zeros(len(self.seeds), np.float32)} | saved  # Older files lack it.
+        self._met_before = {name: x for name, x in saved.items() if name.startswith("met.")}
         if "memory.written" not in saved:
             saved = snapshots.flatten(self.state.memory, "memory") | saved
         self.state = self.placement.put(snapshots.overlay(self.state, saved))

@@ -29,6 +29,7 @@ from ...saving.layout import saved_as
 from ...spaces.choice import choose
 from ..paper.step import DIVERGENCE_LIMIT, DIVERGENCE_RATIO
 from .in_turn import Chosen, Heads, act_in_turn, coupling, noted, stuck, sweep_in_turn
+from .seeking import Seeker, rehearsed, seeking, sought, updated
 from .solver import Solver
 from .spec import SolvingSpec
 from .sweep import Rates, Seen, pack_legal, sweep
@@ -51,11 +52,12 @@ class Stored(NamedTuple):
     sightings: Sightings | None = None  # for a model
 
 
-@saved_as("stored written visits")
+@saved_as("stored written visits seeker")
 class Memory(NamedTuple):
     stored: Stored  # [stretch, step]
     written: jax.Array  # stretches so far; the newest replace the oldest
     visits: jax.Array
+    seeker: Seeker | None = None
 
 
 @saved_as("table running seen episodes status scale error", heads="parts")
@@ -70,13 +72,14 @@ class ValueModel(NamedTuple):
     heads: Heads | None = None  # If parts are chosen in turn, the rest is the state's value.
 
 
-@saved_as("model memory episodes view clipped")
+@saved_as("model memory episodes view clipped extreme")
 class SolvingState(NamedTuple):
     model: ValueModel
     memory: Memory
     episodes: EnvState
     view: View
     clipped: jax.Array
+    extreme: jax.Array  # the largest |reward| so far
     facts: EnvState = None  # of an imagined world
 
 
@@ -130,9 +133,7 @@ def init(
     keys = stream(key, START, arange(spec.num_envs))
     episodes, outcome = jax.vmap(spec.given(facts).world.start)(keys, given)
     if spec.sighted:
-        outcome = outcome._replace(
-            values=jnp.zeros((spec.num_envs, 2, len(spec.sizes)), jnp.float32)
-        )
+        outcome = outcome._replace(values=jnp.zeros((spec.num_envs, 2, spec.sighted), jnp.float32))
     every, zero, nothing = jnp.ones(spec.num_envs, bool), jnp.int32(0), jnp.float32(0)
     weights = jnp.zeros((table.capacity, spec.num_actions), jnp.float32)
     fault = faults(spec.sizes, outcome.view, every)
@@ -152,7 +153,23 @@ def init(
     visits = jnp.zeros(2 << (spec.stretches * STRETCH).bit_length(), jnp.int32)
     clipped = jnp.zeros(len(spec.sizes), jnp.int32) + count_clipped(outcome, every)
     episodes = None if given is not None else episodes
-    return SolvingState(model, Memory(stored, zero, visits), episodes, outcome.view, clipped, facts)
+    memory = Memory(
+        stored, zero, visits, spec.rare and Seeker.fresh(4 * len(visits), spec.num_actions)
+    )
+    return SolvingState(model, memory, episodes, outcome.view, clipped, nothing, facts)
+
+
+def _coarse(spec: SolvingSpec, view: View) -> View:
+    return view._replace(
+        obs=view.obs // np.broadcast_to(np.array(spec.widths, np.int32), view.obs.shape)
+    )
+
+
+class Urge(NamedTuple):
+    """How the episodes of a chunk explore."""
+
+    epsilon: jax.Array
+    seeking: jax.Array | None  # bool[episode]
 
 
 def act(
@@ -161,15 +178,20 @@ def act(
     weights: jax.Array,
     view: View,
     bits: jax.Array,
-    epsilon: jax.Array,
+    urge: Urge,
+    distance: jax.Array | None,
 ) -> jax.Array:
-    """An ε-greedy action in each episode."""
+    """An ε-greedy action in each episode, unless it seeks."""
 
     def one(table: ConditionTable, weights: jax.Array, obs: jax.Array) -> jax.Array:
         return table.sums(weights, codebook(spec.sizes).encode(obs))
 
     q = spec.kernel(jax.vmap(one, (None, None, 0)))(table, weights, view.obs)
-    return jax.vmap(choose, (0, 0, 0, None))(bits, q, view.legal, epsilon)
+    action = jax.vmap(choose, (0, 0, 0, None))(bits, q, view.legal, urge.epsilon)
+    if urge.seeking is None or distance is None:
+        return action
+    other = jax.vmap(sought, (None, 0, 0))(distance, _coarse(spec, view), bits[:, 1])
+    return jnp.where(urge.seeking, other, action)
 
 
 def act_on_rows(
@@ -177,20 +199,24 @@ def act_on_rows(
     table: ConditionTable,
     weights: jax.Array,
     rows: jax.Array,
-    draws: tuple[jax.Array, jax.Array],
+    draws: tuple[jax.Array, Urge],
+    distance: jax.Array | None,
     turn: jax.Array,
 ) -> jax.Array:
     """`act` in one round of a Python environment, with the `chances` of the chunk."""
     view = unpacked(rows, len(spec.sizes)).view
-    return act(spec, table, weights, view, draws[0][turn], draws[1])
+    return act(spec, table, weights, view, draws[0][turn], draws[1], distance)
 
 
 def chances(
-    spec: SolvingSpec, solver: Solver, key: jax.Array, span: Span
-) -> tuple[jax.Array, jax.Array]:
-    """The `bits` of each round's `act`, and its `epsilon`."""
+    spec: SolvingSpec, solver: Solver, key: jax.Array, seeker: Seeker | None, span: Span
+) -> tuple[jax.Array, Urge]:
+    """The `bits` of each round's `act`, and its `urge`."""
     bits = many_bits(key, ACTION, span.begin, (STRETCH, spec.num_envs, 2))
-    return bits, solver.at(span.done).epsilon
+    now, chunk = solver.at(span.done), span.begin // (STRETCH * spec.num_envs)
+    if not seeker or not spec.rare:
+        return bits, Urge(now.epsilon, None)
+    return bits, Urge(now.epsilon, seeking(seeker, spec.rare, now, chunk, spec.num_envs))
 
 
 class Played(NamedTuple):
@@ -199,6 +225,7 @@ class Played(NamedTuple):
     stored: Stored
     fault: jax.Array
     clipped: jax.Array
+    view: View | None  # in which it acted, for a seeker
 
 
 def _played(
@@ -213,20 +240,21 @@ def _played(
         fault, action = jnp.maximum(fault, stuck(action, live)), jnp.zeros(len(live), jnp.int32)
     stored = jax.vmap(functools.partial(_stored, spec))(view, jnp.where(live, action, -1), outcome)
     stored = stored._replace(choices=choices)
-    return Played(stored, fault, jnp.asarray(count_clipped(outcome, live), jnp.int32))
+    clipped = jnp.asarray(count_clipped(outcome, live), jnp.int32)
+    return Played(stored, fault, clipped, spec.rare and view)
 
 
 def _play(
-    spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, epsilon: jax.Array, facts: EnvState
+    spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, exploring: tuple, facts: EnvState
 ) -> tuple:
     spec = spec.given(facts)
 
     def one_round(carry: tuple, draw: tuple) -> tuple:
         (episodes, view), (bits, chance, live) = carry, draw
         if isinstance(model, Heads):
-            action = act_in_turn(spec, model, view.obs, episodes[0], bits, epsilon)
+            action = act_in_turn(spec, model, view.obs, episodes[0], bits, exploring[0].epsilon)
         else:
-            action = act(spec, *model, view, bits, epsilon)  # type: ignore[call-arg,assignment]
+            action = act(spec, *model, view, bits, *exploring)  # type: ignore[call-arg,assignment]
         levels = action.levels if isinstance(action, Chosen) else action
         episodes, outcome = jax.vmap(spec.world.step)(episodes, levels, chance)
         carry = jax.vmap(select)(live, (episodes, outcome.view), carry)
@@ -259,7 +287,7 @@ def _recalled(
     solver: Solver, model: ValueModel, memory: Memory, span: Span, stretches: jax.Array
 ) -> Stored:
     """Stretches from the memory as one row of steps, with the bonus that they earn by now."""
-    stored, _, visits = memory
+    stored, visits = memory.stored, memory.visits
     steps, novel, *_ = stored = jax.tree.map(
         lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored._replace(sightings=None)
     )
@@ -277,7 +305,8 @@ def _remembered(spec: SolvingSpec, memory: Memory, stored: Stored) -> Memory:
     head = memory.written % spec.stretches
     write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=head, axis=0)
     visits = memory.visits.at[novel % np.uint32(len(memory.visits))].add(live.astype(jnp.int32))
-    return Memory(jax.tree.map(write, memory.stored, stored), memory.written + len(live), visits)
+    stored = jax.tree.map(write, memory.stored, stored)
+    return Memory(stored, memory.written + len(live), visits, memory.seeker)
 
 
 def _taken_in(
@@ -285,8 +314,8 @@ def _taken_in(
 ) -> SolvingState:
     model, steps = state.model, played.stored.steps
     live = steps.action >= 0
-    rewards = jnp.where(live, abs(steps.reward), 0).sum()
-    scale = model.scale + (rewards - span.length * model.scale) / jnp.maximum(span.end, 1)
+    rewards = jnp.where(live, abs(steps.reward), 0)
+    scale = model.scale + (rewards.sum() - span.length * model.scale) / jnp.maximum(span.end, 1)
     unit = jnp.where(scale > 0, scale, solver.at(span.done).novelty > 0)
     model = model._replace(
         running=model.running * jnp.where(model.scale > 0, 1, unit),
@@ -295,8 +324,13 @@ def _taken_in(
         status=jnp.where(model.status == 0, played.fault.max(), model.status),
     )
     memory = _remembered(spec, state.memory, played.stored)
+    if spec.rare and memory.seeker:
+        views = jax.tree.map(lambda a, b: jnp.concatenate([a, b[None]]), played.view, state.view)
+        given = spec.rare, steps, _coarse(spec, views), state.memory.written
+        memory = memory._replace(seeker=updated(memory.seeker, *given))
     clipped = state.clipped + played.clipped.sum(0, jnp.int32)
-    return state._replace(model=model, memory=memory, clipped=clipped)
+    extreme = jnp.maximum(state.extreme, rewards.max())
+    return state._replace(model=model, memory=memory, clipped=clipped, extreme=extreme)
 
 
 def play(
@@ -308,14 +342,19 @@ def play(
     span: Span,
 ) -> SolvingState:
     """Play a chunk in a JAX environment, and store it. An `actor` plays in the learner's place."""
-    numbers, (bits, epsilon) = span.numbers(spec.num_envs), chances(spec, solver, key, span)
+    numbers, seeker = span.numbers(spec.num_envs), state.memory.seeker
+    bits, urge = chances(spec, solver, key, seeker, span)
     words = many_bits(key, NOISE, span.begin, (2, *numbers.shape, 2))
     keys = typed(words)
     draws = bits, jax.vmap(jax.vmap(spec.given(state.facts).world.draw))(*keys), span.has(numbers)
     rounds: Callable = functools.partial(_play, spec)
     rounds = spec.kernel(rounds) if spec.simple else rounds
     (episodes, view), played = rounds(
-        actor or acting(state.model), (state.episodes, state.view), draws, epsilon, state.facts
+        actor or acting(state.model),
+        (state.episodes, state.view),
+        draws,
+        (urge, seeker and seeker.distance),
+        state.facts,
     )
     return _taken_in(spec, solver, state._replace(episodes=episodes, view=view), played, span)
 
@@ -361,7 +400,11 @@ def learn(
     fresh = (memory.written - width) % spec.stretches + arange(width)
     bits = many_bits(key, REPLAY, span.begin, (solver.replay * width,))
     earlier = bits % jnp.clip(memory.written, 1, spec.stretches).astype(jnp.uint32)
-    stretches = jnp.concatenate([earlier.astype(jnp.int32), fresh])
+    earlier = earlier.astype(jnp.int32)
+    if memory.seeker:
+        oldest, now = jnp.maximum(memory.written - spec.stretches, 0), solver.at(span.done)
+        earlier = rehearsed(memory.seeker, earlier, bits, oldest, width, now) % spec.stretches
+    stretches = jnp.concatenate([earlier, fresh])
     stored, rates = _recalled(solver, model, memory, span, stretches), _rates(solver, model, span)
     if heads := model.heads:
         shares = _shares(model.table, model.seen), jax.vmap(_shares)(heads.table, heads.seen)

@@ -17,12 +17,15 @@ from ...results.run import Request
 from ...running.plan import Budget, Plan
 from ...settings import per_seed
 from ...spaces.parts import PartsSpace
+from .probing import Probe
 from .solver import GROWING, Solver
 from .spec import SolvingSpec
 
 ROUNDS = 30  # of discovery
 MOST_ENVS = 16
 RANGED = 6, 4  # A continuous action needs finer states: times the discoveries, and the replay.
+SMOOTH_ROOM = 4  # times the discoveries, for a problem with several continuous variables
+UNPROBED = Probe()
 SHARED = 600  # Parts start with all initial features if they have at most so many together.
 LEAST_ROOM = 94  # for the discoveries of one part
 USUAL_MEMORY = 1 << 19  # The default keeps a quarter of the steps, but no more than this.
@@ -40,12 +43,15 @@ class SolvingPlan(Plan):
     trials: tuple[int, ...] = (0, 0)  # those for comparing with the direct learner, and a start
     most: int = MAX_ROWS  # features, if the table has room for a planner's
     planning: "SolvingPlan | None" = None  # in a model
+    probe: Probe = UNPROBED
 
     @classmethod
-    def of(cls, budget: Budget, solver: Solver, binning: int = 0) -> "SolvingPlan":
+    def of(
+        cls, budget: Budget, solver: Solver, binning: int = 0, probe: Probe = UNPROBED
+    ) -> "SolvingPlan":
         per_seed(solver, len(budget.keys))
         ranged = bool((parts := budget.problem.actions.parts) and parts.continuous)
-        room, reuse = RANGED if ranged else (1, 1)
+        room, reuse = RANGED if ranged else (SMOOTH_ROOM if probe.smooth else 1, 1)
         discoveries = min(8000, room * max(64, round(600 * (budget.steps / 1e6) ** (2 / 3))))
         memory = min(USUAL_MEMORY, max(budget.steps * reuse // 4, min(budget.steps, 20_000)))
         filled = solver.replace(
@@ -56,16 +62,22 @@ class SolvingPlan(Plan):
             memory=solver.memory or memory,
             replay=min(64, solver.replay * reuse),
         )
-        return cls(budget, filled, Request({"agent": solver.to_dict()} | budget.request), binning)
+        request = Request({"agent": solver.to_dict()} | budget.request | probe.as_request())
+        return cls(budget, filled, request, binning, probe=probe)
+
+    @property
+    def before(self) -> int:
+        """The steps that came before learning."""
+        return self.binning + self.probe.steps
 
     @property
     def steps(self) -> int:
         """Those that are left to learn from."""
-        return max(1, self.budget.steps - self.binning - sum(self.trials))
+        return max(1, self.budget.steps - self.before - sum(self.trials))
 
     def own(self, step: int) -> int:
         """How many of them are done at that step of the budget. Chunks end at the same places."""
-        return int(np.clip(step - self.binning // self.every * self.every, 0, self.steps))
+        return int(np.clip(step - self.before // self.every * self.every, 0, self.steps))
 
     @property
     def every(self) -> int:
@@ -77,9 +89,8 @@ class SolvingPlan(Plan):
 
     @property
     def window(self) -> int:
-        share = (
-            3 if self.budget.problem.actions.turns else 8
-        )  # A part learns only where it explores.
+        # A part learns only where it explores, and smooth values need many small conditions.
+        share = 3 if self.budget.problem.actions.turns else 2 if self.probe.smooth else 8
         return min(self.stretches, max(16_000 // STRETCH, self.stretches // share))
 
     def spec(self, placement: Placement) -> SolvingSpec:
@@ -97,7 +108,8 @@ class SolvingPlan(Plan):
             parts=parts
             if (parts := problem.actions.parts) and (problem.actions.turns or parts.continuous)
             else None,
-            sighted=budget.sighted,
+            sighted=budget.sighted * len(problem.observations.sizes),
+            rare=None if budget.sighted else self.probe.rare,
         )
 
     def rounds_by(self, step: int) -> int:
@@ -140,6 +152,7 @@ class SolvingPlan(Plan):
             )
         # The memory is held up to three times while it is saved.
         needs["memory"] = 3 * step * self.stretches * STRETCH
+        needs["memory"] += 3 * 32 * self.stretches * STRETCH * bool(self.probe.rare)
         needs["replay"] = 2 * step * self.every * self.agent.replay
         if self.budget.sighted:
             needs["steps"] = 3 * self.budget.steps * (step + 40 * len(sizes))

@@ -13,6 +13,7 @@ from ..._backend.keys import Keys, raw_keys
 from ..._backend.pytrees import is_traced
 from ...envs.base import whole
 from ...envs.check import check_attributes
+from ...experience.extended import extended
 from ...experience.in_parts import in_turn, jointly, parts_of
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment
 from ...experience.rebinning import FITTING_STEPS, Rebinnable
@@ -32,6 +33,7 @@ from ...spaces.parts import JOINT
 from .group import SolvingGroup
 from .plan import SolvingPlan, default_envs
 from .planning import planner_plan
+from .probing import Probe
 from .solver import Solver
 from .starts import Given, Start
 from .visits import Means, VisitingGroup
@@ -125,11 +127,28 @@ def planned(
         )
     env, binning = _binned(env, whole("steps", steps), saved, start)
     episodes = EVAL_EPISODES if eval_episodes is None else eval_episodes
-    budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, STRETCH)
-    if eval_episodes is None and isinstance(env, PythonEnvironment):
-        budget = budget.thrifty(STRETCH)
-    plan = SolvingPlan.of(budget, solver, binning)
-    modelled = _modelled(budget, model, saved)
+
+    def budget_in(env: AnyEnvironment) -> Budget:
+        budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, STRETCH)
+        thrifty = eval_episodes is None and isinstance(env, PythonEnvironment)
+        return budget.thrifty(STRETCH) if thrifty else budget
+
+    budget = budget_in(env)
+    SolvingPlan.of(budget, solver)  # Refuses bad settings before any step is taken.
+    probe = Probe.of_run(saved) if saved else Probe.of(env, budget.steps)
+    if (
+        isinstance(start, Policy)
+        and not saved
+        and Start(start).fits(budget.problem.deriving(start.derived))
+    ):
+        probe = probe._replace(derived=start.derived)
+    elif start is not None and not saved:
+        probe = probe._replace(derived=())
+    modelled = _modelled(budget, False if model is None and probe.remembers else model, saved)
+    if probe.derived and not modelled:
+        budget = budget_in(extended(env, probe.derived))
+    direct = Solver().replace(**probe.defaults(env) | settings)
+    plan = SolvingPlan.of(budget, direct, binning, probe)
     return _visiting(plan, solver, modelled, start) if modelled or start is not None else plan
 
 

@@ -12,6 +12,7 @@ from ...settings import Hyperparameter, Settings, choice, nested, number, part, 
 
 MAX_MEMORY = 1 << 22
 EXPLORING, GROWING = 0.7, 0.8  # the shares of a run in which it explores, and in which it discovers
+SEEKING = 0.85  # and that in which it may seek rare rewards
 FINAL_EPSILON = 0.03
 FIRST_DISCOUNT, LAST_DISCOUNT = 0.95, 0.998
 
@@ -22,6 +23,8 @@ class Moment(NamedTuple):
     novelty: jax.Array
     discount: jax.Array
     action_gap: jax.Array
+    early: jax.Array  # It falls from 1 to 0 as exploration ends.
+    seeks: jax.Array  # whether rare rewards are still sought
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,6 +59,8 @@ class Solver(Settings, saved_as="Solver"):
             epsilon=last + (self.epsilon - last) * early,
             action_gap=self.action_gap * (1 - early) ** 4,
             novelty=self.novelty * early,
+            early=early,
+            seeks=(done < SEEKING) & (self.novelty > 0),
             discount=jnp.minimum(self.discount, 1 - gap),
         )
 

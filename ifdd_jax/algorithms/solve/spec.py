@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from ..._backend.fusion import fused
 from ..._backend.pytrees import T
+from ...analysis.rarity import Rarity
 from ...envs.base import EnvState
 from ...experience.outcome import Relay
 from ...experience.simulator import Simulator
@@ -26,7 +27,8 @@ class SolvingSpec:
     kernels: bool  # whether the learner's loops are fused
     simple: bool  # whether the environment can be fused with them
     parts: PartsSpace | None  # of the action: chosen in turn, or else jointly
-    sighted: bool = False  # whether the memory keeps what a model needs
+    sighted: int = 0  # the variables whose values the memory keeps, for a model
+    rare: Rarity | None = None  # if rewards must be sought
 
     def given(self, facts: EnvState) -> "SolvingSpec":
         """In the world of these data."""

@@ -105,13 +105,15 @@ class Start:
             return False
         ours, theirs = problem.to_dict(), self.teacher.problem.to_dict()
         return all(
-            ours.get(name) == theirs.get(name) for name in ("variables", "action_names", "parts")
+            ours.get(name) == theirs.get(name)
+            for name in ("variables", "derived", "action_names", "parts")
         )
 
     def _labelled(
         self, problem: Problem, real: Real, generator: np.random.Generator
     ) -> tuple[View, np.ndarray]:
         """Some of the real states as codes, and what the start would do there."""
+        derivation, problem = problem.derivation, problem.deriving(())
         values, legal = lane(real.steps.state, generator.permutation(len(real.first))[:MOST_ROWS])
         model, teacher = Model(problem, blank(Inputs(problem))), self.teacher
         obs, given = jax.device_get(
@@ -119,14 +121,17 @@ class Start:
         )
         sight = Sight(obs, legal, lambda i: lane(given, i))
         if isinstance(teacher, Policy):
-            arena = Arena(teacher.problem, model, None)
+            arena = Arena(teacher.problem.deriving(()), model, None)
             observe = cast(Model, arena.env).observe
             sight = sight._replace(obs=np.asarray(jax.vmap(observe)(values)))
-            choose = arena.outward(teacher.choose)
+            complete = teacher.problem.derivation.completed
+            choose = arena.outward(
+                lambda x: teacher.choose(x._replace(obs=np.asarray(complete(x.obs, None, None))))
+            )
         else:
             choose = users_function(teacher, problem, strict=False)
         if not (parts := problem.actions.turns):
-            return View(obs, legal), choose(sight)
+            return View(derivation.completed(obs, None, None), legal), choose(sight)
         masks = legal.reshape(-1, *parts.exists.shape)
         levels = part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
         return View(np.hstack([obs, levels]), legal), levels

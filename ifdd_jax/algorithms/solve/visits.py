@@ -69,7 +69,7 @@ class VisitingGroup(SolvingGroup):
     ) -> None:
         self.led = np.ones(len(seeds), bool)  # where the `guide` acts, which at first knows nothing
         super().__init__(plan, placement, seeds)
-        self.means, self.inputs = means, Inputs(plan.budget.problem)
+        self.means, self.inputs = means, Inputs(plan.budget.problem.deriving(()))
         self.guide = copied(self.state.model)
         self.diary, self.failures = Diary.of(self.state.memory, 0), np.zeros(len(seeds), np.int32)
         self.planner: Planner | None = None

@@ -21,7 +21,8 @@ def test_a_seed_is_the_same_alone_and_across_a_resume(solved, tmp_path):
     short = solve_shelf(callback=lambda run: run.steps > 6000, **options)
     assert 6000 < short.steps < 8000 and "cut short" in short.doubts()[0]
     resumed = solve_shelf(**options)
-    assert_same(resumed, solved, seeds=slice(1, 2))
+    # Several seeds play further episodes, to choose the best.
+    assert_same(resumed, solved, ("curves", "steps.evaluation"), slice(1, 2))
     np.testing.assert_array_equal(ifdd.load(tmp_path).returns[0], solved.returns[1])
     with pytest.raises(ValueError, match="novelty"):
         solve_shelf(novelty=0, **options)

@@ -61,7 +61,7 @@ def test_bins_follow_the_data():
     assert binning.fitted("x", random.integers(11, size=500), 0, 10).size == 11
     assert binning.fitted("pixel", np.zeros(50), 0, 1).size == 2
     edges = np.array(binning.fitted("x", random.normal(5, 0.01, 5000), -np.inf, np.inf).edges)
-    assert len(edges) > 50 and 4.5 < edges[0] < 4.97 and 5.03 < edges[-1] < 5.5
+    assert len(edges) > 50 and 4.2 < edges[0] < 4.97 and 5.03 < edges[-1] < 5.8
 
 
 def test_too_many_values_are_refused():

@@ -1,0 +1,73 @@
+"""What `solve` makes of a few random steps, before it learns."""
+
+from typing import NamedTuple
+
+from ...analysis import hidden, sums
+from ...analysis.rarity import Rarity, rarity
+from ...envs.base import MAX_VARIABLES, Variable
+from ...experience import wandering
+from ...experience.in_parts import parts_of, turns_of
+from ...experience.python_envs import AnyEnvironment
+from ...experience.rollouts import opened
+from ...features.conditions.table import MAX_VALUES
+from ...results.run import Run
+from ...settings import Plain
+from ...spaces.derived import Recalled
+from ...spaces.problem import Problem
+
+FEWEST, SHARE = 30_000, 0.04  # A larger budget gives up to this share to the probe.
+SMOOTH = 3  # With so many binned variables, values are smooth, and a random action costs more.
+
+
+class Probe(NamedTuple):
+    steps: int = 0
+    rare: Rarity | None = None
+    derived: tuple[Variable, ...] = ()
+    smooth: bool = False
+
+    @classmethod
+    def of(cls, env: AnyEnvironment, budget: int) -> "Probe":
+        problem, several = Problem.of(env), len(parts_of(env) or ()) > 1
+        binned = sum(variable.is_binned for variable in problem.variables)
+        if budget <= FEWEST or (turns_of(env) and binned < SMOOTH):
+            return cls()
+        with opened(env) as batch:
+            walk = wandering.wander(batch, min(wandering.STEPS, int(SHARE * budget)))
+        rare = None if turns_of(env) else rarity(walk, len(problem.actions))
+        problem = problem.deriving(() if several else hidden.memories(problem, walk))
+        derived = problem.derived
+        if not several or binned >= SMOOTH:
+            derived += tuple(sums.candidates(problem, walk.completed(problem), walk))
+        smooth = sum(variable.is_binned for variable in problem.variables) >= SMOOTH
+        room = MAX_VALUES - sum(problem.observations.sizes)
+        fits = (
+            sum(v.size for v in derived) <= room
+            and len(problem.sizes) + len(derived) <= MAX_VARIABLES
+        )
+        return cls(len(walk.t), rare, derived * fits, smooth and bool(walk.t.any()))
+
+    @classmethod
+    def of_run(cls, run: Run) -> "Probe":
+        facts = run.request.get("probe", {"steps": 0, "rare": None, "smooth": False})
+        rare = facts["rare"] and Rarity(**facts["rare"])
+        return cls(facts["steps"], rare, run.problem.derived, facts["smooth"])
+
+    def defaults(self, env: AnyEnvironment) -> dict[str, float]:
+        """The settings that suit this problem better than those of `Solver`."""
+        found = {"step_size": 0.6} if self.smooth else {}
+        if self.smooth and not self.rare:
+            found["trace_decay"] = min(0.92, 1 - 0.8 * (1 - float(env.discount)) ** 0.5)
+            found |= {} if turns_of(env) else {"epsilon": 0.05}  # A part learns where it explores.
+        return found
+
+    @property
+    def remembers(self) -> bool:
+        return any(isinstance(variable, Recalled) for variable in self.derived)
+
+    def as_request(self) -> Plain:
+        facts = {
+            "steps": self.steps,
+            "rare": self.rare and self.rare._asdict(),
+            "smooth": self.smooth,
+        }
+        return {"probe": facts} if self.steps else {}
