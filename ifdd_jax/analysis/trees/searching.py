@@ -35,7 +35,7 @@ class Search:
     def __init__(self, policy: LinearPolicy, arena: Arena, episodes: int, room: int) -> None:
         """No tree will have more than `room` leaves."""
         self.room = room
-        problem = self.problem = policy.problem
+        problem = self.problem = arena.problem
         self.q, self.arena, self.episodes = policy.q_table, arena, episodes
         self.generator = np.random.default_rng(arena.key)
         self.teacher = arena.play(policy.choose, 2 * episodes, CHOOSING)

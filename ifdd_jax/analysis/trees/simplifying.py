@@ -13,6 +13,7 @@ from ...policy.tree import Node
 from ...report.statistics import interval
 from ...settings import Plain
 from ...spaces.choice import best_legal
+from ...spaces.problem import Problem
 from ..arena import sample
 from .pruning import HeldOut, supported
 from .spending import Spending
@@ -20,11 +21,13 @@ from .spending import Spending
 MAX_LEAVES = 1024
 SIZES = (1, 2, 4, 8, 16, 32, 64)
 LITTLE = 0.02  # of what the policy gains over a random one
+PLAIN = 8  # If so many leaves do without sums, no size gets any.
 QUICK = 0.25  # the effort for each size, where several are tried
 COMPARED = 4000  # states
 
 
 class Simplified(NamedTuple):
+    problem: Problem  # with the sums that the tree may ask about
     root: Node
     sizes: list[Plain]  # a row for each size that was tried
 
@@ -34,8 +37,13 @@ def in_environment(
 ) -> Simplified:
     """Without `leaves`, the smallest tree that loses little, or else the best."""
     from .searching import CHOOSING, REPORTING, Search  # SciPy takes a moment to import.
+    from .slanting import ROWS, widened
 
-    arena, episodes = spending.arena, spending.episodes(policy.choose, episodes)
+    episodes = spending.episodes(policy.choose, episodes)
+    states = spending.arena.play(policy.choose, min(episodes, 200), CHOOSING).visited
+    states = sample(states, ROWS, np.random.default_rng(0))
+    spending.observe(widened(policy, states, leaves or PLAIN, LITTLE))
+    arena = spending.arena
     search, trees, merits = Search(policy, arena, episodes, leaves or SIZES[-1]), [], []
     aim = -np.inf
     if not leaves:
@@ -62,7 +70,7 @@ def in_environment(
         row = {"leaves": tree.leaves, "return": interval(returns)}
         row["lost"] = interval(whole.scores.returns - returns)
         rows.append(row | _against(tree, policy, states) | {"chosen": number == chosen})
-    return Simplified(trees[chosen], rows)
+    return Simplified(arena.problem, trees[chosen], rows)
 
 
 def _against(tree: Node, policy: LinearPolicy, states: View) -> Plain:
@@ -78,14 +86,16 @@ def on_states(
     """With no environment, a tree is judged by the Q that it loses in other states."""
     from .growing import Grower, lessons
     from .searching import IMPURITIES
+    from .slanting import completed, widened
 
     states = sample(states, 10 * COMPARED, np.random.default_rng(key))
-    held = len(states.obs) // 4
+    problem = widened(policy, states, sizes[0] if len(sizes) == 1 else PLAIN, LITTLE)
+    states, held = completed(problem, states), len(states.obs) // 4
     seen, unseen = (
         View(*(x[part] for x in states)) for part in (np.s_[held:], np.s_[: held or None])
     )
     values = policy.q_table(seen.obs)
-    grower, trees, rows = Grower(policy.problem.variables, lessons(seen, values)), [], []  # type: ignore[var-annotated]
+    grower, trees, rows = Grower(problem.variables, lessons(seen, values)), [], []  # type: ignore[var-annotated]
     regret = np.where(seen.legal, values, -np.inf).max(1, keepdims=True) - values
     aim = LITTLE * np.mean((regret * seen.legal).sum(1) / seen.legal.sum(1))
     for size in sizes:
@@ -97,7 +107,7 @@ def on_states(
             break
     chosen = int(np.argmin([row["Q lost a step"] for row in rows]))
     rows = [row | {"chosen": number == chosen} for number, row in enumerate(rows)]
-    return Simplified(trees[chosen], rows)
+    return Simplified(problem, trees[chosen], rows)
 
 
 def on_held_out(policy: LinearPolicy, held: HeldOut, leaves: int | None) -> Simplified:
@@ -117,4 +127,6 @@ def on_held_out(policy: LinearPolicy, held: HeldOut, leaves: int | None) -> Simp
         "leaves": root.leaves,
         "gain in Q": held.gain(rows, root.choose(states)),
     }
-    return Simplified(root, [row | _against(root, policy, states) | {"chosen": True}])
+    return Simplified(
+        policy.problem, root, [row | _against(root, policy, states) | {"chosen": True}]
+    )

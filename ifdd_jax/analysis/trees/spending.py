@@ -10,6 +10,7 @@ from ...experience.python_envs import PythonEnvironment
 from ...experience.rollouts import Chooser, Rollout
 from ...experience.steps import Scores
 from ...report.progress import progress_bar
+from ...spaces.problem import Problem
 from ..arena import Arena, OutOfSteps
 
 PYTHON_STEPS = 300_000  # by default. A JAX environment has no limit.
@@ -30,6 +31,12 @@ class Spending:
             return wanted
         length = self.arena.play(choose, FEWEST).scores.lengths.mean()
         return int(min(wanted, max(FEWEST, self.steps / TRIALS / length)))
+
+    def observe(self, problem: Problem) -> None:
+        """Go on with the variables of this problem."""
+        if problem is not (old := self.arena).problem:
+            self.arena = Arena(problem, old.env, old.key)
+            self.arena.spent, self.arena.limit, self.arena.tick = old.spent, old.limit, old.tick
 
     @contextlib.contextmanager
     def searching(self, sizes: int) -> Iterator[None]:
