@@ -1,9 +1,12 @@
 """An environment as a policy sees it: where its choices are tried, and its states come from."""
 
+import contextlib
 import functools
 import inspect
 import math
+import weakref
 from collections.abc import Callable
+from typing import cast
 
 import jax
 import numpy as np
@@ -13,9 +16,19 @@ from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..envs.base import MAX_STEPS, whole
-from ..experience.evaluation import MAX_EPISODES, SIDE_BY_SIDE, evaluate_each
+from ..experience.evaluation import MAX_EPISODES, evaluate_each
 from ..experience.python_envs import AnyEnvironment, PythonEnvironment
-from ..experience.rollouts import Chooser, JaxBatch, Rollout, Sight, roll_out, scores_of, turns
+from ..experience.rollouts import (
+    Chooser,
+    JaxBatch,
+    PythonBatch,
+    Rollout,
+    Sight,
+    opened,
+    roll_out,
+    scores_of,
+    turns,
+)
 from ..experience.steps import Scores, View
 from ..features.base import Table
 from ..policy.linear import LinearPolicy
@@ -82,7 +95,7 @@ class Arena:
     """Choosers and results have the variables and actions in the policy's order."""
 
     def __init__(self, problem: Problem, env: AnyEnvironment, key: Keys | None) -> None:
-        self._match, self.key = match(problem, env), one_key(key)
+        self.problem, self._match, self.key = problem, match(problem, env), one_key(key)
         self.env, self._actions = self._match.env, np.array(self._match.actions)
         self.parts, levels = problem.actions.turns, self._match.levels
         self.spent, self.limit = 0, math.inf  # steps of the environment
@@ -141,10 +154,11 @@ class Arena:
         return theirs
 
     @functools.cached_property
-    def _batch(self) -> JaxBatch:
-        """Tracing the environment takes longer than many a trial, so it is done once."""
-        assert not isinstance(self.env, PythonEnvironment)
-        return JaxBatch(self.env)
+    def batch(self) -> JaxBatch | PythonBatch:
+        """Tracing or building an environment takes longer than many a trial, so it is done once."""
+        stack = contextlib.ExitStack()
+        weakref.finalize(self, stack.close)
+        return stack.enter_context(opened(self.env))
 
     @property
     def compiled(self) -> bool:
@@ -172,8 +186,9 @@ class Arena:
         """[episode]: greedy episodes of a JAX environment, in compiled code."""
         env, keys, device = self.env, self._key(batch)[None], jax.local_devices()[:1]
         model = lane(self._match.arranged(table, weights), None)
-        placement = Placement.on(device, self._batch.world.is_simple() and table.is_simple)
-        run = program(placement, evaluate_each, (self._batch.world, episodes, False), 2)
+        world = cast(JaxBatch, self.batch).world
+        placement = Placement.on(device, world.is_simple() and table.is_simple)
+        run = program(placement, evaluate_each, (world, episodes, False), 2)
         scores, faults = jax.device_get(run(keys, *model, np.int32(0), np.int32(env.horizon)))
         status.raise_faults(faults, env.variables)
         self._spend(int(scores.lengths.sum()))
@@ -185,7 +200,7 @@ class Arena:
         if self.compiled:
             return self.scores(*policy.model, episodes, None)
         choose = self.outward(policy.choose)
-        played = turns(self.env, choose, self.key, range(episodes), SIDE_BY_SIDE)
+        played = turns(self.batch, choose, self.key, range(episodes))
         return Scores(*np.array(scores_of(played, episodes, self.env.discount), np.float32))
 
     def play(
@@ -204,7 +219,7 @@ class Arena:
             return choose(sight)
 
         played = roll_out(
-            self.env if isinstance(self.env, PythonEnvironment) else self._batch,
+            self.batch,
             counting,
             self._key(batch),
             whole("episodes", episodes, 1, MAX_EPISODES),

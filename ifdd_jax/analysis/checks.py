@@ -5,16 +5,28 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from ..experience.rollouts import Rollout, at_random
+from ..experience.extended import bare
+from ..experience.python_envs import PythonEnvironment
+from ..experience.rollouts import Chooser, Rollout, Sight, at_random
+from ..experience.steps import Scores
+from ..experience.wandering import wander
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, as_html, as_text
-from ..report.statistics import interval
+from ..report.statistics import Interval, interval
+from ..spaces.problem import Problem
+from . import hidden
 from .arena import Arena
+from .rarity import rarity
 
+BETTER, WORSE, SAME, UNTOLD = "better", "worse", "the same", "cannot tell"
+CONSTANTS, SCREENING = 9, 10  # constant actions that are tried; their episodes in Python
+FEW, DECIDING = 0.03, 0.7  # So few episodes should not hold so much of the returns' spread.
+EXTREME = 1000  # A reward of so many times the mean |reward| is rare enough to be missed.
+LOSES = 0.1  # the share of its policy's gain over a random one that a tree may lose
 RISING = 0.1  # the share of its gain over a random policy that a run may make in its last third
 APART = 0.25  # the share of that gain by which seeds may differ
 MISJUDGED = 0.3  # the share of a value by which its prediction may be off
-CLIPPED = 0.05
+CLIPPED, OUTGROWN = 0.05, 0.002  # shares of the steps: beyond the user's bins, and beyond ours
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,6 +69,83 @@ def _values(policy: LinearPolicy, played: Rollout, chance: Rollout) -> tuple[Lis
     return Listing.from_rows([row | {"difference": gap}]), warnings * bool(off)
 
 
+def _compared(ours: Scores, theirs: Scores) -> str:
+    """By the return, and where that cannot tell, by how soon it comes."""
+    lead, sooner = (interval(a - b) for a, b in zip(ours[:2], theirs[:2], strict=True))
+    if abs(lead.mean) > lead.margin:
+        return BETTER if lead.mean > 0 else WORSE
+    if lead.mean >= 0 and sooner.mean > sooner.margin:
+        return BETTER
+    return UNTOLD if lead.margin else SAME
+
+
+def _constant(arena: Arena, episodes: int) -> tuple[str, Chooser]:
+    """The best of some constant actions, in other episodes. If illegal, the first legal one."""
+    actions = Problem.of(arena.env).actions
+
+    def always(share: float) -> tuple[str, Chooser]:
+        def choose(sight: Sight) -> np.ndarray:
+            wanted = round(share * (sight.legal.shape[1] - 1))
+            return np.where(sight.legal[:, wanted], wanted, sight.legal.argmax(1))
+
+        if actions.turns:
+            return f"always each part's {['first', 'middle', 'last'][round(2 * share)]}", choose
+        return f"always {actions.names[round(share * (len(actions) - 1))]}", choose
+
+    each = map(always, np.linspace(0, 1, 3 if actions.turns else min(len(actions), CONSTANTS)))
+    count = min(episodes, SCREENING) if isinstance(arena.env, PythonEnvironment) else episodes
+    return max(each, key=lambda x: arena.play_theirs(x[1], count, 1).scores.returns.mean())
+
+
+def _against(name: str, verdict: str, lead: Interval, required: bool) -> Iterator[str]:
+    """It is `required` to be better, or else only not to be worse."""
+    if verdict == UNTOLD and required:
+        yield (
+            f"These {lead.count} episodes cannot tell the policy from {name}: it leads by {lead}. "
+            "Give check more episodes."
+        )
+    elif required and verdict != BETTER:
+        yield f"The policy is no better than {name}: it leads by {lead}. Try more steps."
+    elif verdict == WORSE:
+        yield f"The policy is behind {name}: it leads by {lead}. Try more steps."
+
+
+def _short(arena: Arena, returns: Interval) -> Iterator[str]:
+    env = bare(arena.env)
+    env = getattr(env, "_declared", env)
+    aim = getattr(env, "reward_threshold", None)
+    if aim is not None and returns.mean < aim:
+        clearly = returns.mean + returns.margin < aim
+        yield (
+            f"Its return, {returns}, is below the environment's reward_threshold of {aim:g}"
+            + (". Try more steps." if clearly else ", though these episodes cannot tell for sure.")
+        )
+
+
+def _causes(policy: LinearPolicy, arena: Arena, returns: np.ndarray, poor: bool) -> Iterator[str]:
+    spread = np.sort(abs(returns - np.median(returns)))
+    rare = spread[-max(1, int(FEW * len(spread))) :].sum()
+    if (
+        rare > DECIDING * spread.sum()
+        and rare > 0.1 * abs(np.median(returns)) * len(spread)
+        and len(spread) >= 20
+    ):
+        yield "A few rare rewards decide the mean return, so it is uncertain. Give more episodes."
+    if arena.parts:
+        return
+    walk, problem = wander(arena.batch), Problem.of(bare(arena.env))
+    if poor and rarity(walk, len(problem.actions)):
+        yield (
+            "It seems that no reward was ever found: random steps meet hardly any but the usual "
+            "ones. Give solve more steps, or a rule that finds one as start=."
+        )
+    if not policy.has_memory and (wanted := hidden.memories(problem, walk)):
+        yield (
+            f"The state seems hidden: a memory of {wanted[0].name!r} foretells what a step brings, "
+            "and the policy has none. Observe more, or give solve over 30,000 steps and no model."
+        )
+
+
 def of_policy(
     policy: LinearPolicy,
     arena: Arena,
@@ -70,28 +159,35 @@ def of_policy(
         ("this policy", arena.outward(policy.choose)),
         ("random", at_random(arena.key)),
         *choosers,
+        _constant(arena, episodes),
     ]
     played = [arena.play_theirs(choose, episodes) for _, choose in choosers]
-    rows, warnings, ours = [], [], played[0].scores
-    for (name, _), (scores, *_) in zip(choosers, played, strict=True):
-        lead = interval(ours.returns - scores.returns)
+    rows, warnings, ours = [], list[str](), played[0].scores
+    for number, ((name, _), (scores, *_)) in enumerate(zip(choosers, played, strict=True)):
+        lead, verdict = interval(ours.returns - scores.returns), _compared(ours, scores)
         row = {"policy": name, "return": interval(scores.returns)}
         row |= {
             "discounted": interval(scores.discounted_returns),
             "length": interval(scores.lengths),
         }
-        rows.append(row | {"this policy leads by": None if scores is ours else lead})
-        sooner = interval(ours.discounted_returns - scores.discounted_returns)
-        if scores is played[1].scores:
-            if not (lead.mean > lead.margin or (lead.mean >= 0 and sooner.mean > sooner.margin)):
-                warnings.append(
-                    f"The policy is no better than a random one: it leads by {lead}. Give it more "
-                    "steps, and check that the variables show what the rewards depend on."
-                )
-        elif lead.mean < -lead.margin:
-            warnings.append(f"The policy is behind {name!r}: it leads by {lead}. Try more steps.")
+        rows.append(row | ({"this policy leads by": lead, "it is": verdict} if number else {}))
+        required = number in (1, len(choosers) - 1)
+        warnings += _against("a random one" if number == 1 else repr(name), verdict, lead, required)
+    poor = any(row["it is"] != BETTER for row in (rows[1], rows[-1]))
+    warnings += [
+        *_short(arena, interval(ours.returns)),
+        *_causes(policy, arena, ours.returns, poor),
+    ]
     values, more = _values(policy, *played[:2]) if has_values else (Listing({}), [])
     return Checks(Listing.from_rows(rows), values, warnings + more)
+
+
+def of_tree(sizes: Listing, floor: float) -> Iterator[str]:
+    """From what `simplify` measured. `floor` is a random policy's return."""
+    for row in (row for row in sizes if row["chosen"] and "lost" in row):
+        whole, lost = row["return"].mean + row["lost"].mean, row["lost"]
+        if lost.mean > max(lost.margin, LOSES * (whole - floor)):
+            yield f"The tree loses {lost} of its policy's return, {whole:.4g}. Allow more leaves."
 
 
 def of_curves(curves: np.ndarray, steps: np.ndarray, floor: float, noise: float) -> Iterator[str]:

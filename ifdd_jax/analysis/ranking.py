@@ -12,6 +12,7 @@ from ..report.listing import Listing
 from ..spaces.choice import best_legal
 
 MOST_STATES, BATCH = 4096, 128
+MET = 512  # the states that a printed policy goes by
 
 
 @jax.jit
@@ -30,9 +31,10 @@ def rank_features(policy: LinearPolicy, states: View, top: int | None) -> Listin
     """Each active feature in turn loses its effect."""
     effects = policy.weights - policy.model[0].inherited(policy.weights)
     sums, values = np.zeros((3, len(effects))), policy.q_table(states.obs)
+    table = jax.device_put(policy.model[0])
     for first in range(0, len(values), BATCH):
         rows = np.arange(first, first + BATCH)
-        index, phi = jax.device_get(activated(policy.table, states.obs.take(rows, 0, mode="clip")))
+        index, phi = jax.device_get(activated(table, states.obs.take(rows, 0, mode="clip")))
         row, k = np.nonzero((index >= 0) & (index < len(effects)) & (rows < len(values))[:, None])
         feature, mine = index[row, k], values[rows[row]]
         without = mine - effects[feature] * (1 if phi is None else phi[row, k, None])

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 SHOWN_ROWS = 60
 SHARES = "changes", "active", "agrees", "share"  # Columns with these names show as percentages.
 _ASCII = {"∧": "&", "≤": "<=", "≥": ">=", "≠": "!=", "∈": "in", "∉": "not in", "→": "->", "±": "+-"}
+_ASCII |= {"·": "*"}
 
 
 def _text(column: str, value: object) -> str:

@@ -107,6 +107,7 @@ class PolicyInParts(Policy):
         return masks
 
     def _decided(self, obs: np.ndarray, legal: Observation, shape: tuple[int, ...]) -> View:
+        obs = np.asarray(self.problem.derivation.summed(obs))
         sight = Sight(obs, np.ones((len(obs), 1), bool), obs.__getitem__)
         dependent = callable(legal) or getattr(legal, "shape", ())[-1:] == (self._space.count,)
         return part_by_part(self._space, self.choose, sight, self._masks(legal, shape), dependent)
@@ -122,6 +123,7 @@ class PolicyInParts(Policy):
             return self._space.own(levels.reshape(*shape, count))
         obs, shape = problem.observations.read(observation, jnp)
         levels, sound = jnp.full((len(obs), count), -1, jnp.int32), (obs != INVALID).all(1)
+        obs = problem.derivation.summed(obs, jnp)
         for p, policy in enumerate(self._each):
             given = legal(levels.reshape(*shape, count)) if callable(legal) else legal
             mask = jnp.asarray(self._space.masks(given, jnp))[..., p, : self._space.sizes[p]]
@@ -139,7 +141,7 @@ class PolicyInParts(Policy):
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q of every combination, if there are few enough to list."""
-        codes, joint = self.problem.observations.own_codes(obs), self._space.joint
+        codes, joint = self._codes(obs)[0][0], self._space.joint
         rows, q = np.hstack([np.tile(codes, (len(joint), 1)), joint]), self.at(codes)[1]
         for policy, level in zip(self._each, joint.T, strict=True):
             own = policy.q_table(rows)
@@ -155,7 +157,7 @@ class PolicyInParts(Policy):
     ) -> int:
         """The number of the combination that `predict` chooses, if there are few enough to list."""
         codes, legal = self.problem.observations.own_codes(obs), self._joint.checked_mask(legal)
-        levels = self._decided(codes[None], legal, ()).obs[0, len(codes) :]
+        levels = self._decided(codes[None], legal, ()).obs[0, -len(self._space) :]
         return int(np.ravel_multi_index(tuple(levels), self._space.sizes))
 
     def _by_part(self, table: Callable[[Policy, int], Listing]) -> Listing:

@@ -21,6 +21,7 @@ from ..experience.steps import View
 from ..features.base import Features, Snapshot, Table
 from ..model.environment import Model
 from ..model.judging import DOUBTS
+from ..policy.completing import public
 from ..report.listing import Listing
 from ..report.statistics import interval
 from ..saving import archive
@@ -103,30 +104,34 @@ class Run:
     td_errors = _array("curves.td_errors", "[seed, checkpoint]: the recent mean |δ| in training")
     weights = _array("model.weights", "[seed, feature, action], with unused rows at the end")
     episodes = _array("model.episodes", "[seed]: the training episodes that ended")
-    clipped = _array("clipped", "[seed, variable]: how many training values were clipped")
+
+    @property
+    def clipped(self) -> Array:
+        """[seed, variable]: how many training values were clipped."""
+        return _read(self.arrays["clipped"])[..., : len(self.variables)]
 
     @property
     def variables(self) -> tuple[Variable, ...]:
-        return self.problem.variables
+        return self.problem.observations.variables
 
     @property
     def real_steps(self) -> dict[str, int]:
         """What `solve` asked of the environment, as a mean over the seeds.
 
-        `learning`, `bins` and a `trial` of rival policies share `steps`. `evaluation` comes on top.
+        `learning`, `bins`, a `probe` and a `trial` of rival policies share `steps`. `evaluation`
+        comes on top.
         """
-        names = [name for name in ("bins", "trial", "evaluation") if f"steps.{name}" in self.arrays]
-        found = {name: round(np.mean(self.arrays[f"steps.{name}"])) for name in names}
-        return {
-            "learning": max(0, self.steps - found.get("bins", 0) - found.get("trial", 0))
-        } | found
+        kinds = "bins", "probe", "trial", "evaluation"
+        spent = ((name, self.arrays.get(f"steps.{name}")) for name in kinds)
+        found = {name: round(np.mean(x)) for name, x in spent if x is not None}
+        others = sum(found.get(name, 0) for name in kinds[:-1])
+        return {"learning": max(0, self.steps - others)} | found
 
     @property
     def table(self) -> Table:
         """All seeds' features, for `jax.vmap(ifdd.activate)`."""
-        return reindexed(
-            jax.tree.map(_read, read_table(self.agent.features, self.problem, self.arrays))
-        )
+        table = jax.tree.map(_read, read_table(self.agent.features, self.problem, self.arrays))
+        return public(reindexed(table), self.problem)
 
     @property
     def _flags(self) -> Array:
@@ -158,7 +163,8 @@ class Run:
             if "held.obs" in mine
             else None
         )
-        return Policy(self.problem, table, mine["model.weights"], self.agent.features, states, held)
+        own = mine["model.weights"], self.agent.features, states, held
+        return Policy(self.problem, table, *own).having_met(mine)
 
     @property
     def model(self) -> Model | None:
@@ -228,10 +234,19 @@ class Run:
             doubts.append(
                 f"The run was cut short at step {self.steps:,} of {planned:,}. Resume it."
             )
+        ratios = self.arrays.get("extreme", 0) / np.maximum(
+            self.arrays.get("model.scale", 1), 1e-30
+        )
+        if np.max(ratios) > checks.EXTREME:
+            doubts.append(
+                f"A few rare rewards decide the mean: one was {np.max(ratios):,.0f} times the mean "
+                "|reward|. Evaluations may miss them, and so may best_seed; give more episodes."
+            )
+        most = checks.OUTGROWN if np.any(self.arrays.get("steps.bins", 0)) else checks.CLIPPED
         return doubts + [
-            f"{name} was beyond its bins in {share:.0%} of the steps. Widen its bounds."
+            f"{name} was beyond its bins in {share:.1%} of the steps. Widen them."
             for name, _, share in self._clipping()
-            if share > checks.CLIPPED
+            if share > most
         ]
 
     def warn(self) -> None:
@@ -321,7 +336,13 @@ class Run:
             f"{count:,} for {name}" for name, count in self.real_steps.items() if count
         )
         planned = not np.all(self.arrays.get("world.judgement.fault", 1))
-        return f"Real steps of a seed: {spent}." + " It planned in a model of them." * planned
+        sought = self.request.get("probe", {}).get("rare") and "start" not in self.request
+        return (
+            f"Real steps of a seed: {spent}."
+            + " It planned in a model of them." * planned
+            + " Its policies have a memory." * bool(self.problem.derivation.recalled)
+            + " Rewards were rare, so it sought untried actions, from resets alone." * bool(sought)
+        )
 
     def _repr_html_(self) -> str | None:
         return self.summary()._repr_html_() if self.returns.ndim == 2 else None
