@@ -337,6 +337,7 @@ class Run:
         )
         planned = not np.all(self.arrays.get("world.judgement.fault", 1))
         sought = self.request.get("probe", {}).get("rare") and "start" not in self.request
+        sought = sought and np.any(getattr(self.agent, "novelty", 0))
         return (
             f"Real steps of a seed: {spent}."
             + " It planned in a model of them." * planned
