@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 
@@ -11,6 +12,7 @@ from ifdd_jax.experiments.cli.process import configure_jax
 # Tests, commands and subprocesses share one new cache, and leave the user's alone.
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("IFDD_TEST_CACHE", tempfile.mkdtemp())
 configure_jax()  # A command that a test runs would otherwise do this for the tests after it.
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them are cycles.
 QUICK = "jax_disable_most_optimizations"
 jax.config.update(QUICK, True)
 os.environ[QUICK.upper()] = "1"  # for subprocesses

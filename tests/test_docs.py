@@ -20,11 +20,16 @@ from ifdd_jax.experiments.cli import solve as solve_command
 from ifdd_jax.experiments.presets import BEST, PAPER
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LONG = "README.md", "policies.md"  # Their examples run for longer than they compile.
 EACH_PAGE = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 @pytest.mark.slow
-@EACH_PAGE
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(x, marks=[pytest.mark.optimized] * (x.name in LONG)) for x in PAGES],
+    ids=lambda page: page.name,
+)
 def test_code_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, names = page.read_text(encoding="utf-8"), {"__name__": __name__}
@@ -75,7 +80,9 @@ def test_docstring_examples():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "examples").glob("*.ipynb")))
-def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path):
+def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path, monkeypatch):
+    if name in ("from_a_log", "hand_over"):  # They run for longer than they compile.
+        monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -111,7 +111,7 @@ def test_the_accelerators_form_of_solve_learns_the_same_and_never_waits(solved, 
     placement, lanes = plan.deal(None)
     group = SolvingGroup(plan, placement, lanes[0])
     given, span = (group.solver, group.keys), group._span(0, 50)
-    assert not waits(group._play, *given, group.state, span)
+    assert not waits(group._play, *given, group.state, None, span)
     assert not waits(group._learn, *given, *group.state[:2], span)
 
 

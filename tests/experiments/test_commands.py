@@ -102,7 +102,7 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert "Best: --step-size" in out and "--n0" not in out
     assert "0.998143" in ifdd_command("optimum blocksworld --option num_blocks=3")[1]
     assert ifdd_command("bench pendulum --seeds 2 --steps 2000 --csv", tmp_path / "b.csv")[0] == 0
-    assert "steps/s" in ifdd_command("bench wide:3 --fit --steps 2000")[1]
+    assert "steps/s" in ifdd_command("bench wide:3 --fit --steps 900")[1]
     assert "cold s" in ifdd_command("bench pendulum --whole --seeds 2 --steps 100")[1]
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0

@@ -82,8 +82,12 @@ def test_a_comparison_beats_a_staircase_and_shows_in_the_users_names(tmp_path):
     assert (started.predict(PAIRS) == best).all()
 
     stairs = ifdd.solve(Queues(), keys(1), **PLAIN | {"steps": 30_000}).policy()
-    assert not stairs.derived and len(stairs.weights) > 120 and "left > right" in repr(policy).replace("≤", ">")
-    tree = stairs.simplify(Queues(), leaves=2, episodes=400)
+    assert (
+        not stairs.derived
+        and len(stairs.weights) > 120
+        and "left > right" in repr(policy).replace("≤", ">")
+    )
+    tree = stairs.simplify(Queues(), leaves=2, episodes=400, steps=100_000)
     assert tree.to_text().split(":")[0] in ("if left ≤ right", "if right < left")
     predict = exported(tree, tmp_path)["predict"]
     assert [predict(x) for x in PAIRS.tolist()] == best.tolist() and len(tree.derived) == 1

@@ -104,7 +104,8 @@ def test_few_combinations_are_one_choice_and_still_get_a_tree_for_each_part(tmp_
         chosen.sum(1).max() <= 3 and [theirs["predict"](x, two) for x in states] == chosen.tolist()
     )
     assert list(policy.simplify(env, leaves=2, episodes=4).parts) == ["order0", "order1"]
-    assert ifdd.fit(ifdd.record(env, steps=2000), 0.9).policy().evaluate(env).returns.mean() > -50
+    fitted = ifdd.fit(ifdd.record(env, steps=2000), 0.9, model=False).policy()
+    assert fitted.evaluate(env).returns.mean() > -50
 
 
 class Desk(gymnasium.Env):

@@ -86,7 +86,7 @@ def test_a_killed_or_interrupted_run_resumes_to_the_same_bits(start, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("command", ["train --threshold 0.3", "solve"])
+@pytest.mark.parametrize("command", ["train --threshold 0.3", "solve --no-model"])
 def test_four_devices_give_the_results_of_one(command, start, tmp_path):
     for devices in (1, 4):
         finish(start(tmp_path / str(devices), "--steps 8000", devices, command))

@@ -46,6 +46,7 @@ def test_a_random_log_gives_the_best_policy_and_its_value(log):
     assert sorted(run.departures["action"]) == ["0", "1"] and min(run.departures["tried"]) > 50
 
 
+@pytest.mark.slow
 def test_it_stays_with_a_rule_that_never_tries_anything_else():
     log = ifdd.record(Shelf(), timid, keys(1), steps=4000)
     log["reward"] -= 5  # What was never tried would look better than all that was.
@@ -80,7 +81,7 @@ def test_the_command_reports_and_the_policy_speaks_the_logs_language(
 ):
     labelled.to_csv(path := tmp_path / "log.csv", sep=";", decimal=",")
     assert "--discount is required" in ifdd_command("fit", path)[2]
-    status, out, _ = ifdd_command("fit", path, "--discount 0.5 --out", tmp_path / "out")
+    status, out, _ = ifdd_command("fit", path, "--discount 0.5 --no-model --out", tmp_path / "out")
     assert status == 0 and "6,000 rows in 600 episodes" in out and "numbers the rows" in out
     assert len(json.loads((tmp_path / "out" / "summary.json").read_text())["estimates"]) == 2
     policy = ifdd.load(tmp_path / "out").policy()
@@ -111,7 +112,8 @@ def test_bad_options_are_refused(log, options, named):
 
 
 def test_a_fit_that_never_departs_prints():
-    run = ifdd.fit(ifdd.record(Shelf(), lambda x: int(x[0] < 4), keys(1), steps=2000), 0.5)
+    log = ifdd.record(Shelf(), lambda x: int(x[0] < 4), keys(1), steps=2000)
+    run = ifdd.fit(log, 0.5, model=False)
     assert list(itertools.islice(run.departures, 1)) == []
     assert "does as the logger did" in str(run) and "does as the logger did" in run._repr_html_()
     assert "predict" in pydoc.render_doc(ifdd.Tree)
