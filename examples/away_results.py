@@ -64,10 +64,10 @@ CASES = {
     "LavaGap": gym("MiniGrid-LavaGapS7-v0", 300_000),
 }
 PARTS = {  # what to replace, and by what, to do without each part
-    "seeking": ("rarity", lambda *_: None),
-    "memory": ("hidden.memories", lambda *_: []),
-    "sums": ("sums.candidates", lambda *_: []),
-    "smoothness": ("SMOOTH", np.inf),
+    "seeking": ("algorithms.solve.probing.rarity", lambda *_: None),
+    "memory": ("analysis.hidden.memories", lambda *_: []),
+    "sums": ("analysis.sums.candidates", lambda *_: []),
+    "smoothness": ("spaces.problem.SMOOTH", np.inf),
 }
 
 
@@ -79,11 +79,11 @@ def measure(name: str, keys: jax.Array) -> None:
         policies, trial = [run.policy(seed)], jax.random.fold_in(key, 1)
         policies += [policies[0].simplify(env, leaves=case.leaves)] if case.leaves else []
         if name in PROBLEMS and (exact := PROBLEMS[name].exact):
-            scores.append([exact(acting(env, policies[0], key)[1])])
+            scores.append([exact(acting(env, policies[0], np.zeros(2, np.uint32))[1])])
         else:
             scores.append([x.evaluate(env, trial, episodes=100).returns.mean() for x in policies])
     for label, each in zip((name, f"{name}, tree"), np.transpose(scores), strict=False):
-        print(f"{label}: {interval(each)}, from {np.sort(each).round(3).tolist()}")
+        print(f"{label}: {interval(each)}, from {each.min():.4g} to {each.max():.4g}")
     print(f"{time.perf_counter() - began:.0f} s. {run.spending()}", flush=True)
 
 
@@ -96,6 +96,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
     if args.without:
         target, value = PARTS[args.without]
-        mock.patch(f"ifdd_jax.algorithms.solve.probing.{target}", value).start()
+        mock.patch(f"ifdd_jax.{target}", value).start()
     for name in args.cases:
         measure(name, jax.random.split(jax.random.key(args.seed), args.seeds or CASES[name].seeds))
