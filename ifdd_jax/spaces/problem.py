@@ -13,10 +13,12 @@ from .._backend.pytrees import Array, is_traced
 from ..envs.base import Variable, declared_parts
 from ..settings import Plain
 from .actions import ActionSpace
-from .derived import Derivation, variable_from
+from .derived import Derivation, WeightedSum, variable_from
 from .forms import Observation, Piece
 from .observations import Encoded, ObservationSpace
 from .parts import Part, PartsSpace
+
+SMOOTH = 3  # With so many binned variables, values are smooth, and a random action costs more.
 
 
 def _plain(value: Any) -> Any:
@@ -120,6 +122,11 @@ class Problem:
             "environment": self.environment,
             "interface": forms if space.pieces or space.by_function else None,
         } | more
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether it has several continuous variables, other than sums."""
+        return sum(v.is_binned and not isinstance(v, WeightedSum) for v in self.variables) >= SMOOTH
 
     def deriving(self, derived: Sequence[Variable]) -> "Problem":
         """With these derived variables in place of its own."""

@@ -16,7 +16,6 @@ from ...spaces.derived import Recalled
 from ...spaces.problem import Problem
 
 FEWEST, SHARE = 30_000, 0.04  # A larger budget gives up to this share to the probe.
-SMOOTH = 3  # With so many binned variables, values are smooth, and a random action costs more.
 
 
 class Probe(NamedTuple):
@@ -28,23 +27,22 @@ class Probe(NamedTuple):
     @classmethod
     def of(cls, env: AnyEnvironment, budget: int) -> "Probe":
         problem, several = Problem.of(env), len(parts_of(env) or ()) > 1
-        binned = sum(variable.is_binned for variable in problem.variables)
-        if budget <= FEWEST or (turns_of(env) and binned < SMOOTH):
+        continuous = problem.is_smooth
+        if budget <= FEWEST or (turns_of(env) and not continuous):
             return cls()
         with opened(env) as batch:
             walk = wandering.wander(batch, min(wandering.STEPS, int(SHARE * budget)))
         rare = None if turns_of(env) else rarity(walk, len(problem.actions))
         problem = problem.deriving(() if several else hidden.memories(problem, walk))
         derived = problem.derived
-        if not several or binned >= SMOOTH:
+        if not several or continuous:
             derived += tuple(sums.candidates(problem, walk.completed(problem), walk))
-        smooth = sum(variable.is_binned for variable in problem.variables) >= SMOOTH
         room = MAX_VALUES - sum(problem.observations.sizes)
         fits = (
             sum(v.size for v in derived) <= room
             and len(problem.sizes) + len(derived) <= MAX_VARIABLES
         )
-        return cls(len(walk.t), rare, derived * fits, smooth and bool(walk.t.any()))
+        return cls(len(walk.t), rare, derived * fits, problem.is_smooth and bool(walk.t.any()))
 
     @classmethod
     def of_run(cls, run: Run) -> "Probe":

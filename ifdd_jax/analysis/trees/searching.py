@@ -5,11 +5,12 @@ best are then changed one node at a time, for as long as their return rises.
 """
 
 import contextlib
+import math
 from typing import NamedTuple
 
 import numpy as np
 
-from ...experience.steps import View
+from ...experience.steps import Scores, View
 from ...policy.linear import LinearPolicy
 from ...policy.tree import Node
 from ..arena import Arena, OutOfSteps, sample
@@ -19,6 +20,7 @@ from .growing import Grower, Lessons, lessons
 ROUNDS, RESTART, CHANGES, FINALISTS = 40, 8, 900, 3
 # Long episodes end a search early. A turn or a step costs 10, and 1 a variable or action.
 TURNS_WORK, STEPS_WORK = 120_000, 3e8
+IMITATING = 0.8  # With a budget, that ends the search instead, and imitations get this share.
 TRIAL_STEPS = 50_000  # Short episodes are tried in greater numbers.
 NEW_ROWS, MOST_VALUES = 4000, 1_000_000  # from each round; of rows × columns for one tree
 IMPURITIES = (0.01, 0.3, 3.0, 1.0, 10.0)
@@ -60,17 +62,18 @@ class Search:
         states = sample(states, most, self.generator)
         return lessons(states, self.q(states.obs))
 
-    def _visited(self, tree: Node, batch: int) -> tuple[View, float]:
-        """Some of its states, and the turns that it took to get them."""
+    def _visited(self, tree: Node, batch: int) -> tuple[View, Scores]:
+        """Some of its states, and the episodes that it took to get them."""
         episodes = (
             min(2 * self.episodes, self.trials) if self.compiled else max(1, self.trials // 3)
         )
         played = self.arena.play(tree.choose, episodes, TRYING + batch)
-        return sample(played.visited, NEW_ROWS, self.generator), float(played.scores.lengths.max())
+        return sample(played.visited, NEW_ROWS, self.generator), played.scores
 
     def _imitations(self, leaves: int, effort: float) -> list[Tried]:
         """The best come last."""
         tried, pool, work = list[Tried](), list[Lessons](), TURNS_WORK * effort
+        budgeted = self.arena.limit < math.inf
         most = max(NEW_ROWS, MOST_VALUES // (self.cost + len(self.problem.action_names)))
         for turn in range(round(ROUNDS * effort)):
             if turn % RESTART == 0:  # A search that has gone astray starts anew, from the best.
@@ -81,16 +84,22 @@ class Search:
                 : most if turn % 3 < 2 else NEW_ROWS // 2
             ]
             obs, legal, regret = (part[rows] for part in everything)
-            grower = Grower(self.problem.variables, Lessons(obs, legal, regret ** (1 + turn % 2)))
+            if turn % 2:  # Q is too rough across many bins to say how bad a mistake is.
+                regret = np.sign(regret) if self.problem.is_smooth else regret**2
+            grower = Grower(self.problem.variables, Lessons(obs, legal, regret))
             tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
             if not (found := next((each for each in tried if each.tree == tree), None)):
                 try:
-                    visited, turns = self._visited(tree, turn)
-                    found = Tried(tree, self.returns(tree, TRYING), visited)
+                    visited, first = self._visited(tree, turn)
+                    # Dear steps are not spent on a trial of a tree that starts below the best.
+                    behind = budgeted and tried and first.returns.mean() < tried[-1].returns.mean()
+                    returns = None if behind else self.returns(tree, TRYING)
                 except OutOfSteps:
                     return tried or [Tried(tree, np.full(1, -np.inf), self.teacher.visited)]
-                work = work - turns * self.cost
-                tried = sorted([*tried, found], key=lambda each: each.returns.mean())
+                found = Tried(tree, first.returns if returns is None else returns, visited)
+                work -= 0 if budgeted else float(first.lengths.max()) * self.cost
+                if returns is not None:
+                    tried = sorted([*tried, found], key=lambda each: each.returns.mean())
             pool.append(self._lessons(found.visited, NEW_ROWS))
             if work <= 0:
                 break
@@ -118,10 +127,11 @@ class Search:
     def best(self, leaves: int, effort: float) -> tuple[Node, float]:
         """A tree with at most so many leaves, and its return in the episodes that chose it."""
         changes, work = round(CHANGES * effort), STEPS_WORK * effort
+        limit = self.arena.limit
+        self.arena.limit = IMITATING * limit + (1 - IMITATING) * self.arena.spent
         tried = self._imitations(leaves, effort)[-FINALISTS:]
         found = tried[-1].tree.pruned(), float(tried[-1].returns.mean())
         with contextlib.suppress(OutOfSteps):
-            limit = self.arena.limit
             self.arena.limit = (limit + self.arena.spent) / 2
             climbed = [self._climbed(each, changes // 6, work / 6) for each in tried]
             top, self.arena.limit = max(climbed, key=lambda each: each.returns.mean()), limit
