@@ -20,6 +20,7 @@ from .growing import Grower, lessons
 ROWS, MOST, ACTIONS = 8000, 48, 5  # that are read; sums; the commonest, which are told apart
 REGIONS = 4  # Each leaf of so small a tree proposes sums of its own.
 WORTH = 0.9  # With sums, a tree must lose at most this share of what it loses without.
+# In a smooth problem that test tells nothing, since most of the loss is the noise of Q.
 
 
 def _boundaries(problem: Problem, states: View, q: np.ndarray, most: int) -> Iterator[Terms]:
@@ -78,7 +79,7 @@ def widened(policy: LinearPolicy, states: View, leaves: int, little: float) -> P
     for _, rows in regions:
         found += _boundaries(problem, *lane((states, q), rows), 3) if len(rows) else ()
     wide = with_sums(found)
-    return wide if lost(wide) < WORTH * plain else problem
+    return wide if problem.is_smooth or lost(wide) < WORTH * plain else problem
 
 
 def _asked(node: Node) -> set[int]:
