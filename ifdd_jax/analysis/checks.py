@@ -1,7 +1,7 @@
 """Is it any good? A policy beside others, and what should give its user pause."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -190,10 +190,13 @@ def of_tree(sizes: Listing, floor: float) -> Iterator[str]:
             yield f"The tree loses {lost} of its policy's return, {whole:.4g}. Allow more leaves."
 
 
-def of_curves(curves: np.ndarray, steps: np.ndarray, floor: float, noise: float) -> Iterator[str]:
+def of_curves(
+    curves: np.ndarray, steps: np.ndarray, floor: float, noise: float, clipped: Sequence[str] = ()
+) -> Iterator[str]:
     """From `curves[seed, checkpoint]` of discounted returns, in seeds with the same settings.
 
-    `floor` is a random policy's, and `noise` the margin of one value of a curve.
+    `floor` is a random policy's, and `noise` the margin of one value of a curve. `clipped`
+    names the variables that were ever beyond their bins.
     """
     curves = curves[np.isfinite(curves).all(1)]
     if not curves.size or (gain := curves[:, -1].mean() - floor) <= 0:
@@ -207,6 +210,8 @@ def of_curves(curves: np.ndarray, steps: np.ndarray, floor: float, noise: float)
         yield (
             f"Learning had not levelled off: {rise / gain:.0%} of the gain over a random policy "
             "came in the last third of the run. Try four times the steps."
+            + f" It had begun to leave the bins of {', '.join(clipped[:8])}, so widen those too."
+            * bool(clipped)
         )
     low, high = curves[:, -1].min(), curves[:, -1].max()
     if high - low > APART * (high - floor) + 2 * noise:

@@ -224,7 +224,8 @@ class Run:
         noise = ours.margin * (episodes / max(1, self.request["eval_episodes"])) ** 0.5
         alike = next(seeds for _, seeds in self.groups() if seed in seeds)
         curves, steps = np.asarray(self.discounted_returns)[alike], np.array(self.checkpoints)
-        more = checks.of_curves(curves, steps, chance.mean, noise)
+        edgy = [name for name, *_ in self._clipping()]
+        more = checks.of_curves(curves, steps, chance.mean, noise, edgy)
         return dataclasses.replace(found, warnings=[*found.warnings, *more, *self.doubts()])
 
     def doubts(self) -> list[str]:

@@ -113,10 +113,11 @@ def test_the_checks_flag_a_bad_policy(policy):
 
 
 def test_the_checks_flag_curves_that_rise_or_disagree():
-    def said(curves):
-        return " ".join(checks.of_curves(np.array(curves), np.arange(1, 11), 0, 0.1))
+    def said(curves, *clipped):
+        return " ".join(checks.of_curves(np.array(curves), np.arange(1, 11), 0, 0.1, clipped))
 
     assert "not levelled off" in said([np.arange(10.0)] * 2) and said([[9.0] * 10] * 2) == ""
+    assert "bins of x" in said([np.arange(10.0)], "x") and said([[9.0] * 10], "x") == ""
     assert "seeds disagree" in said([[9.0] * 10, [3.0] * 10])
 
 
