@@ -28,7 +28,10 @@ def test_few_steps_get_a_model_by_themselves(run):
 
 def test_a_run_with_a_model_resumes_and_is_saved_with_it(run, tmp_path, ifdd_command):
     saving = {"save": tmp_path / "run.npz", "resume": True}
-    assert ifdd.solve(LADDER, keys(2), callback=lambda _: True, **saving, **FEW).steps < 2000
+    half = ifdd.solve(LADDER, keys(2), callback=lambda _: True, **saving, **FEW)
+    # A group of seeds whose planner is idle has no such states, and could not be joined.
+    assert half.steps < 2000 and "planner.step" in half.arrays
+    assert "planner.met.obs" not in half.arrays
     assert_same(ifdd.solve(LADDER, keys(2), **saving, **FEW), run)
     assert repr(ifdd.load(tmp_path / "run.npz").model_of(1)) == repr(run.model_of(1))
     assert run.model.to_text() in ifdd_command("explain --model", tmp_path / "run.npz")[1]

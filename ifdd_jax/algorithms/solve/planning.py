@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._backend.devices import Placement
 from ..._backend.pytrees import Array
+from ...features.base import Snapshot
 from ...features.conditions.discovery import STRETCH
 from ...model.environment import Imagined, Model
 from ...model.inputs import Inputs
@@ -49,6 +50,10 @@ class Planner(SolvingGroup):
     ) -> None:
         placement = dataclasses.replace(placement, fuse=placement.alone)
         super().__init__(plan, placement, seeds, (rules, np.zeros(len(seeds), np.float32)))
+
+    def _met(self) -> Snapshot:
+        """None, so that a planner that has played saves the same arrays as one that has not."""
+        return {}
 
     def think(self, rules: Rules, spans: np.ndarray, share: float) -> None:
         """Go on in the worlds of these rules, until this `share` of the planning is done."""
