@@ -52,11 +52,12 @@ class Probe(NamedTuple):
 
     def defaults(self, env: AnyEnvironment) -> dict[str, float]:
         """The settings that suit this problem better than those of `Solver`."""
-        found = {"step_size": 0.6} if self.smooth else {}
-        if self.smooth and not self.rare:
-            found["trace_decay"] = min(0.92, 1 - 0.8 * (1 - float(env.discount)) ** 0.5)
-            found |= {} if turns_of(env) else {"epsilon": 0.05}  # A part learns where it explores.
-        return found
+        if not self.smooth or turns_of(env):  # The errors of parts add up, and these are too bold.
+            return {}
+        trace_decay = min(0.92, 1 - 0.8 * (1 - float(env.discount)) ** 0.5)
+        return {"step_size": 0.6} | (
+            {} if self.rare else {"trace_decay": trace_decay, "epsilon": 0.05}
+        )
 
     @property
     def remembers(self) -> bool:
