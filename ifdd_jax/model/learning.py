@@ -33,7 +33,8 @@ class Learning:
         self.seen = ~np.isnan(real.steps.after.obs).any(1)
         self.blind = bool((real.steps.terminated & ~self.seen).any())
         self.causes = np.arange(inputs.width) < inputs.after  # the state and the action
-        self.limits, self.drifts = self._limits(), [self._drift(d) for d in range(inputs.count)]
+        self.limits = self._limits()
+        self.drifts = [self._drift(d) for d in range(inputs.count)]
         for d in np.flatnonzero(list(map(len, self.drifts))).tolist():
             given = self.z[:, d], self.z[:, inputs.after + d], self._drifted(d) * self.seen
             self.z[:, inputs.change + d] = own_change(*given, self.limits[d, 1], np)
@@ -73,9 +74,12 @@ class Learning:
     def _drift(self, d: int) -> list[tuple[int, int]]:
         """Inputs of which whole multiples go into a count's change, as a delivery does, and those.
 
-        The tree then tells the rest, with all sizes of the delivery in one leaf.
+        The tree then tells the rest, with all sizes of the delivery in one leaf. Steps that filled
+        the count up are left out, since they show only a part of what was delivered.
         """
-        inputs, z, found = self.inputs, self.z[self.seen][:: 1 + len(self.z) // SUM_ROWS], []
+        inputs, found = self.inputs, []
+        whole = self.seen & (self.z[:, inputs.after + d] < self.limits[d, 1])
+        z = self.z[whole][:: 1 + len(self.z) // SUM_ROWS]
         flags = np.array([variable.size == 2 for variable in inputs.variables])
         amounts = (inputs.counted | flags) & ~inputs.continuous & self.causes & ~inputs.digits
         amounts[d] = False

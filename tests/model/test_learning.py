@@ -56,6 +56,15 @@ def test_a_delivery_adds_its_size_also_where_that_was_never_seen():
     assert mean(model, {"stock": 21, "coming": 6}, 0)["stock"] == pytest.approx(23.5, abs=0.2)
 
 
+def test_a_delivery_is_told_in_full_although_the_shelf_often_overflows():
+    def step(random, action, stock, coming):
+        after = min(12, max(0, stock - random.integers(5)) + 3 * coming)
+        return {"stock": after, "coming": random.choice(4, p=[0.4, 0.3, 0.2, 0.1])}, 0.0, False
+
+    model = model_of(played(lambda random: {"stock": 6, "coming": 0}, step, 2000))
+    assert "+3 · coming" in model.to_text()
+
+
 def test_many_weak_causes_add_up():
     names = [f"x{i}" for i in range(9)]
 
