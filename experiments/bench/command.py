@@ -54,7 +54,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--max-features", type=flags.integer, help="a ceiling on the features")
     instead = parser.add_mutually_exclusive_group().add_argument
     for name, what in (
-        ("solve", "solve"),
+        ("solve", "solve, with no model,"),
         ("fit", "fit, on random steps,"),
         ("learner", "a Learner in a Python loop"),
         ("whole", "the whole command `ifdd train`, with its default settings,"),

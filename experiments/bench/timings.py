@@ -88,7 +88,9 @@ def of_train(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
 
 
 def of_solve(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
-    return _columns(solve(env, max_features=case["max_features"], **_protocol(case)), env)
+    """With no model, since planning takes its time by other steps than those that are counted."""
+    run = solve(env, model=False, max_features=case["max_features"], **_protocol(case))
+    return _columns(run, env)
 
 
 def of_fit(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
