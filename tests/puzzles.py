@@ -46,6 +46,7 @@ class Queues(Environment):
 
     variables = (Variable("left", 30), Variable("right", 30))
     num_actions, horizon, discount = 2, 5, 0.5
+    _actions = "left", "right"  # The adapters use this name too.
 
     def reset(self, key):
         return (30 * uniforms(key, 2)).astype(jnp.int32)

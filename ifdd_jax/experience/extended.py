@@ -13,6 +13,7 @@ from ..spaces.actions import ActionSpace
 from ..spaces.derived import Derivation
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
+from .in_parts import Regroupable
 from .python_envs import AnyEnvironment, Instance, PythonEnvironment, Step
 from .steps import View
 
@@ -33,9 +34,8 @@ class Extension:
         order: Sequence[int],
         actions: Sequence[int],
     ) -> None:
-        vars(self).update(
-            {k: getattr(env, k) for k in f"{_SHARED} {_PARTS}".split() if hasattr(env, k)}
-        )
+        names = _SHARED.split() + _PARTS.split() * isinstance(env, Regroupable)
+        vars(self).update({k: getattr(env, k) for k in names if hasattr(env, k)})
         self._extends, self._derived, self._space = (
             env,
             tuple(derived),

@@ -77,6 +77,7 @@ def test_a_comparison_beats_a_staircase_and_shows_in_the_users_names(tmp_path):
     assert (policy.predict(PAIRS) == best).all() and not policy.has_memory
     assert (jax.jit(policy.predict)(PAIRS) == best).all() and policy.act([4, 3]) == 1
     assert len(policy.variables) == run.clipped.shape[1] == 2
+    assert policy.evaluate(Queues()).returns.mean() > 2.2
     active = ifdd.activate(policy.table, np.array([4, 3])).index
     assert sorted(set(active.tolist()) - {-1}) == policy.active([4, 3])
     started = ifdd.solve(Queues(), keys(1), start=policy, **PLAIN | {"steps": 400}).policy()
