@@ -25,7 +25,7 @@ def exported(policy, folder):
 
 @pytest.mark.slow
 def test_a_rare_reward_is_sought_also_across_a_resume(tmp_path):
-    run = ifdd.solve(Lock(), keys(2), **PLAIN)
+    run = ifdd.solve(Lock(), keys(2), **PLAIN | {"model": None})
     assert run.returns[:, -1].min() > 0.99 and "from resets alone" in repr(run)
     assert sum(run.real_steps.values()) - run.real_steps["evaluation"] == 32_000
     saving = {"save": tmp_path / "run.npz", "resume": True}
@@ -111,6 +111,11 @@ def test_a_plain_problem_gets_nothing_and_a_speed_joins_its_position():
     assert "angle + 0.1·spin" in [v.name for v in found.derived] and found.smooth
     assert found.defaults(Shelf())["step_size"] == 0.6
     assert found.defaults(in_turn(ifdd.envs.make("depot"))) == {}
+
+
+def test_a_continuous_problem_keeps_its_model_although_rewards_are_rare():
+    env = ifdd.from_gymnasium("MountainCar-v0")
+    assert (found := probed(env)).rare.blank and not found.must_seek(Problem.of(env))
 
 
 def test_objects_in_a_grid_are_placed_from_each_other():

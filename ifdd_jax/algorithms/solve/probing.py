@@ -63,6 +63,11 @@ class Probe(NamedTuple):
     def remembers(self) -> bool:
         return any(isinstance(variable, Recalled) for variable in self.derived)
 
+    def must_seek(self, problem: Problem) -> bool:
+        """A discrete model would show nothing to plan for, and would rule out seeking."""
+        discrete = not any(variable.is_binned for variable in problem.variables)
+        return bool(self.rare and self.rare.blank and discrete)
+
     def as_request(self) -> Plain:
         facts = {
             "steps": self.steps,

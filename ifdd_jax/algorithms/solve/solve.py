@@ -144,7 +144,8 @@ def planned(
         probe = probe._replace(derived=start.derived)
     elif start is not None and not saved:
         probe = probe._replace(derived=())
-    modelled = _modelled(budget, False if model is None and probe.remembers else model, saved)
+    unsuited = probe.remembers or (probe.must_seek(budget.problem) and start is None and not saved)
+    modelled = _modelled(budget, False if model is None and unsuited else model, saved)
     if probe.derived and not modelled:
         budget = budget_in(extended(env, probe.derived))
     direct = Solver().replace(**probe.defaults(env) | settings)
