@@ -123,7 +123,7 @@ PROBLEMS: dict[str, Entry] = {
     ),
     "ICU-Sepsis": _gym(
         lambda: from_gymnasium(SEPSIS, discount=1, mask="admissible_actions"),
-        False,
+        True,
         "optimum 0.875; clinicians 0.78",
         100_000,
         "icu_sepsis",

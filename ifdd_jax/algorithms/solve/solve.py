@@ -40,6 +40,7 @@ from .visits import Means, VisitingGroup
 
 STEPS, EVAL_EPISODES = 1_000_000, 20
 FEW_STEPS = 1000, 200_000  # the budgets that get a model by default
+FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
 # The shares of the steps in which the result is compared with the direct learner, and with a start.
 RIVALRY, TRIAL, MOST_TRIAL = 0.08, 0.2, 40_000
 RIVAL_STEPS = 30_000  # With fewer, the direct learner is seldom ahead, and a trial tells little.
@@ -74,7 +75,7 @@ def _modelled(budget: Budget, model: bool | None, saved: Run | None) -> bool:
         )
     if model is not None or saved:
         return bool(saved.request.get("model") if saved and model is None else model)
-    few = FEW_STEPS[0] <= budget.steps <= FEW_STEPS[1]
+    few = FEW_STEPS[0] <= budget.steps <= FEW_STEPS[1] and max(budget.problem.sizes) <= FEW_VALUES
     return few and not obstacle(budget.problem, False) and not isinstance(budget.env, Model)
 
 
