@@ -67,7 +67,7 @@ def _figure(board: Board) -> Figure:
             spread = mean - error, mean + error
             axes.fill_between(steps, *spread, color=line.get_color(), alpha=0.2, lw=0)
         axes.set(xscale="log", xlabel="steps", ylabel=LABELS[PROBLEMS[name].score])
-        axes.set_title(name + " (tuning)" * PROBLEMS[name].tuning, size=10)
+        axes.set_title(name + " (tuning)" * PROBLEMS[name].tuning, size=9)
         axes.minorticks_off()
         axes.grid(alpha=0.25)
     handles, labels = np.ravel(grid)[0].get_legend_handles_labels()
