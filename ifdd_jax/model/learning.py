@@ -78,12 +78,13 @@ class Learning:
         the count up are left out, since they show only a part of what was delivered.
         """
         inputs, found = self.inputs, []
-        whole = self.seen & (self.z[:, inputs.after + d] < self.limits[d, 1])
-        z = self.z[whole][:: 1 + len(self.z) // SUM_ROWS]
         flags = np.array([variable.size == 2 for variable in inputs.variables])
         amounts = (inputs.counted | flags) & ~inputs.continuous & self.causes & ~inputs.digits
         amounts[d] = False
-        if not inputs.counted[d] or inputs.real[d] or not amounts.any() or not len(z):
+        if not inputs.counted[d] or inputs.real[d] or not amounts.any():
+            return []
+        whole = np.flatnonzero(self.seen & (self.z[:, inputs.after + d] < self.limits[d, 1]))
+        if not len(z := self.z[whole[:: 1 + len(self.z) // SUM_ROWS]]):
             return []
         given, rest = z[:, amounts] - z[:, amounts].mean(0), z[:, inputs.change + d]
         for _ in range(MOST_DRIFTS):
