@@ -65,8 +65,8 @@ def _binned(
     return env.fitted(taken), taken
 
 
-def _modelled(budget: Budget, model: bool | None, saved: Run | None) -> bool:
-    """Whether to learn a model. That follows from the request alone."""
+def _modelled(budget: Budget, model: bool | None, saved: Run | None, suited: bool) -> bool:
+    """Whether to learn a model: as asked, or as saved, or by default where one is `suited`."""
     if model not in (None, True, False):
         raise ValueError(f"model must be True, False or None, not {model!r}")
     if model and (cause := obstacle(budget.problem, True)):
@@ -76,7 +76,8 @@ def _modelled(budget: Budget, model: bool | None, saved: Run | None) -> bool:
     if model is not None or saved:
         return bool(saved.request.get("model") if saved and model is None else model)
     few = FEW_STEPS[0] <= budget.steps <= FEW_STEPS[1] and max(budget.problem.sizes) <= FEW_VALUES
-    return few and not obstacle(budget.problem, False) and not isinstance(budget.env, Model)
+    possible = not obstacle(budget.problem, False) and not isinstance(budget.env, Model)
+    return few and suited and possible
 
 
 def _visiting(
@@ -145,8 +146,8 @@ def planned(
         probe = probe._replace(derived=start.derived)
     elif start is not None and not saved:
         probe = probe._replace(derived=())
-    unsuited = probe.remembers or (probe.must_seek(budget.problem) and start is None and not saved)
-    modelled = _modelled(budget, False if model is None and unsuited else model, saved)
+    seeks = start is None and probe.must_seek(budget.problem)
+    modelled = _modelled(budget, model, saved, suited=not (probe.remembers or seeks))
     if probe.derived and not modelled:
         budget = budget_in(extended(env, probe.derived))
     direct = Solver().replace(**probe.defaults(env) | settings)
