@@ -60,6 +60,10 @@ class Placement:
         """Send arrays whose first axis is the seed to the devices."""
         return jax.device_put(tree, self.sharding)
 
+    def share(self, tree: T) -> T:
+        """Send arrays that are the same for all seeds."""
+        return jax.device_put(tree, NamedSharding(self.sharding.mesh, PartitionSpec()))
+
     def deal(self, seeds: int, processes: int, groups: int | None) -> np.ndarray:
         """[process, group, lane]: the seed in each lane. Spare lanes repeat the last seed."""
         each = -(-seeds // (processes * len(self.devices)))

@@ -65,6 +65,8 @@ class SolvingGroup(SeedGroup):
         self._act = compiled(loop.act_on_rows, (spec,), 1)
         self._act_in_turn = compiled(act_in_turn, (spec,))
         self._chances = compiled(loop.chances, (spec,), 1)
+        # A call takes longer for each array that is not on the devices yet.
+        self._turns = [placement.share(np.int32(t)) for t in range(STRETCH if self.python else 0)]
         self._exact, self._exact_heads = compiled(exact, ()), compiled(_exact_each, ())
 
         shapes = jax.eval_shape(
@@ -153,7 +155,7 @@ class SolvingGroup(SeedGroup):
             if self.parts:
                 actions.append(self._chosen_in_python(rows[-1], draws, turn))
             else:
-                given = rows[-1], draws, seeker and seeker.distance, np.int32(turn)
+                given = rows[-1], draws, seeker and seeker.distance, self._turns[turn]
                 actions.append(np.asarray(self._act(*model, *given)))
             with self.on_host():
                 span = max(begin, start), min(end, start + width)

@@ -16,7 +16,7 @@ import numpy as np
 from ... import status
 from ..._backend.hashing import hash_values
 from ..._backend.keys import ACTION, NOISE, REPLAY, START, many_bits, stream, typed
-from ..._backend.ops import arange, if_any, take
+from ..._backend.ops import arange, if_any, row, take
 from ..._backend.pytrees import T, lane, select
 from ...envs.base import EnvState
 from ...envs.chance import scramble
@@ -204,8 +204,12 @@ def act_on_rows(
     turn: jax.Array,
 ) -> jax.Array:
     """`act` in one round of a Python environment, with the `chances` of the chunk."""
-    view = unpacked(rows, len(spec.sizes)).view
-    return act(spec, table, weights, view, draws[0][turn], draws[1], distance)
+
+    def one_round(chooser: tuple, rows: jax.Array, draws: tuple, turn: jax.Array) -> jax.Array:
+        view, (bits, urge) = unpacked(rows, len(spec.sizes)).view, draws
+        return act(spec, *chooser[:2], view, row(bits, turn), urge, chooser[2])  # type: ignore[call-arg]
+
+    return spec.kernel(one_round)((table, weights, distance), rows, draws, turn)
 
 
 def chances(
