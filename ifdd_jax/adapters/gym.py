@@ -16,7 +16,6 @@ import numpy as np
 from ..envs.base import whole
 from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
-from ..experience.steps import View
 from ..settings import Plain
 from ..spaces.actions import OWN_MASKS, ActionSpace
 from ..spaces.forms import Observation, flat_values
@@ -52,17 +51,19 @@ class _Instance:
         self.adapter, self.env, option = adapter, env, adapter._mask
         self.keys = () if option is False else (option,) if isinstance(option, str) else KEYS
         names = (name for name in self.keys if name in MASK_NAMES or option == name)
+        self.has_parts, self.in_turn = bool(adapter._actions.parts), bool(adapter._actions.turns)
+        self.everything = adapter._masks.everything.tobytes()
         self.attributes = [name for name in names if env.has_wrapper_attr(name)]
 
     def given(self, observation: Observation, info: Mapping) -> tuple[str, Observation]:
         """Where the legal actions are, and they: maybe as a function of the parts chosen so far."""
-        option, has_parts = self.adapter._mask, bool(self.adapter._actions.parts)
+        option, has_parts = self.adapter._mask, self.has_parts
         if callable(option):
             waits = has_parts and _arguments(option) > 1
             return "from mask=", functools.partial(option, self.env) if waits else option(self.env)
         for name in self.keys if info else ():
-            if info.get(name) is not None:
-                return name, info[name]
+            if (found := info.get(name)) is not None:
+                return name, found
         for name in self.adapter._mask_keys:  # Its shape is fixed, so it lists no actions.
             return f"mask {name}", observation[name]
         for name in self.attributes:
@@ -78,20 +79,20 @@ class _Instance:
                 ) from error
             if found is not None:
                 return name, found
-        if option is None:
+        if option is None and info:
             self.adapter._masks.refuse_suspects(info, "info")
         elif option:
             raise ValueError(f"mask={option!r} is not in info, the observation or the environment")
         return "", None
 
-    def legal(self, observation: Observation, info: Mapping) -> np.ndarray:
-        (name, given), actions = self.given(observation, info), self.adapter._actions
-        self._given = given
-        if given is None or actions.turns:
-            return self.adapter._masks.everything
-        if actions.parts and (callable(given) or actions.kind not in OWN_MASKS):
-            return np.asarray(actions.joint_mask(given, (), np))
-        return self.adapter._masks.read(name, given)
+    def legal(self, observation: Observation, info: Mapping) -> bytes:
+        name, given = self.given(observation, info)
+        self._given, actions = given, self.adapter._actions
+        if given is None or self.in_turn:
+            return self.everything
+        if self.has_parts and (callable(given) or actions.kind not in OWN_MASKS):
+            return np.asarray(actions.joint_mask(given, (), np), bool).tobytes()
+        return self.adapter._masks.flags(name, given)
 
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         assert self.adapter._actions.parts
@@ -143,25 +144,30 @@ class _Instance:
             )
         return observation, float(reward), bool(terminated), bool(truncated), info
 
-    def _see(self, observation: Observation, info: Mapping) -> Step:
-        values, clipped = self.adapter.encoder.checked(observation)
-        self.observation = observation
-        self.seen = Step(View(values, self.legal(observation, info)), clipped)
+    def reset(self, seed: int) -> Step:
+        self.observation, info = self.begin(seed)
+        codes, clipped = self.encoded(self.observation)
+        self.seen = Step(codes, self.legal(self.observation, info), clipped)
         return self.seen
 
-    def reset(self, seed: int) -> Step:
-        return self._see(*self.begin(seed))
-
     def step(self, action: int | list[int]) -> Step:
-        observation, reward, terminated, truncated, info = self.move(action)
-        self.observation = observation
-        view, clipped = (self.seen if terminated else self._see(observation, info))[:2]
-        return Step(view, clipped, reward, terminated, truncated)
+        self.observation, reward, terminated, truncated, info = self.move(action)
+        if terminated:
+            return Step(*self.seen[:3], reward, True, truncated)
+        codes, clipped = self.encoded(self.observation)
+        self.seen = Step(
+            codes, self.legal(self.observation, info), clipped, reward, False, truncated
+        )
+        return self.seen
+
+    @functools.cached_property
+    def encoded(self) -> Callable[[Observation], tuple[list[int], list[bool]]]:
+        return self.adapter.encoder._listed
 
     def values(self) -> np.ndarray:
         space = self.adapter.encoder
         try:
-            codes = space.checked(self.observation)[0]
+            codes = np.array(self.encoded(self.observation)[0])
         except (ValueError, TypeError, LookupError):  # A last observation may be anything.
             return np.full(len(space.sizes), np.nan)
         own = [variable.is_binned for variable in space.variables]
@@ -178,7 +184,7 @@ class _Instance:
             (observation, info), reward, action = self.begin(steps), 0.0, cast(int | list[int], -1)
             for _ in range(int(self.adapter.horizon)):
                 yield observation, reward
-                legal, steps = np.flatnonzero(self.legal(observation, info)), steps + 1
+                legal, steps = np.flatnonzero(list(self.legal(observation, info))), steps + 1
                 if not len(legal):
                     raise ValueError(
                         "the action mask allows no action, although the episode goes on"

@@ -15,7 +15,6 @@ from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from .in_parts import Regroupable
 from .python_envs import AnyEnvironment, Instance, PythonEnvironment, Step
-from .steps import View
 
 _SHARED = "num_actions action_names horizon discount fingerprint"
 _PARTS = "_actions _action_shape _dependent"
@@ -118,21 +117,22 @@ class _Extended(Extension, Environment):
 class _ExtendedInstance:
     def __init__(self, env: "_ExtendedPython", instance: Instance) -> None:
         self.env, self.instance, self.close = env, instance, instance.close
-        self.unclipped = np.zeros(len(env._derived), bool)
+        self.order = env._order.tolist()
+        self.unclipped = [False] * len(env._derived)
 
     @property
     def observation(self) -> object:
         return self.instance.observation
 
     def _completed(self, step: Step, action: int | None) -> Step:
-        env, own, (obs, legal) = self.env, self.env._derivation, step.view
-        codes, recalled = obs[env._order], list[int]()
+        env, own, recalled = self.env, self.env._derivation, list[int]()
+        codes = [step.codes[d] for d in self.order]
         if own.recalled:
             known = env._space.pieces and not step.terminated
             numbers = (
                 flat_values(env._space.pieces, self.observation)[env._order] if known else None
             )
-            now = own.values(codes, numbers, np)
+            now = own.values(np.array(codes, np.int32), numbers, np)
             past = (
                 own.begun(now, np)
                 if action is None
@@ -140,8 +140,8 @@ class _ExtendedInstance:
             )
             self.latest: tuple[Array, Array] = past, now
             recalled = own.memories(now, past, np).tolist()
-        obs = np.array(obs.tolist() + recalled + own.sums_of(codes.tolist() + recalled), np.int32)
-        return Step(View(obs, legal), np.concatenate([step.clipped, self.unclipped]), *step[2:])
+        codes = step.codes + recalled + own.sums_of(codes + recalled)
+        return Step(codes, step.legal, step.clipped + self.unclipped, *step[3:])
 
     def reset(self, seed: int) -> Step:
         return self._completed(self.instance.reset(seed), None)

@@ -26,17 +26,8 @@ class Outcome(NamedTuple):
     values: jax.Array | None = None  # [before or after, variable]: in their units, if asked for
 
 
-def packed(
-    reward: float, terminated: bool, truncated: bool, last: View, view: View, clipped: np.ndarray
-) -> list[float]:
-    """One episode's `Outcome` as a row, since a compiled call pays for each array that it takes."""
-    seen = view.obs.tolist() + view.legal.tolist()
-    before = seen if last is view else last.obs.tolist() + last.legal.tolist()
-    return [reward, terminated, truncated, *before, *seen, *clipped.tolist()]
-
-
 def unpacked(rows: Array, variables: int) -> Outcome:
-    """The inverse of `packed`, along the last axis of a NumPy or JAX array."""
+    """The inverse of `python_envs.packed`, along the last axis of a NumPy or JAX array."""
     width = (rows.shape[-1] - 3 - variables) // 2
     last, view = (
         View(

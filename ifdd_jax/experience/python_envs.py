@@ -11,18 +11,26 @@ from .._backend.pytrees import Array
 from ..envs.base import Environment, Variable
 from ..envs.check import action_shape
 from ..features.base import Snapshot
-from .outcome import Outcome, packed, unpacked
+from .outcome import Outcome, unpacked
 from .steps import View
 
 
 class Step(NamedTuple):
-    """What an instance of a Python environment returns. After termination, `view` is not read."""
+    """What an instance of a Python environment returns. After termination, its state is not read.
 
-    view: View
-    clipped: np.ndarray
+    It holds no array, since making a small one takes as long as the step of a quick simulator.
+    """
+
+    codes: list[int]
+    legal: bytes  # 0 or 1 for each action
+    clipped: list[bool]
     reward: float = 0.0
     terminated: bool = False
     truncated: bool = False
+
+    @property
+    def view(self) -> View:
+        return View(np.array(self.codes, np.int32), np.frombuffer(self.legal, bool))
 
 
 class Instance(Protocol):
@@ -60,10 +68,15 @@ def episode_seed(*numbers: int) -> int:
     return int(np.random.SeedSequence(np.array(numbers, np.uint32)).generate_state(1)[0])
 
 
-def going_on(view: View) -> View:
-    if 1 not in view.legal.tobytes():  # A tenth of the time of `any`.
+def going_on(step: Step) -> Step:
+    if 1 not in step.legal:
         raise ValueError("the action mask allows no action, although the episode goes on")
-    return view
+    return step
+
+
+def packed(reward: float, terminated: bool, truncated: bool, last: Step, now: Step) -> list[float]:
+    """One episode's `Outcome` as a row, since a compiled call pays for each array that it takes."""
+    return [reward, terminated, truncated, *last[0], *last[1], *now[0], *now[1], *now.clipped]
 
 
 class _Episode:
@@ -79,10 +92,9 @@ class _Episode:
 
     def begin(self, number: int) -> None:
         self.number, self.actions = number, list[int | list[int]]()
-        self.first = self.instance.reset(episode_seed(*self.identity, number))
-        view = going_on(self.first.view)
+        first = self.first = going_on(self.instance.reset(episode_seed(*self.identity, number)))
         self.latest = self.instance.values() if self.sighted else None
-        self.row = packed(0.0, False, False, view, view, self.first.clipped)
+        self.row = packed(0.0, False, False, first, first)
 
     def step(self, action: int | list[int]) -> None:
         step = self.instance.step(action)
@@ -90,16 +102,12 @@ class _Episode:
         if self.sighted:
             self.values[0] = self.latest
             self.values[1] = self.latest = self.instance.values()
-        ended = step.terminated or step.truncated or len(self.actions) >= self.horizon
-        view, clipped = step.view, step.clipped
-        if ended:
+        if step.terminated or step.truncated or len(self.actions) >= self.horizon:
             self.begin(self.number + 1)
-            view, clipped = self.first[:2]
+            last = self.first if step.terminated else step
+            self.row = packed(step.reward, step.terminated, not step.terminated, last, self.first)
         else:
-            going_on(view)
-        truncated = ended and not step.terminated
-        last = step.view if truncated else view
-        self.row = packed(step.reward, step.terminated, truncated, last, view, clipped)
+            self.row = packed(step.reward, False, False, step, going_on(step))
 
 
 class PythonEpisodes:

@@ -141,20 +141,22 @@ class PythonBatch:
         return np.array([self.instances[i].masks(x) for i, x in zip(rows, chosen, strict=True)])
 
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
-        view = View(*map(np.array, zip(*(self.views[i] for i in rows.tolist()), strict=True)))
+        codes, flags, *_ = zip(*(self.latest[i] for i in rows.tolist()), strict=True)
+        legal = np.frombuffer(bytearray().join(flags), bool).reshape(len(rows), -1)
+        view = View(np.array(codes, np.int32), legal)
         return view, lambda i: copy.deepcopy(self.instances[rows[i]].observation)
 
     def start(self, seed: Callable[[int], int], numbers: np.ndarray) -> None:
         self.instances += [self.env.open() for _ in numbers[len(self.instances) :]]
         pairs = zip(self.instances, numbers.tolist(), strict=False)
-        self.views = [going_on(each.reset(seed(number)).view) for each, number in pairs]
+        self.latest = [going_on(each.reset(seed(number))) for each, number in pairs]
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
         results = []
         for i, action in zip(rows.tolist(), chosen.tolist(), strict=True):
             step = self.instances[i].step(action)
             cut = step.truncated or t + 1 >= self.horizon
-            self.views[i] = step.view if cut or step.terminated else going_on(step.view)
+            self.latest[i] = step if cut or step.terminated else going_on(step)
             results.append((step.reward, step.terminated, cut))
         return tuple(map(np.array, zip(*results, strict=True)))
 

@@ -61,18 +61,24 @@ class MaskReader:
         array = np.asarray(given)
         if array.dtype.kind == "b" or array.dtype == np.int8:
             return False
+        if array.dtype == np.uint8 and array.shape == (self.count,) and array.max() <= 1:
+            return False
         if array.ndim != 1 or len(array) not in self.lengths or not np.isin(array, (0, 1)).all():
             return True
         if len(array) == len(set(array.tolist())) > 1 and array.tolist() != [0, 1]:
             raise ValueError(f"{name} is {given!r}, which could be a mask or a list; make it bool")
         return array.tolist() == [0, 1] and array.dtype.kind != "f"
 
+    def flags(self, name: str, given: object) -> bytes:
+        """`read` as bytes, and quick for the commonest form, which comes at every step."""
+        if type(given) is np.ndarray and given.shape == (self.count,) and self.kind == "Discrete":
+            flags = given.tobytes()
+            if len(flags) == self.count and not flags.strip(b"\0\1"):
+                return flags
+        return self.read(name, given).tobytes()
+
     def read(self, name: str, given: object) -> np.ndarray:
         """bool[action]"""
-        if isinstance(given, np.ndarray) and given.shape == (self.count,) and given.itemsize == 1:
-            binary = not given.tobytes().strip(b"\0\1")
-            if binary and self.kind == "Discrete":
-                return given.astype(bool)  # The commonest form, which comes at every step.
         if self._lists_actions(name, given):
             legal = np.zeros(self.count, bool)
             for action in given:  # type: ignore[attr-defined]

@@ -96,6 +96,13 @@ class ObservationSpace:
         edges = (compared(v.edges or ()).tolist() for v in self.variables)
         return [(x[1:-1], x[0], x[-1]) if x else ([], 0, 0) for x in edges]
 
+    @functools.cached_property
+    def _numbered(self) -> range:
+        """The observations, if each is one integer."""
+        single = len(self.pieces) == 1 and self.pieces[0].start and not self.pieces[0].shape
+        plain = single and not self.pieces[0].path and not self.variables[0].edges
+        return range(self.starts[0], self.starts[0] + self.sizes[0]) if plain else range(0)
+
     def _quickly(self, observation: Observation) -> tuple[list[int], list[bool]] | None:
         """`encode` for a few plain, valid numbers, since this runs at every step."""
         codes, clipped = list[int](), list[bool]()
@@ -118,10 +125,17 @@ class ObservationSpace:
                 clipped.append(not low <= x <= high)
         return codes, clipped
 
+    def _listed(self, observation: Observation) -> tuple[list[int], list[bool]]:
+        """`checked` as lists."""
+        if type(observation) is int and observation in self._numbered:
+            return [observation - self.starts[0]], [False]
+        if self._lookups and self.pieces and (found := self._quickly(observation)):
+            return found
+        values, clipped = self.checked(observation)
+        return values.tolist(), clipped.tolist()
+
     def checked(self, observation: Observation) -> tuple[np.ndarray, np.ndarray]:
         """`encode` on the host, where an invalid value is refused by name."""
-        if self._lookups and self.pieces and (found := self._quickly(observation)):
-            return np.array(found[0], np.int32), np.array(found[1])
         values, clipped = map(np.asarray, self.encode(observation, np))
         if values.min() == INVALID:
             variable = self.variables[int(values.argmin())]
@@ -132,7 +146,7 @@ class ObservationSpace:
 
     def __call__(self, observation: Observation) -> np.ndarray:
         """One integer a variable, for `Learner` and `Policy`."""
-        return self.checked(observation)[0]
+        return np.array(self._listed(observation)[0], np.int32)
 
     def _numbers(self, number: int, x: Array, in_units: bool, xp: ModuleType) -> tuple:
         x = x.astype(np.int32) if x.dtype.kind in "bu" and x.itemsize < 4 else x
