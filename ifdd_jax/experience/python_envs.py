@@ -1,13 +1,13 @@
 """Environments that Python steps, such as Gymnasium's."""
 
-import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .._backend.keys import RESET
 from .._backend.pytrees import Array
+from .._backend.workers import Crew, Member
 from ..envs.base import Environment, Variable
 from ..envs.check import action_shape
 from ..features.base import Snapshot
@@ -60,6 +60,10 @@ class PythonEnvironment:
         """A new instance, whose episodes follow from their seed and their actions."""
         raise NotImplementedError
 
+    def crew(self, make: Callable[[int], Member], size: int, beside: int = 1) -> Crew[Member]:
+        """For what holds instances. Forked ones would all draw the same from a global generator."""
+        return Crew(make, size, beside, "caveat" not in getattr(self, "fingerprint", {}))
+
 
 AnyEnvironment = Environment | PythonEnvironment
 
@@ -83,31 +87,35 @@ class _Episode:
     """One instance, with the record from which its current episode can be replayed."""
 
     def __init__(self, env: PythonEnvironment, identity: tuple, sighted: bool) -> None:
-        self.sighted, self.values = (
-            sighted,
-            np.zeros((2, len(getattr(env, "_extends", env).variables))),
-        )
         self.instance, self.horizon, self.identity = env.open(), env.horizon, identity
-        self.begin(0)
+        self.sighted, self.close = sighted, self.instance.close
 
-    def begin(self, number: int) -> None:
+    def begin(self, number: int) -> tuple[list[float], np.ndarray | None]:
         self.number, self.actions = number, list[int | list[int]]()
         first = self.first = going_on(self.instance.reset(episode_seed(*self.identity, number)))
         self.latest = self.instance.values() if self.sighted else None
-        self.row = packed(0.0, False, False, first, first)
+        values = None if self.latest is None else np.zeros((2, len(self.latest)))
+        return packed(0.0, False, False, first, first), values
 
-    def step(self, action: int | list[int]) -> None:
-        step = self.instance.step(action)
+    def step(self, action: int | list[int]) -> tuple[list[float], np.ndarray | None]:
+        """Its row, and if it is `sighted`, the values `[before or after, variable]`."""
+        step, values = self.instance.step(action), None
         self.actions.append(action)
         if self.sighted:
-            self.values[0] = self.latest
-            self.values[1] = self.latest = self.instance.values()
+            before, self.latest = self.latest, self.instance.values()
+            values = np.array([before, self.latest])
         if step.terminated or step.truncated or len(self.actions) >= self.horizon:
             self.begin(self.number + 1)
             last = self.first if step.terminated else step
-            self.row = packed(step.reward, step.terminated, not step.terminated, last, self.first)
-        else:
-            self.row = packed(step.reward, False, False, step, going_on(step))
+            ending = step.terminated, not step.terminated
+            return packed(step.reward, *ending, last, self.first), values
+        return packed(step.reward, False, False, step, going_on(step)), values
+
+    def masks(self, chosen: np.ndarray) -> np.ndarray:
+        return self.instance.masks(chosen)
+
+    def record(self, _: None) -> tuple[int, list]:
+        return self.number, self.actions
 
 
 class PythonEpisodes:
@@ -120,73 +128,76 @@ class PythonEpisodes:
         keys: np.ndarray,
         num_envs: int,
         sighted: bool = False,
+        groups: int = 1,
     ) -> None:
         self.env, self.shape = env, (len(keys), num_envs)
         self.action_shape = action_shape(env).shape
         _, self.real, self.lanes = np.unique(seeds, True, True)
         self.keys = keys[self.real]
-        self.episodes = [
-            [_Episode(env, (*key, RESET, slot), sighted) for slot in range(num_envs)]
-            for key in self.keys
-        ]
+        identities = [(*key, RESET, slot) for key in self.keys for slot in range(num_envs)]
+        self.all = range(len(identities))
+        self.crew = env.crew(lambda i: _Episode(env, identities[i], sighted), len(self.all), groups)
+        self.latest = self.crew.each(_Episode.begin, [(i, 0) for i in self.all])
+
+    def _by_lane(self, each: list | np.ndarray, dtype: type) -> np.ndarray:
+        found: np.ndarray = np.array(each, dtype)
+        return found.reshape(-1, self.shape[1], *found.shape[1:]).take(self.lanes, 0)
 
     def rows(self) -> np.ndarray:
         """[lane, episode, word]: what each episode's latest step gave, `packed`."""
-        rows = [[episode.row for episode in episodes] for episodes in self.episodes]
-        return np.array(rows, np.float32).take(self.lanes, 0)
+        return self._by_lane([row for row, _ in self.latest], np.float32)
 
     def values(self) -> np.ndarray:
         """[lane, episode, before or after, variable] of each episode's latest step."""
-        return np.array([[x.values for x in each] for each in self.episodes], np.float32)[
-            self.lanes
-        ]
+        return self._by_lane([values for _, values in self.latest], np.float32)
 
     def outcome(self) -> Outcome:
         return unpacked(self.rows(), len(self.env.variables))
 
+    def _step(self, orders: list[tuple[int, int | list[int]]]) -> None:
+        for (i, _), found in zip(orders, self.crew.step(_Episode.step, orders), strict=True):
+            self.latest[i] = found
+
     def step(self, actions: np.ndarray, begin: int, end: int) -> np.ndarray:
         """Take `actions[lane, episode]` in the transitions `begin` to `end` of one round."""
-        for episodes, chosen in zip(
-            self.episodes, actions.take(self.real, 0).tolist(), strict=True
-        ):
-            for number in range(begin, end):
-                episodes[number % len(episodes)].step(chosen[number % len(episodes)])
+        width, chosen = self.shape[1], actions.take(self.real, 0).reshape(-1, *self.action_shape)
+        orders = list(enumerate(chosen.tolist()))
+        if end - begin < width:
+            orders = [x for x in orders if 0 <= x[0] % width - begin % width < end - begin]
+        self._step(orders)
         return self.rows()
 
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         """[lane, episode, part, level], after the levels `chosen[lane, episode]`."""
-        pairs = (
-            zip(*each, strict=True) for each in zip(self.episodes, chosen[self.real], strict=True)
-        )
-        return np.array([[x.instance.masks(levels) for x, levels in each] for each in pairs])[
-            self.lanes
-        ]
+        orders = list(enumerate(chosen[self.real].reshape(len(self.all), -1)))
+        return self._by_lane(self.crew.each(_Episode.masks, orders), bool)
+
+    def _records(self) -> list[tuple[int, list]]:
+        return self.crew.each(_Episode.record, [(i, None) for i in self.all])
 
     def snapshot(self) -> Snapshot:
         """What replays the episodes in progress."""
-        flat = [episode for lane in self.lanes for episode in self.episodes[lane]]
-        counts = np.array([(e.number, len(e.actions)) for e in flat], np.int32)
-        actions = np.zeros((len(flat), counts[:, 1].max() + 1, *self.action_shape), np.int32)
-        for row, episode in zip(actions, flat, strict=True):
-            row[: len(episode.actions)] = np.reshape(episode.actions, (-1, *self.action_shape))
+        records = self._records()
+        counts = np.array([(number, len(taken)) for number, taken in records])
+        actions = np.zeros((len(records), counts[:, 1].max() + 1, *self.action_shape), np.int32)
+        for row, (_, taken) in zip(actions, records, strict=True):
+            row[: len(taken)] = np.reshape(taken, (-1, *self.action_shape))
         replay = {"replay.counts": counts, "replay.actions": actions}
-        return {name: x.reshape(*self.shape, *x.shape[1:]) for name, x in replay.items()}
+        return {name: self._by_lane(x, np.int32) for name, x in replay.items()}
 
     def restore(self, saved: Snapshot, obs: Array) -> None:
         """Replay the episodes, which must arrive at `obs[lane, episode]`."""
-        for episodes, real in zip(self.episodes, self.real, strict=True):
-            for slot, episode in enumerate(episodes):
-                number, length = saved["replay.counts"][real, slot]
-                episode.begin(int(number))
-                for action in saved["replay.actions"][real, slot, :length].tolist():
-                    episode.step(action)
-                reached = unpacked(np.array(episode.row), len(self.env.variables)).view.obs
-                if episode.number != number or (reached != obs[real, slot]).any():
-                    raise ValueError(
-                        "cannot resume: the environment did not repeat its episode from the same "
-                        "seed and actions; make reset(seed=…) govern all of its randomness"
-                    )
+        numbers, lengths = saved["replay.counts"][self.real].reshape(-1, 2).T.tolist()
+        actions = np.concatenate(saved["replay.actions"][self.real]).tolist()
+        self.latest = self.crew.each(_Episode.begin, list(enumerate(numbers)))
+        for t in range(max(lengths)):
+            self._step([(i, actions[i][t]) for i in self.all if t < lengths[i]])
+        same = (self.outcome().view.obs == obs)[self.real].all()
+        if not same or [number for number, _ in self._records()] != numbers:
+            raise ValueError(
+                "cannot resume: the environment did not repeat its episode from the same "
+                "seed and actions; make reset(seed=…) govern all of its randomness"
+            )
 
     def close(self) -> None:
-        for episode in itertools.chain(*self.episodes):
-            episode.instance.close()
+        self.crew.close()

@@ -18,7 +18,7 @@ from ..spaces.forms import Observation
 from ..spaces.parts import PartsSpace
 from .extended import bare, bare_state
 from .in_parts import playable, turns_of
-from .python_envs import AnyEnvironment, Instance, PythonEnvironment, episode_seed, going_on
+from .python_envs import AnyEnvironment, Instance, PythonEnvironment, Step, episode_seed, going_on
 from .simulator import Simulator
 from .steps import Scores, Steps, View
 
@@ -129,40 +129,53 @@ class JaxBatch:
         return reward, terminated, cut
 
 
-class PythonBatch:
-    """Episodes side by side in instances of a Python environment."""
+def _reset(instance: Instance, seed: int) -> Step:
+    return going_on(instance.reset(seed))
 
-    def __init__(self, env: PythonEnvironment, width: int) -> None:
+
+def _step(instance: Instance, action: int | list[int]) -> Step:
+    return instance.step(action)
+
+
+def _masks_of(instance: Instance, chosen: np.ndarray) -> np.ndarray:
+    return instance.masks(chosen)
+
+
+def _observation(instance: Instance, _: None) -> Observation:
+    return copy.deepcopy(instance.observation)
+
+
+class PythonBatch:
+    """Episodes side by side in instances of a Python environment, `beside` other batches."""
+
+    def __init__(self, env: PythonEnvironment, width: int, beside: int = 1) -> None:
         self.env, self.width, self.horizon = env, width, env.horizon
-        self.instances = list[Instance]()  # They are made as they are needed.
+        self.crew = env.crew(lambda _: env.open(), width, beside)
         self.parts, self.dependent = turns_of(env), getattr(env, "_dependent", False)
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return np.array([self.instances[i].masks(x) for i, x in zip(rows, chosen, strict=True)])
+        return np.array(self.crew.each(_masks_of, list(zip(rows.tolist(), chosen, strict=True))))
 
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
-        codes, flags, *_ = zip(*(self.latest[i] for i in rows.tolist()), strict=True)
+        numbers = rows.tolist()
+        codes, flags, *_ = zip(*(self.latest[i] for i in numbers), strict=True)
         legal = np.frombuffer(bytearray().join(flags), bool).reshape(len(rows), -1)
-        view = View(np.array(codes, np.int32), legal)
-        return view, lambda i: copy.deepcopy(self.instances[rows[i]].observation)
+        given = functools.cache(lambda: self.crew.each(_observation, [(i, None) for i in numbers]))
+        return View(np.array(codes, np.int32), legal), lambda i: given()[i]
 
     def start(self, seed: Callable[[int], int], numbers: np.ndarray) -> None:
-        self.instances += [self.env.open() for _ in numbers[len(self.instances) :]]
-        pairs = zip(self.instances, numbers.tolist(), strict=False)
-        self.latest = [going_on(each.reset(seed(number))) for each, number in pairs]
+        self.latest = self.crew.each(_reset, list(enumerate(map(seed, numbers.tolist()))))
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
-        results = []
-        for i, action in zip(rows.tolist(), chosen.tolist(), strict=True):
-            step = self.instances[i].step(action)
+        results, orders = [], list(zip(rows.tolist(), chosen.tolist(), strict=True))
+        for (i, _), step in zip(orders, self.crew.step(_step, orders), strict=True):
             cut = step.truncated or t + 1 >= self.horizon
             self.latest[i] = step if cut or step.terminated else going_on(step)
             results.append((step.reward, step.terminated, cut))
         return tuple(map(np.array, zip(*results, strict=True)))
 
     def close(self) -> None:
-        for instance in self.instances:
-            instance.close()
+        self.crew.close()
 
 
 class Batch(Protocol[Chance]):

@@ -18,6 +18,7 @@ from .._backend.devices import Placement
 from .._backend.fusion import Device
 from .._backend.pytrees import T, lane
 from .._backend.threads import each
+from .._backend.workers import WorkerLost
 from ..experience.steps import Scores
 from ..features.base import Snapshot
 from ..report.progress import progress_bar
@@ -42,6 +43,12 @@ AnyRun = TypeVar("AnyRun", bound=Run)
 log = logging.getLogger("ifdd_jax")
 
 
+def _rescued(run: Run, save: PathLike | None) -> str:
+    """Save it, in a new folder if need be, and say so."""
+    run.save(save := save or Path(tempfile.mkdtemp(prefix="ifdd-"), "run.npz"))
+    return f"The run up to step {run.steps:,} is saved in {save}"
+
+
 class Driver:
     """The seeds of this process, all at the same step between two calls of `_each`."""
 
@@ -62,6 +69,8 @@ class Driver:
         }
         self.seconds = dict(vars(saved.seconds if saved else Timing()))
         self.selection = Snapshot()
+        self.sound: Run | None = None  # A worker takes its episodes with it, should it die.
+        self._sound_until = 0.0
         if saved and saved.steps == self.budget.steps:
             self.selection = {k: v for k, v in saved.arrays.items() if k == "curves.selection"}
 
@@ -126,6 +135,14 @@ class Driver:
             arrays, plan.agent, self.budget.problem, plan.request, self.step, checkpoints, seconds
         )
 
+    def _keep_sound(self) -> None:
+        """It takes at most a twentieth of the time, and ends once no worker can be started."""
+        crews = [group.python.crew for group in self.groups if group.python]
+        at_risk = any(crew.workers or crew.timed for crew in crews) and jax.process_count() == 1
+        if at_risk and (began := time.perf_counter()) > self._sound_until:
+            self.sound = self.result()
+            self._sound_until = began + 20 * (time.perf_counter() - began)
+
     def _save(self, path: PathLike | None) -> Run:
         run = self.result()
         if path is not None and jax.process_index() == 0:
@@ -146,8 +163,13 @@ class Driver:
                 self._compile()
             signals = stack.enter_context(deferred_signals(save is not None))
             bar = progress_bar(self.budget.steps, "step", shown, self.step)
-            self._loop(save, signals, stack.enter_context(bar).update, callback)
-            run = self._save(save)
+            try:
+                self._loop(save, signals, stack.enter_context(bar).update, callback)
+                run = self._save(save)
+            except WorkerLost as error:
+                if self.sound is None:
+                    raise
+                raise WorkerLost(f"{error}. {_rescued(self.sound, save)}") from None
         self._heed(signals, save)  # One may have come during the last evaluation or save.
         return run
 
@@ -167,6 +189,7 @@ class Driver:
         ahead = [step for step in self.budget.checkpoints if step > last and step >= self.step]
         chunks, saved_at, save_cost = 1, time.perf_counter(), 0.0
         while ahead:
+            self._keep_sound()
             began, before = time.perf_counter(), self.step
             stop = min(ahead[0], (self.step // every + chunks) * every)
             self._advance(stop)
@@ -194,7 +217,7 @@ class Driver:
             self._heed([caught] if caught else [], save)
 
     def _stopped_by(self, callback: Callback, save: PathLike | None) -> bool:
-        """Ask the callback. If it raises, the run is saved first: in a new folder, if need be."""
+        """Ask the callback. If it raises, the run is saved first."""
         run, enough, failure = self.result(), False, None
         try:
             enough = bool(callback(run))
@@ -205,9 +228,7 @@ class Driver:
             return bool(enough)
         failure = failure or RuntimeError("the callback raised in another process")
         if jax.process_index() == 0:
-            save = save or Path(tempfile.mkdtemp(prefix="ifdd-"), "run.npz")
-            run.save(save)
-            failure.add_note(f"The run up to step {self.step:,} is saved in {save}")
+            failure.add_note(_rescued(run, save))
         raise failure
 
 

@@ -55,8 +55,10 @@ class SeedGroup:
         self.budget, self.placement, self.seeds = budget, placement, seeds
         keys = np.asarray(budget.keys)[seeds]
         self.keys, self.python = placement.put(keys), None
+        self._groups = -(-len(budget.keys) // (len(seeds) * jax.process_count()))
         if isinstance(budget.env, PythonEnvironment):
-            self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs, budget.sighted)
+            sizes = budget.num_envs, budget.sighted, self._groups
+            self.python = PythonEpisodes(budget.env, seeds, keys, *sizes)
         self.host_seconds = self.seconds = 0.0
         self.evaluated = np.zeros(len(seeds))  # the steps that checkpoints have taken
         self.referee: Referee | None = None
@@ -97,7 +99,9 @@ class SeedGroup:
         self.seconds += time.perf_counter() - began
 
     def _refereed(self, own: PythonEpisodes, now: Standing, *which: int) -> Scores:
-        self.referee = self.referee or Referee(own.env, own.keys, self.budget.eval_episodes)
+        self.referee = self.referee or Referee(
+            own.env, own.keys, self.budget.eval_episodes, self._groups
+        )
         best = program(self.placement, greedy, ())
 
         def act(view: View, bits: np.ndarray) -> np.ndarray:
