@@ -7,11 +7,12 @@ import scipy.optimize
 
 from ...experience.logs.log import Log
 from ...experience.steps import View
-from ...features.conditions.design import Design, Matrix
+from ...features.conditions.design import Block, Design, Matrix
 from ...features.conditions.discovery import paired
 from .regression import inverse, likeliest_ridges
 
 MOST_ROWS, ROUNDS, ITERATIONS = 40_000, 12, 20
+WORK, FEWEST = 5e7, 4  # rounds or iterations, times rows, times actions; the fewest of either
 RIDGE = 0.3  # at the least
 RARE = 0.05  # of an even share. An action that is less likely than this counts as untried,
 PLENTY = 1000  # unless its chance amounts to so many rows of the log.
@@ -20,9 +21,10 @@ FLUKES = 3  # Unlikely actions that may be in a log without being a sign of expl
 
 def chances(logits: np.ndarray, legal: np.ndarray) -> np.ndarray:
     """[row, action]"""
-    logits = np.where(legal, logits, -np.inf)
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    return odds / odds.sum(1, keepdims=True)
+    odds = np.where(legal, logits, -np.inf)
+    odds -= odds.max(1, keepdims=True)
+    odds /= np.exp(odds, out=odds).sum(1, keepdims=True)
+    return odds
 
 
 def needed(legal: np.ndarray, rows: int) -> np.ndarray:
@@ -44,22 +46,33 @@ def supported(chance: np.ndarray, legal: np.ndarray, action: np.ndarray, rows: i
     return legal & (chance >= least)
 
 
+def _afforded(most: int, legal: np.ndarray) -> int:
+    return int(np.clip(WORK / legal.size, FEWEST, most))
+
+
 def _regression(
     phi: Matrix, legal: np.ndarray, action: np.ndarray, start: np.ndarray, ridge: np.ndarray
 ) -> np.ndarray:
-    rows, ridge = np.arange(len(action)), ridge[:, None]
-    scale = (phi.totals(np.ones(len(rows)))[0, :, None] / legal.shape[1] + 10 + ridge) ** -0.5
+    ridge = ridge[:, None]
+    scale = (phi.totals(np.ones(len(action)))[0, :, None] / legal.shape[1] + 10 + ridge) ** -0.5
 
     def loss(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(start.shape) * scale
-        chance = chances(phi.times(weights), legal)
-        value = (
-            -np.log(chance[rows, action] + 1e-30).sum(dtype=float) + (ridge * weights**2).sum() / 2
-        )
-        chance[rows, action] -= 1
-        return value, ((phi.totals(chance)[0] + ridge * weights) * scale).ravel()
+        single = weights.astype(np.float32)
 
-    options = {"maxiter": ITERATIONS, "ftol": 1e-5}
+        def of_block(block: Block) -> tuple[float, np.ndarray]:
+            chance = chances(block.phi @ single, legal[block.rows])
+            taken = np.arange(len(chance)), action[block.rows]
+            value = -np.log(chance[taken] + 1e-30).sum(dtype=float)
+            chance[taken] -= 1
+            return value, block.phi.T @ chance
+
+        value, slope = (ridge * weights**2).sum() / 2, ridge * weights
+        for more, steeper in phi.each(of_block, legal.shape[1]):
+            value, slope = value + more, slope + steeper
+        return value, (slope * scale).ravel()
+
+    options = {"maxiter": _afforded(ITERATIONS, legal), "ftol": 1e-5}
     found = scipy.optimize.minimize(
         loss, (start / scale).ravel(), jac=True, method="L-BFGS-B", options=options
     )
@@ -101,8 +114,9 @@ class Logger(NamedTuple):
         generator: np.random.Generator,
     ) -> "Logger":
         obs, legal = states
-        weights, share = np.zeros((design.count, legal.shape[1])), room // ROUNDS
-        for _ in range(ROUNDS):
+        weights, rounds = np.zeros((design.count, legal.shape[1])), _afforded(ROUNDS, legal)
+        share = room // rounds
+        for _ in range(rounds):
             phi, ridge = design.matrix(obs), np.full(design.count, RIDGE)
             weights = _regression(phi, legal, action, design.widened(weights), ridge)
             # Where a draw from the model differs from the log, one action was missed, and one not.
@@ -114,9 +128,10 @@ class Logger(NamedTuple):
                 or design.grow(obs[rows], errors[0], errors[1], share, 1) <= share // 8
             ):
                 break
-        phi, ridge = design.matrix(obs), np.full(design.count, RIDGE)
+        phi = phi if len(weights) == design.count else design.matrix(obs)
+        ridge = np.full(design.count, RIDGE)
         found = cls(_regression(phi, legal, action, design.widened(weights), ridge), ridge)
-        gram = phi.grams()[0]
+        gram = phi.gram()
         for _ in range(2):  # Variables that the logger did not heed drop out.
             weights, ridge = _likeliest(phi, gram, legal, design.families, found)
             found = cls(_regression(phi, legal, action, weights, ridge), ridge)

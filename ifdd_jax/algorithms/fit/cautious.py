@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...experience.logs.log import Log
-from ...features.conditions.design import Design
+from ...features.conditions.design import Block, Design
 from .behaviour import chances, supported
 from .methods import Fitter, Learned, Round
 from .regression import FIRST_RIDGE, Regression
@@ -53,22 +53,30 @@ def _iterate(
     actions = legal.shape[1]
     probes = np.s_[: len(log) : 1 + len(log) // PROBES]
     weights, logits = design.widened(start.weights), phi.times(design.widened(logger))
+    probing = design.matrix(log.states.obs[probes])
     chance = chances(logits[probes], legal[probes])
     tried = supported(chance, legal[probes], steps.action[probes], len(log))
     logits[~legal] = -np.inf
-    reach, rows = log.reach(fitter.discount), np.arange(len(log))
+    reach, values = log.reach(fitter.discount), np.zeros((2, len(legal)), np.float32)
     bounds = reach * min(0, steps.reward.min()), reach * max(0, steps.reward.max())
     going_on, chosen = np.where(steps.terminated, 0, fitter.discount), np.zeros(len(legal), int)
     iterations = effort * int(np.clip(WORK / (phi.entries + 30 * len(log)) / actions, FEWEST, MOST))
     errors, pull, earlier = steps.reward, 1e-30, 0.0
+
+    def choose(block: Block) -> None:
+        """Note the policy's action, its Q and that of the logged one."""
+        q = block.phi @ single
+        chosen[block.rows] = best = (q + np.float32(pull) * logits[block.rows]).argmax(1)
+        values[:, block.rows] = q[np.arange(len(q)), best], q[:, block.group % actions]
+
     for turn in range(iterations + 1):
-        q = phi.times(weights)
         if fitter.caution and turn in (0, 1, 3, iterations // 2, iterations):
-            pull = least_pull(q[probes], logits[probes], tried, errors, fitter.caution)
-        before, chosen = chosen, (q + np.float32(pull) * logits).argmax(1)
+            pull = least_pull(probing.times(weights), logits[probes], tried, errors, fitter.caution)
+        before, single = chosen.copy(), weights.astype(np.float32, "C")
+        phi.each(choose, actions)
         earlier = float((before != chosen).mean()) if turn < iterations else earlier
-        targets = steps.reward + going_on * q[log.ahead, chosen[log.ahead]].clip(*bounds)
-        errors = targets - q[rows, steps.action]
+        targets = steps.reward + going_on * values[0, log.ahead].clip(*bounds)
+        errors = targets - values[1, : len(log)]
         weights = regression(targets, weights) if turn < iterations else weights
     return Estimate(weights, regression.likeliest_prior(weights, errors), errors, pull, earlier)
 

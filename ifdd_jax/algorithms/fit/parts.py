@@ -116,7 +116,7 @@ class PartsStudy:
             step = (np.bincount(places, left[on]) / (np.bincount(places) + 20))[places]
             left[on], lucky[on, d] = left[on] - step, lucky[on, d] + step
         own = error[:, None] - credit.SPARED * lucky @ ~np.asarray(self.credit.moves).T
-        spread = inverse(phi.grams()[0] + np.eye(self.design.count))
+        spread = inverse(phi.gram() + np.eye(self.design.count))
         return error, own - phi.times(spread @ phi.totals(own)[0])
 
     def _wary(self, learned: Learned, log: Log, p: int) -> Learned:

@@ -4,21 +4,38 @@ Each feature's weights w have the penalty wᵀPw. The `prior` P is learned: it i
 directions in which actions turn out to differ, such as the parts of a joint action.
 """
 
-import numpy as np
-import scipy.linalg
+from typing import NamedTuple
 
+import numpy as np
+
+from ..._backend.threads import each
 from ...experience.logs.log import Log
-from ...features.conditions.design import Design
+from ...features.conditions.design import Block, Design, Matrix
 
 COMMON, FREE = 3.0, 1e-6  # the ridge on c, and that on its constant feature
 SPARSITY = 1.5  # A family stays if it explains this many times what noise would.
 FIRST_RIDGE, RIDGES = 30.0, (2.0, 100.0)  # the eigenvalues of P: at first, and their bounds
+BATCH = 1 << 18  # entries of the matrices that are inverted in one call
+
+
+def _inverted(lower: np.ndarray) -> np.ndarray:
+    """Triangular matrices, in place. SciPy's routine would hold Python's lock."""
+    if (half := lower.shape[-1] // 2) <= 12:
+        lower[:] = np.linalg.inv(lower)
+    else:
+        first, second = _inverted(lower[..., :half, :half]), _inverted(lower[..., half:, half:])
+        lower[..., half:, :half] = -(second @ lower[..., half:, :half] @ first)
+    return lower
+
+
+def _root_of_inverse(matrix: np.ndarray) -> np.ndarray:
+    """Z, for which ZᵀZ is the inverse of a positive definite matrix, or of each of a stack."""
+    return _inverted(np.linalg.cholesky(matrix))
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
-    """Of a positive definite matrix, in half the time of `inv`."""
-    upper = scipy.linalg.lapack.dpotri(scipy.linalg.cholesky(matrix, check_finite=False))[0]
-    return upper + np.triu(upper, 1).T
+    """Of a positive definite matrix."""
+    return (root := _root_of_inverse(matrix)).T @ root
 
 
 def likeliest_ridges(
@@ -30,26 +47,85 @@ def likeliest_ridges(
     return np.where(families > 0, ridges, FREE)
 
 
+class Batch(NamedTuple):
+    """Some actions' Gram matrices, or else their rows of Φ, if those are the smaller."""
+
+    actions: np.ndarray
+    stack: np.ndarray  # [action, feature or row, feature]
+
+    @property
+    def of_rows(self) -> bool:
+        return self.stack.shape[1] < self.stack.shape[2]
+
+    def square(self) -> np.ndarray:
+        """Σ stackᵀ·stack"""
+        return (flat := self.stack.reshape(-1, self.stack.shape[2])).T @ flat
+
+
+def batches(phi: Matrix, actions: int, weight: np.ndarray | None = None) -> list[Batch]:
+    """For a Φ whose first groups are the actions."""
+    count, blocks = phi.shape[1], [list[Block]() for _ in range(actions + 1)]
+    for block in phi.blocks:
+        blocks[block.group].append(block)
+    rows = np.array([sum(len(block.rows) for block in own) for own in blocks[:-1]])
+    lengths, groups = np.where(2 * rows < count, rows, count), list[np.ndarray]()
+    left = np.argsort(-lengths, kind="stable")
+    while len(left):  # Like lengths go together, so that few rows are padding.
+        longest = max(1, lengths[left[0]])
+        most = min(1 + BATCH // (longest * count), (2 * lengths[left] >= lengths[left[0]]).sum())
+        groups, left = [*groups, left[:most]], left[most:]
+
+    def stacked(group: np.ndarray) -> Batch:
+        stack = np.zeros((len(group), lengths[group[0]], count))
+        for matrix, action in zip(stack, group, strict=True):
+            if len(matrix) == count:
+                matrix[:] = phi.gram(blocks[action], weight)
+            elif rows[action]:
+                matrix[: rows[action]] = np.vstack([x.dense(weight) for x in blocks[action]])
+        return Batch(group, stack)
+
+    return each(stacked, groups)
+
+
 class Ridge:
     """The exact minimum under the diagonal penalties Λ on each w_a and M on c.
 
     With H_a = (Φ_aᵀΦ_a + Λ)⁻¹ and b_a = Φ_aᵀy, it has c + w_a = H_a(b_a + Λc), and
-    (Σ(Λ − ΛH_aΛ) + M)·c = Λ·Σ H_a·b_a.
+    (Σ(Λ − ΛH_aΛ) + M)·c = Λ·Σ H_a·b_a. Each H_a is kept as a Z: it is ZᵀZ, or, by Woodbury's
+    identity, Λ⁻¹ − ZᵀZ for an action with few rows.
     """
 
-    def __init__(self, grams: np.ndarray, own: np.ndarray, common: np.ndarray) -> None:
-        """It overwrites the `grams`."""
-        for gram in grams:
-            gram[:] = inverse(gram + np.diag(own))
-        self.own, self.inverses = own, grams
-        shared = np.diag(len(grams) * own + common) - own[:, None] * grams.sum(0) * own
-        self.common = inverse(shared)
+    def __init__(self, given: list[Batch], own: np.ndarray, common: np.ndarray) -> None:
+        def root(batch: Batch) -> Batch:
+            if not batch.of_rows:
+                return batch._replace(stack=_root_of_inverse(batch.stack + np.diag(own)))
+            scaled = batch.stack / own
+            kernel = scaled @ batch.stack.mT + np.eye(scaled.shape[1])
+            return batch._replace(stack=_root_of_inverse(kernel) @ scaled)
+
+        self.own, self.roots, total = own, each(root, given), np.zeros((len(own), len(own)))
+        for z in self.roots:
+            total += np.diag(len(z.actions) / own) - z.square() if z.of_rows else z.square()
+        self.spreads, actions = total.diagonal().copy(), sum(len(z.actions) for z in self.roots)
+        self.common = _root_of_inverse(np.diag(actions * own + common) - own[:, None] * total * own)
+
+    def _times(self, vectors: np.ndarray) -> np.ndarray:
+        """[action, feature]: each H_a times its vector."""
+        result = np.empty(vectors.shape)
+        for z in self.roots:
+            mine = vectors[z.actions]
+            product = (z.stack.mT @ (z.stack @ mine[..., None]))[..., 0]
+            result[z.actions] = mine / self.own - product if z.of_rows else product
+        return result
 
     def __call__(self, sums: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """c + w `[feature, action]` and c, from b `[action, feature]`."""
-        alone = (self.inverses @ sums[..., None])[..., 0]
-        common = self.common @ (self.own * alone.sum(0))
-        return (alone + self.inverses @ (self.own * common)).T, common
+        common = self.common.T @ (self.common @ (self.own * self._times(sums).sum(0)))
+        return self._times(sums + self.own * common).T, common
+
+    def variances(self) -> tuple[np.ndarray, np.ndarray]:
+        """[feature], in that of the noise: of w given c, summed over the actions, and of c."""
+        return self.spreads, np.einsum("kf,kf->f", self.common, self.common)
 
 
 class Regression:
@@ -63,9 +139,11 @@ class Regression:
         # The last group has the states that only follow a step.
         groups = np.append(log.steps.action, np.full(len(log.states.obs) - len(log), actions))
         self.phi, self.prior, self.ridge = design.matrix(log.states.obs, groups), prior, ridge
-        grams, common = self.phi.grams(actions), np.append(FREE, np.full(design.count - 1, COMMON))
-        self.spectrum = np.linalg.eigvalsh(grams.mean(0)).clip(0)
-        self.solve = Ridge(grams, np.full(design.count, ridge), common)
+        given = batches(self.phi, actions)
+        gram = sum(batch.square() if batch.of_rows else batch.stack.sum(0) for batch in given)
+        self.spectrum = np.linalg.eigvalsh(gram / actions).clip(0)
+        common = np.append(FREE, np.full(design.count - 1, COMMON))
+        self.solve = Ridge(given, np.full(design.count, ridge), common)
 
     def __call__(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Better `weights[feature, action]`."""
@@ -77,7 +155,7 @@ class Regression:
         """MacKay's update in each direction: the variance of the noise over that of the weights."""
         centred = weights - weights.mean(1, keepdims=True)
         squares, directions = np.linalg.eigh(centred.T @ centred)
-        before = np.einsum("ai,ab,bi->i", directions, self.prior, directions)
+        before = (directions * (self.prior @ directions)).sum(0)
         freedom = (self.spectrum / (self.spectrum + before[:, None])).sum(1)
         ridges = np.clip(errors.var() * freedom / (squares.clip(0) + 1e-100), *RIDGES)
         return directions * ridges @ directions.T

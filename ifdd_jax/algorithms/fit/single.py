@@ -16,13 +16,13 @@ from ...features.wording import is_ordered
 from .behaviour import chances, supported
 from .cautious import PROBES, least_pull
 from .methods import Fitter, Learned, Round
-from .regression import FREE, Ridge, likeliest_ridges
+from .regression import FREE, Ridge, batches, likeliest_ridges
 
 ROUNDS, MOST_ROWS = 8, 200_000  # of discovery, and of the log in each
 LEAST_Z = 3.0  # A false discovery costs more than in sequences, where errors have more structure.
 STEPS, MOST_STEPS = 15, 600  # of a variable; of all
 ROWS_A_VALUE = 25  # With fewer, the single values of an ordered variable have no features.
-WORK = 3e10  # multiplications for the ridges of one round
+WORK = 3e10, 1.5e9  # multiplications for the ridges: at first, and once they need only be adjusted
 
 
 def first_conditions(log: Log) -> np.ndarray:
@@ -49,18 +49,18 @@ def _fitted(
     (obs, legal), action, reward = log.steps[:3]
     actions, phi, families = legal.shape[1], design.matrix(obs, action), design.families
     reward = reward - (mean := np.average(reward, weights=weight))
-    grams, sums = phi.grams(actions, weight), phi.totals(weight * reward, actions)
+    grams, sums = batches(phi, actions, weight), phi.totals(weight * reward, actions)
     new = design.count - len(ridges)
     own, common = np.pad(ridges, ((0, new), (0, 0)), constant_values=10).T
     noise = float(np.mean((weight * reward) ** 2)) or 1.0
     # Where rewards are rare or have long tails, a few rows would look like much evidence.
     bounds = max(0.1, float(np.mean((weight * reward) ** 4)) / noise**2 / 3), 10 * len(log)
-    for _ in range(int(np.clip(WORK / actions / design.count**3, 3, 12))):
-        solve = Ridge(grams.copy(), own, common)
-        weights, shared = solve(sums)
-        mine = (actions - own * np.einsum("aff->f", solve.inverses)) * (1 - 1 / actions)
-        ours = 1 - common * np.diag(solve.common)
-        errors = reward - phi.times(weights)[np.arange(len(log)), action]
+    known = len(ridges) > 1
+    for _ in range(int(np.clip(WORK[known] / actions / design.count**3, 3 - known, 12))):
+        solve = Ridge(grams, own, common)
+        (weights, shared), variances = solve(sums), solve.variances()
+        mine, ours = (actions - own * variances[0]) * (1 - 1 / actions), 1 - common * variances[1]
+        errors = reward - phi.times_own(weights)
         left = max(len(log) - mine.sum() - ours.sum(), len(log) / 4)
         noise = max(float(((weight * errors) ** 2).sum() / left), 1e-6 * noise)
         apart = ((weights - weights.mean(1, keepdims=True)) ** 2).sum(1) / noise

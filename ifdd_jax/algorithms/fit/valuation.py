@@ -92,7 +92,7 @@ class Forecast:
         self.starts = design.matrix(log.steps.state.obs[log.first])
         self.gram, self.cross = np.zeros((2, design.count, design.count))
         for (_, rows, a), (_, _, b) in zip(self.now.dense(), self.then.dense(), strict=True):
-            a *= (root := np.sqrt(self.weights[rows, None]))
+            a = a * (root := np.sqrt(self.weights[rows, None]))
             self.gram += a.T @ a
             self.cross += a.T @ (b * (root * self.going_on[rows]))
 

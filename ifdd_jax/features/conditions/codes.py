@@ -33,7 +33,8 @@ class Codebook(NamedTuple):
 
     def encode_rows(self, obs: np.ndarray) -> np.ndarray:
         """`encode` on the host, for checked observations `[row, variable]`."""
-        return ((obs[:, self.members] + 1) * self.worth).sum(2).astype(self.dtype)
+        places = zip(self.members.T, self.worth.T, strict=True)
+        return sum((obs.take(m, axis=1) + 1) * w for m, w in places).astype(self.dtype)  # type: ignore[union-attr]
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """The slots `[row, variable]` of `codes[row, group]`."""

@@ -13,16 +13,23 @@ from ...spaces.problem import Problem
 from ..relevance import Relevance
 from .codes import codebook
 from .discovery import LEAST_Z, STRETCH, Discovery, Errors
-from .table import Conditions, ConditionTable, initial_conditions
+from .table import COARSE, Conditions, ConditionTable, initial_conditions
 
 BLOCK = 8192  # rows
 WORTH_THREADS = 1 << 21  # multiplications
+RANGES = 480  # initial features of all binned variables together
+DENSE_CELLS = 1 << 25  # at most, in a matrix that is kept dense
 
 
 class Block(NamedTuple):
     group: int
     rows: np.ndarray
-    phi: scipy.sparse.csc_array
+    phi: scipy.sparse.csc_array | np.ndarray
+
+    def dense(self, weight: np.ndarray | None = None) -> np.ndarray:
+        """Each row times the root of its weight. Without one, it may be the block's own array."""
+        phi = self.phi if isinstance(self.phi, np.ndarray) else self.phi.toarray()
+        return phi if weight is None else phi * np.sqrt(weight[self.rows, None], dtype="f4")
 
 
 class Matrix:
@@ -47,6 +54,7 @@ class Matrix:
             return tallies.rows_by_feature(allowed, codes, count)
 
         lists, self.blocks = each(listed, parts), list[Block]()
+        self.entries = sum(len(index) for _, index in lists)
         ones = np.ones(max((len(index) for _, index in lists), default=0), np.float32)
         for part, (start, index) in zip(parts, lists, strict=True):
             phi = scipy.sparse.csc_array((len(part), count), dtype=np.float32)
@@ -54,11 +62,21 @@ class Matrix:
             phi.data, phi.indices = ones[: len(index)], index.view(np.int32)
             phi.indptr = start.astype(np.int32)
             self.blocks.append(Block(int(groups[part[0]]), part, phi))
-        self.entries = sum(block.phi.nnz for block in self.blocks)
+        if len(obs) * count <= min(DENSE_CELLS, 4 * self.entries):
+            self.blocks = self.each(lambda block: block._replace(phi=block.dense()), 4)
 
-    def _each(self, work: Callable[[Block], T], width: int) -> list[T]:
+    def each(self, work: Callable[[Block], T], width: int) -> list[T]:
+        """`work` on every block, if that multiplies it by so many columns.
+
+        BLAS takes dense blocks faster than it would take to skip the zeros for many columns.
+        """
         small = self.entries * width < WORTH_THREADS
-        return list(map(work, self.blocks)) if small else each(work, self.blocks)
+        wide = width >= 16 and self.entries * min(width, 64) >= 2 * self.shape[0] * self.shape[1]
+        return each(
+            lambda block: work(block._replace(phi=block.dense()) if wide else block),
+            self.blocks,
+            1 if small else None,
+        )
 
     def times(self, weights: np.ndarray) -> np.ndarray:
         """Φ·weights"""
@@ -67,7 +85,14 @@ class Matrix:
         def fill(block: Block) -> None:
             result[block.rows] = block.phi @ weights
 
-        self._each(fill, weights[0].size)
+        self.each(fill, weights[0].size)
+        return result
+
+    def times_own(self, weights: np.ndarray) -> np.ndarray:
+        """[row]: Φ·`weights[feature, group]`, each row with the column of its group."""
+        result, columns = np.empty(self.shape[0], "f4"), weights.T.astype("f4", "C")
+        for group, rows, phi in self.blocks:
+            result[rows] = phi @ columns[group]
         return result
 
     def totals(self, values: np.ndarray, groups: int = 1) -> np.ndarray:
@@ -77,26 +102,33 @@ class Matrix:
             return block.phi.T @ values[block.rows].astype(np.float32, copy=False)
 
         result = np.zeros((groups, self.shape[1], *values.shape[1:]))
-        for block, part in zip(self.blocks, self._each(total, result[0, 0].size), strict=True):
+        for block, part in zip(self.blocks, self.each(total, result[0, 0].size), strict=True):
             result[min(block.group, groups - 1)] += part
         return result
 
     def dense(self) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
         """Each block with its group and its rows."""
-        return ((group, rows, phi.toarray()) for group, rows, phi in self.blocks)
+        return ((block.group, block.rows, block.dense()) for block in self.blocks)
 
-    def grams(self, groups: int = 1, weight: np.ndarray | None = None) -> np.ndarray:
-        """[group, feature, feature]: ΦᵀΦ over the rows of the first so many groups."""
-        grams = np.zeros((groups, self.shape[1], self.shape[1]))
-        for group, rows, block in self.dense():
-            if group < groups:
-                block *= 1 if weight is None else np.sqrt(weight[rows, None], dtype="f4")
-                grams[group] += block.T @ block
-        return grams
+    def gram(
+        self, blocks: list[Block] | None = None, weight: np.ndarray | None = None
+    ) -> np.ndarray:
+        """ΦᵀΦ, over these blocks or all."""
+        gram = np.zeros((self.shape[1], self.shape[1]))
+        for block in self.blocks if blocks is None else blocks:
+            gram += (phi := block.dense(weight)).T @ phi
+        return gram
 
     def sparse(self) -> scipy.sparse.csc_array:
         """All of Φ, if it has no groups."""
-        return scipy.sparse.vstack([block.phi for block in self.blocks], "csc", np.float64)
+        blocks = [scipy.sparse.csc_array(block.phi) for block in self.blocks]
+        return scipy.sparse.vstack(blocks, "csc", np.float64)
+
+
+def usual_conditions(problem: Problem) -> np.ndarray:
+    """The initial features. Least squares is cubic in them, so many columns start coarser."""
+    binned = sum(variable.is_binned for variable in problem.variables)
+    return initial_conditions(problem.variables, int(np.clip(RANGES // (binned or 1), 4, COARSE)))
 
 
 class Design:
@@ -112,7 +144,7 @@ class Design:
         least_z: float = LEAST_Z,
     ) -> None:
         """`conditions` stand in for the usual initial features."""
-        conditions = initial_conditions(problem.variables) if conditions is None else conditions
+        conditions = usual_conditions(problem) if conditions is None else conditions
         self.initial = len(conditions)
         self.table = features.listed(problem.sizes, np.zeros(len(conditions), int), conditions)
         self.book, self.ceiling = codebook(problem.sizes), features.max_features or 0

@@ -36,15 +36,17 @@ def holds(value: AnyArray, low: Bound, high: Bound, negated: Bound = 0) -> AnyAr
     return cast(AnyArray, ((low <= value) & (value <= high)) != (negated > 0))
 
 
-def widths(variables: Sequence[Variable]) -> tuple[int, ...]:
+def widths(variables: Sequence[Variable], coarse: int = COARSE) -> tuple[int, ...]:
     """How many neighbouring values share an initial feature."""
-    return tuple(max(1, round(v.size / COARSE)) if v.is_binned else 1 for v in variables)
+    return tuple(max(1, round(v.size / coarse)) if v.is_binned else 1 for v in variables)
 
 
-def initial_conditions(variables: Sequence[Variable]) -> np.ndarray:
+def initial_conditions(variables: Sequence[Variable], coarse: int = COARSE) -> np.ndarray:
     """[feature, 4]. A two-valued variable has one feature, so a dark pixel costs nothing."""
     rows = [(0, -1, variables[0].size - 1, 0)]
-    for number, (variable, width) in enumerate(zip(variables, widths(variables), strict=True)):
+    for number, (variable, width) in enumerate(
+        zip(variables, widths(variables, coarse), strict=True)
+    ):
         starts = range(variable.size == 2, variable.size, width)
         rows += [(number, low, min(low + width, variable.size) - 1, 0) for low in starts]
         rows += [(number, -1, -1, 0)] * variable.missing
