@@ -3,7 +3,10 @@
 import operator
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from typing import TypeVar
+
+from threadpoolctl import threadpool_limits
 
 from .devices import cores
 from .pytrees import T
@@ -16,6 +19,11 @@ def _started(work: Callable[[Item], T], items: list[Item], threads: int) -> list
     futures = [pool.submit(work, item) for item in items]
     pool.shutdown(wait=False)
     return futures
+
+
+def plain_blas() -> AbstractContextManager:
+    """Hold BLAS to one thread a call. Its own threads spin, and would take the cores from ours."""
+    return threadpool_limits(1, "blas")
 
 
 def meanwhile(work: Callable[[], T]) -> Future[T]:

@@ -29,8 +29,8 @@ def departures(
     """
     whole, names = len(study.train), study.train.problem.action_names
     log = study.train.part(np.arange(0, whole, 1 + whole // MOST_ROWS))
-    (obs, legal), logged = log.steps[:2]
-    chosen = best_legal(Matrix(learned.table, obs).times(learned.weights), legal)
+    obs, logged = log.steps.state.obs, log.steps.action
+    chosen = learned.choose(log.steps.state)
     departs = study.chances(log)[np.arange(len(log)), chosen] < USUAL
     phi = Matrix(learned.table, obs, np.where(departs, chosen, len(names)))
     counts, found = phi.totals(np.ones(len(log)), len(names) + 1), []

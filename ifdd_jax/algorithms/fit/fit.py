@@ -1,5 +1,6 @@
 """`fit`: a policy from a log, and `estimate`: the value of a fixed one."""
 
+import contextlib
 import dataclasses
 import time
 import warnings
@@ -11,6 +12,7 @@ import numpy as np
 from ... import status
 from ..._backend.keys import Keys, one_key
 from ..._backend.pytrees import lane
+from ..._backend.threads import meanwhile, plain_blas
 from ...analysis.arena import is_environment
 from ...analysis.recording import acting
 from ...analysis.trees.pruning import HeldOut
@@ -89,15 +91,18 @@ def _judged(
     from . import judging
 
     verdicts = [judging.verdict(study, learned, learned, caps)] if len(study.held) else []
-    for train, held in judging.folds_of(study.train, study.generator) if crossed else ():
-        fold = study.on(train, held)
-        verdicts.append(judging.verdict(fold, learn(fold), learned, caps))
+
+    def verdict(fold: "Study") -> judging.Verdict:
+        found = judging.verdict(fold, learn(fold), learned, caps)
         done()
+        return found
+
+    verdicts += judging.crossed(study, verdict) if crossed else []
     if not verdicts:
         return judging.unjudged(study, learned), None
     rows = verdicts[0].held
     if len(verdicts) > min(judging.FOLDS):  # So small a fold would support hardly any split.
-        fold = study.on(*study.train.split(study.generator, 0.5))
+        fold = study.on(*study.train.split(study.generator, 0.5), *study.generator.spawn(1))
         rows = judging.kept(fold, learn(fold), caps)[0]
     return judging.tables(
         study, learned, verdicts
@@ -145,7 +150,8 @@ def fit_log(
     crossed = (
         fitter.held_out is None and fitter.method == "cautious" and not log.problem.actions.turns
     )
-    with progress_bar(planned + 3, "round", progress) as bar:
+    blas = plain_blas() if fitter.method == "cautious" else contextlib.nullcontext()
+    with blas, progress_bar(planned + 3, "round", progress) as bar:
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
         start: Callable = PartsStudy if log.problem.actions.turns else Study.of
         study = start(*log.split(generator, share), fitter, generator)
@@ -157,13 +163,15 @@ def fit_log(
             rounds.append({"round": len(rounds)} | done._asdict() | {"seconds": seconds})
             bar.update()
 
-        world = None if problem is log.problem else planning.modelled(study.train, problem)
+        modelling = meanwhile(
+            lambda: None if problem is log.problem else planning.modelled(study.train, problem)
+        )
         plan = None
         if isinstance(study, PartsStudy):
             learned, trained = study.learn(note), time.perf_counter()
-            tables, held = study.tables(), None
+            tables, held, world = study.tables(), None, modelling.result()
         else:
-            learned = _learned(study, policy, caps, note)
+            learned, world = _learned(study, policy, caps, note), modelling.result()
             plan = world and planning.better(study, problem, world, learned)
             learned, trained = plan or learned, time.perf_counter()
 
@@ -257,7 +265,8 @@ def estimate(
 
     generator = np.random.default_rng(one_key(key))
     if not log.problem.actions.turns:
-        return Listing.from_rows(of_fixed(log, policy, fitter, generator))
+        with plain_blas():
+            return Listing.from_rows(of_fixed(log, policy, fitter, generator))
     study = PartsStudy(*log.split(generator, 0.7), fitter, generator)
     found = study.tables(levels_of(policy, study.held) if len(study.held) else None)
     gain = next((row["the policy leads by"] for row in found["baselines"]), None)

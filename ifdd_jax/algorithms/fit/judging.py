@@ -1,10 +1,14 @@
 """Cross-fitting: each episode judges a policy that was learned as ours was, but without it."""
 
-from collections.abc import Iterable
+import dataclasses
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
+from ..._backend.devices import cores
+from ..._backend.pytrees import T
+from ..._backend.threads import each
 from ...analysis.trees.pruning import HeldOut
 from ...experience.logs.log import Log
 from ...features.conditions.design import Matrix
@@ -18,14 +22,25 @@ from .study import Choices, Study
 from .valuation import Worth
 
 SMALL, FOLDS = 10_000, (5, 3)  # rows; the folds of a log with fewer, and of the others
+FOLD_ROWS = 200_000  # A fold's policy learns from about so many at most.
 KEPT_ROWS, KEPT_VALUES = 60_000, 2_000_000  # of a fold, for departures and trees
 # Each fold's rows have shaped the others' policies, which correlates their gains, and none of these
 # policies is quite the final one.
 UNREST, LEAST_UNREST = 0.4, 0.12
 
 
-def folds_of(log: Log, generator: np.random.Generator) -> list[tuple[Log, Log]]:
-    return [x for x in log.folds(generator, FOLDS[len(log) >= SMALL]) if len(x[0])]
+def crossed(study: Study, work: Callable[[Study], T]) -> list[T]:
+    """`work` on each fold. They run side by side, and each has random numbers of its own."""
+    log, sides = study.train.folds(study.generator, FOLDS[len(study.train) >= SMALL])
+    sides = [held for held in sides if not held.all()]
+
+    def of_fold(given: tuple[np.ndarray, np.random.Generator]) -> T:
+        held, generator = given
+        train = log.sample(generator, FOLD_ROWS, ~held)
+        return work(study.on(train, log.part(np.flatnonzero(held)), generator))
+
+    folds = zip(sides, study.generator.spawn(len(sides)), strict=True)
+    return each(of_fold, folds, 1 if cores() == 1 else cores() + 1)
 
 
 class Verdict(NamedTuple):
@@ -40,8 +55,12 @@ class Verdict(NamedTuple):
 
 def kept(study: Study, learned: Learned, caps: np.ndarray) -> tuple[HeldOut, np.ndarray]:
     """Some of the held-out rows, and the departures in them."""
+    most = min(KEPT_ROWS, KEPT_VALUES // len(caps))
+    rows = study.generator.permutation(len(study.held))[:most]
+    if len(study.held) > most:
+        study = dataclasses.replace(study, held=study.held.part(np.sort(rows)))
+        rows = rows.argsort().argsort()
     held = study.held_out(learned, caps)
-    rows = study.generator.permutation(len(study.held))[: min(KEPT_ROWS, KEPT_VALUES // len(caps))]
     return held.part(rows), departing(study, held)[rows]
 
 
@@ -83,14 +102,16 @@ def of_fixed(
     log: Log, policy: Fixed, fitter: Fitter, generator: np.random.Generator
 ) -> list[Plain]:
     """The table of `estimate`."""
-    study, worths = Study.of(*log.split(generator, 0), fitter, generator), []
+    study = Study.of(*log.split(generator, 0), fitter, generator)
     chosen = np.zeros(len(log.frame), int)
     chosen[log.rows] = actions_of(policy, log)
-    for parts in folds_of(study.train, generator):
-        fold, choices = study.on(*parts), Choices(*(chosen[x.source[:, 0]] for x in parts))
+
+    def worth(fold: Study) -> list[Worth]:
+        choices = Choices(*(chosen[x.source[:, 0]] for x in (fold.train, fold.held)))
         learned = None if fitter.discount else fold.learn(np.ones(1))
-        worths.append(fold.worths([None if policy == LOGGED else choices, None], learned))
-    if not worths:
+        return fold.worths([None if policy == LOGGED else choices, None], learned)
+
+    if not (worths := crossed(study, worth)):
         return DECLINED
     ours, logger = map(pooled, zip(*worths, strict=True))
     comparison = Comparison(logger, fitter.discount > 0)

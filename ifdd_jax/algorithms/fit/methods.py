@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...experience.steps import View
 from ...features.conditions.table import Conditions, ConditionTable
 from ...features.relevance import PLUS_FIRST, Relevance
 from ...settings import Hyperparameter, Settings, choice, nested, number, part, size
+from ...spaces.choice import best_legal
 
 METHODS = "cautious", "lstd", "lspi", "batch_ifdd", "omp_td"
 TAKEN_BY = {
@@ -57,3 +59,15 @@ class Learned(NamedTuple):
     values: np.ndarray  # [feature, action]: those of Q alone
     troubles: list[str]
     diverged: bool
+
+    def choose(self, states: View) -> np.ndarray:
+        """[row]: the policy's action."""
+        from ...features.conditions.design import Block, Matrix  # SciPy takes a moment to import.
+
+        chosen, weights = np.zeros(len(states.obs), int), self.weights.astype(np.float32)
+
+        def fill(block: Block) -> None:
+            chosen[block.rows] = best_legal(block.phi @ weights, states.legal[block.rows])
+
+        Matrix(self.table, np.asarray(states.obs)).each(fill, weights.shape[1])
+        return chosen

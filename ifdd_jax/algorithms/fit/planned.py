@@ -8,14 +8,12 @@ import numpy as np
 from ..._backend.pytrees import lane
 from ...analysis.arena import Arena
 from ...experience.logs.log import Log
-from ...features.conditions.design import Matrix
 from ...model.environment import Model
 from ...model.inputs import Inputs, Real, obstacle
 from ...model.judging import Judgement, examined
 from ...model.rules import Rules
 from ...policy.linear import LinearPolicy
 from ...report.statistics import interval
-from ...spaces.choice import best_legal
 from ...spaces.problem import Problem
 from ..solve.planning import Planner, planner_plan, span_of
 from ..solve.solver import Solver
@@ -23,7 +21,7 @@ from . import behaviour
 from .methods import Learned
 from .study import Study
 
-FEWEST_ROWS = 1000
+FEWEST_ROWS, MOST_ROWS = 1000, 120_000  # of a log; of those that a model learns from
 HORIZON = 1000  # if the log shows none
 CHOICE = 0.5  # the least share of the legal actions that the log must have tried
 UNTRIED = 0.01  # the share of the log's states in which the plan may take an untried action
@@ -47,6 +45,7 @@ def hindrance(log: Log, asked_for: bool) -> str | None:
 
 
 def modelled(log: Log, problem: Problem) -> tuple[Rules, Judgement]:
+    log = log.sample(np.random.default_rng(0), MOST_ROWS)
     inputs, steps = Inputs(problem), log.steps
     now, after = (x.obs.astype(np.float32) for x in (steps.state, steps.after))
     for d in np.flatnonzero(inputs.real):
@@ -90,7 +89,7 @@ def better(
     if world[1].fault or tried.sum() <= CHOICE * legal.sum():
         return None
     found = _plan(study, problem, world[0], len(log))
-    chosen = best_legal(Matrix(found.table, obs).times(found.weights), legal)
+    chosen = found.choose(some.steps.state)
     if found.diverged or (~tried[np.arange(len(obs)), chosen]).mean() > UNTRIED:
         return None
     arena, returns = Arena(problem, Model(problem, *world), None), []

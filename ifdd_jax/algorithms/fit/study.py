@@ -11,7 +11,7 @@ import numpy as np
 from ..._backend import memory
 from ...analysis.trees.pruning import HeldOut
 from ...experience.logs.log import Log
-from ...features.conditions.design import Design, Matrix
+from ...features.conditions.design import Block, Design, Matrix, usual_conditions
 from ...features.conditions.discovery import LEAST_Z
 from ...features.conditions.table import Conditions, initial_conditions
 from ...features.relevance import resolved
@@ -53,11 +53,12 @@ class Study:
     design: Design
     logger: behaviour.Logger
     generator: np.random.Generator
+    _seen: dict[Log, tuple] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator) -> "Study":
         problem, ceiling, least_z = train.problem, fitter.features.max_features, LEAST_Z
-        first = initial_conditions(problem.variables)
+        first = usual_conditions(problem)
         if fitter.discount == 0:
             stepped, least_z = single.first_conditions(train), single.LEAST_Z
             first = first if ceiling and len(stepped) > ceiling else stepped
@@ -67,9 +68,9 @@ class Study:
         logger = behaviour.Logger.of(train, design, (design.ceiling - design.count) // 2, generator)
         return cls(train, held, fitter, design, logger, generator)
 
-    def on(self, train: Log, held: Log) -> "Study":
+    def on(self, train: Log, held: Log, generator: np.random.Generator) -> "Study":
         """For a part of the rows. It keeps the logger's features, which saw no reward."""
-        generator, design = self.generator.spawn(1)[0], copy.deepcopy(self.design)
+        design = copy.deepcopy(self.design)
         logger = self.logger.refitted(train, design, generator)
         return Study(train, held, self.fitter, design, logger, generator)
 
@@ -85,11 +86,27 @@ class Study:
         obs, legal = log.steps.state
         return behaviour.chances(self.design.matrix(obs).times(self.logger.weights), legal)
 
+    def _of_chances(self, log: Log) -> tuple[np.ndarray, np.ndarray]:
+        """[step]: the logger's chance of the logged action, and its likeliest action."""
+        if log not in self._seen:
+            phi, (chance, usual) = self.design.matrix(log.steps.state.obs), np.zeros((2, len(log)))
+            weights = self.logger.weights.astype(np.float32)
+
+            def note(block: Block) -> None:
+                rows = block.rows
+                found = behaviour.chances(block.phi @ weights, log.steps.state.legal[rows])
+                chance[rows] = found[np.arange(len(rows)), log.steps.action[rows]]
+                usual[rows] = found.argmax(1)
+
+            phi.each(note, weights.shape[1])
+            self._seen[log] = chance.astype(np.float32), usual.astype(int)
+        return self._seen[log]
+
     def propensities(self, log: Log) -> np.ndarray:
         """[step]: those that are given, or else the learned ones."""
         if log.propensity is not None:
             return log.propensity
-        learned = self.chances(log)[np.arange(len(log)), log.steps.action]
+        learned = self._of_chances(log)[0]
         return np.maximum(learned, behaviour.needed(log.steps.state.legal, len(self.train))[:, 0])
 
     @functools.cached_property
@@ -97,7 +114,8 @@ class Study:
         """[held step, action]: the logger's chance over an even share, or 0 if it is untried."""
         (_, legal), action, chance = *self.held.steps[:2], self.chances(self.held)
         tried = behaviour.supported(chance, legal, action, len(self.train))
-        return tried * np.maximum(chance * legal.sum(1, keepdims=True, dtype="f4"), 1e-6)
+        chance *= legal.sum(1, keepdims=True, dtype="f4")
+        return np.multiply(chance.clip(1e-6, out=chance), tried, out=chance)
 
     def _weights(self, log: Log, ours: np.ndarray | None) -> np.ndarray:
         """[step], for a policy with these actions. None stands for the logger."""
@@ -108,9 +126,7 @@ class Study:
             return alike / self.propensities(log)
         # In sequences, the model's own weights take in 1/p, as far as the variables tell of it.
         return (
-            alike
-            if log.propensity is None
-            else alike * self.chances(log)[np.arange(len(log)), log.steps.action] / log.propensity
+            alike if log.propensity is None else alike * self._of_chances(log)[0] / log.propensity
         )
 
     def worths(self, policies: list[Choices | None], learned: Learned | None) -> list[Worth]:
@@ -134,12 +150,7 @@ class Study:
 
     def choices(self, learned: Learned) -> Choices:
         states = self.train.steps.state, self.held.steps.state
-        return Choices(
-            *(
-                best_legal(Matrix(learned.table, x).times(learned.weights), legal)
-                for x, legal in states
-            )
-        )
+        return Choices(*map(learned.choose, states))
 
     def best_single(self, learned: Learned, caps: np.ndarray) -> tuple[int, Choices] | None:
         """Of the actions that the log can tell of. Where it is illegal, the logger's likeliest."""
@@ -151,7 +162,7 @@ class Study:
         lead = np.average((q - q[np.arange(len(q)), action, None]) * legal, 0, some.weight)
         able = ((legal & ~tried).mean(0) <= 0.05) & (legal.mean(0) > 0.5) & (caps == 1)
         ranked = [a for a in np.argsort(-lead, kind="stable").tolist() if able[a]]
-        usual = [self.chances(x).argmax(1) for x in (train, self.held)]
+        usual = [self._of_chances(x)[1] for x in (train, self.held)]
 
         def always(action: int) -> Choices:
             pairs = zip((train, self.held), usual, strict=True)

@@ -75,6 +75,8 @@ class Log:
 
     def part(self, which: np.ndarray) -> "Log":
         """The steps with these numbers, which must rise."""
+        if len(which) == len(self) and (self.steps.cut | self.steps.terminated)[-1:].all():
+            return self
         steps, apart = lane(self.steps, which), np.diff(which, append=-1) != 1
         steps = steps._replace(cut=(steps.cut | apart) & ~steps.terminated)
         names = "episode", "source", "propensity", "weight", "levels", "masks"
@@ -97,15 +99,20 @@ class Log:
         held = place < int(share * log.first.sum())
         return log.part(np.flatnonzero(~held)), log.part(np.flatnonzero(held))
 
-    def folds(self, generator: np.random.Generator, count: int) -> list[tuple["Log", "Log"]]:
-        """So many splits, which between them hold out each episode once."""
+    def folds(self, generator: np.random.Generator, count: int) -> tuple["Log", list[np.ndarray]]:
+        """The log to be cut, and so many `bool[step]`, which hold out each episode once."""
         log, place = self.shuffled(generator)
-        sides = (place % count == fold for fold in range(min(count, place.max() + 1)))
-        return [(log.part(np.flatnonzero(~held)), log.part(np.flatnonzero(held))) for held in sides]
+        return log, [place % count == fold for fold in range(min(count, place.max() + 1))]
 
-    def sample(self, generator: np.random.Generator, most: int) -> "Log":
-        """Whole episodes with about `most` rows at most."""
-        return self if len(self) <= 1.2 * most else self.split(generator, most / len(self))[1]
+    def sample(
+        self, generator: np.random.Generator, most: int, among: np.ndarray | None = None
+    ) -> "Log":
+        """Whole episodes with about `most` rows at most, of all steps or those `among`."""
+        rows = np.arange(len(self)) if among is None else np.flatnonzero(among)
+        if len(rows) <= 1.2 * most:
+            return self.part(rows)
+        log, place = self.shuffled(generator)
+        return log.part(rows[place[rows] < int(most / len(rows) * log.first.sum())])
 
 
 def time_limit(first: np.ndarray, terminated: np.ndarray) -> int | None:
