@@ -1,6 +1,7 @@
 """The contract between an environment and the trainer."""
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Sequence
@@ -64,7 +65,7 @@ class Variable:
         object.__setattr__(self, "size", size)
         if self.edges is not None:
             object.__setattr__(self, "edges", tuple(map(float, self.edges)))
-            object.__setattr__(self, "labels", self.labels or _interval_labels(self.edges))
+            object.__setattr__(self, "labels", self.labels or _interval_labels(tuple(self.edges)))
         if self.labels is not None:
             object.__setattr__(self, "labels", tuple(map(str, self.labels)))
             if len(self.labels) != size:
@@ -75,7 +76,7 @@ class Variable:
     @property
     def is_binned(self) -> bool:
         """Whether its values stand for intervals of a continuous quantity."""
-        return self.edges is not None and self.labels == _interval_labels(self.edges)
+        return self.edges is not None and self.labels == _interval_labels(tuple(self.edges))
 
     def label(self, value: int) -> str:
         """The name of one value."""
@@ -116,7 +117,8 @@ def edge_names(edges: Sequence[float]) -> list[str]:
     return names
 
 
-def _interval_labels(edges: Sequence[float]) -> tuple[str, ...]:
+@functools.lru_cache(maxsize=2 * MAX_VARIABLES)
+def _interval_labels(edges: tuple[float, ...]) -> tuple[str, ...]:
     names, last = edge_names(edges), len(edges) - 2
     return tuple(f"[{names[i]}, {names[i + 1]}{']' if i == last else ')'}" for i in range(last + 1))
 
