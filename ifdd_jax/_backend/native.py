@@ -17,6 +17,7 @@ inlined = _njit(inline="always")
 uncached = _njit(nogil=True)
 # For what only compiled code calls: a way in from Python takes as long to compile as a short loop.
 inner = _njit(no_cpython_wrapper=True)
+reordered = _njit(no_cpython_wrapper=True, fastmath=True)  # Its sums may be taken in any order.
 
 
 def cached(*sources: ModuleType) -> Callable[[Function], Function]:

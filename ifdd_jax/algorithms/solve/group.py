@@ -116,13 +116,18 @@ class SolvingGroup(SeedGroup):
         def discover() -> None:
             self._rounds(self._new_dictionaries(), self.plan.ceiling(self.plan.steps))
 
+        def tally() -> None:
+            from ...features.conditions import tallies  # Numba takes a moment to import.
+
+            tallies.rehearse()
+
         def learn() -> None:
             self._learn(solver, keys, copied(self.state.model), self.state.memory, span)
 
         def advance() -> None:
             self._advance(solver, keys, copied(self.state), span)
 
-        return [advance, discover] if self._looped else [play, learn, discover]
+        return [*([advance] if self._looped else [play, learn]), discover, tally]
 
     def _chosen_in_python(self, rows: np.ndarray, draws: tuple, turn: int) -> Chosen:
         """Where masks depend on earlier parts, each call settles one more part."""
