@@ -1,8 +1,9 @@
 """`ifdd solve`: find a policy, report, and leave the results in a folder."""
 
 import argparse
+import functools
 
-from ...algorithms.solve.solve import STEPS, planned, solve
+from ...algorithms.solve.solve import STEPS, carried_out, planned, solve
 from ...algorithms.solve.solver import Solver
 from ...experience.python_envs import PythonEnvironment
 from ...features.conditions.table import Conditions
@@ -31,10 +32,9 @@ def run(args: argparse.Namespace) -> None:
     ):
         options["eval_episodes"] = EVAL_EPISODES
     options |= flags.given_settings(args, SETTINGS)
-    planned(env, keys, **options).deal(None)  # Refuse before touching any file.
-    runs.learn_into_folder(
-        args,
-        "solve",
-        None,
-        lambda path: solve(env, keys, save=path, resume=args.resume, progress=True, **options),
-    )
+    if args.resume:
+        learn = functools.partial(solve, env, keys, resume=True, progress=True, **options)
+    else:
+        (plan := planned(env, keys, **options)).deal(None)  # Refuse before touching any file.
+        learn = functools.partial(carried_out, plan, progress=True)
+    runs.learn_into_folder(args, "solve", None, lambda path: learn(save=path))

@@ -197,6 +197,19 @@ def solve(
         memory, plan = plan.agent.memory, continuing(plan, saved, save)
         if "memory.written" not in saved.arrays:
             plan = plan.replace(agent=plan.agent.replace(memory=memory))
+    return carried_out(plan, save, progress, devices, callback, saved, start)
+
+
+def carried_out(
+    plan: SolvingPlan,
+    save: PathLike | None,
+    progress: bool,
+    devices: Sequence[Device] | None = None,
+    callback: Callback | None = None,
+    saved: Run | None = None,
+    start: Given | None = None,
+) -> Run:
+    """`solve`, once it is `planned`, which has taken the steps for the bins and the probe."""
     group: Callable = functools.partial(SolvingGroup, plan)
     if plan.budget.sighted:
         start_from = None if start is None else Start.of(start, plan.budget.problem)
