@@ -1,6 +1,7 @@
 """An environment as a policy sees it: where its choices are tried, and its states come from."""
 
 import contextlib
+import dataclasses
 import functools
 import inspect
 import math
@@ -16,7 +17,7 @@ from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..envs.base import MAX_STEPS, whole
-from ..experience.evaluation import MAX_EPISODES, evaluate_each
+from ..experience.evaluation import MAX_EPISODES, evaluate_each, watched
 from ..experience.python_envs import AnyEnvironment, PythonEnvironment
 from ..experience.rollouts import (
     Chooser,
@@ -193,6 +194,19 @@ class Arena:
         status.raise_faults(faults, env.variables)
         self._spend(int(scores.lengths.sum()))
         return lane(scores, 0)
+
+    def watch(
+        self, model: tuple[Table, Array], episodes: int, batch: int, form: tuple[int, int, bool]
+    ) -> tuple[Scores, View]:
+        """`scores`, and some of the states. The code is compiled for the `form` of `watched`."""
+        world, given = cast(JaxBatch, self.batch).world, self._match.arranged(*model)
+        placement = Placement.on(jax.local_devices()[:1], world.is_simple() and model[0].is_simple)
+        run = program(dataclasses.replace(placement, alone=True), watched, (world, *form), 1)
+        found = run(*lane((self._key(batch), *given), None), np.int32(episodes))
+        scores, faults, states, real = lane(jax.device_get(found), 0)
+        status.raise_faults(faults, self.env.variables)
+        self._spend(int(scores.lengths.sum()))
+        return lane(scores, np.s_[:episodes]), self._view(lane(states, real))
 
     def evaluate(self, policy: LinearPolicy, episodes: int) -> Scores:
         """[episode], by the quickest way that the environment allows."""

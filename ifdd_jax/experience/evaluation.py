@@ -3,6 +3,7 @@
 `evaluate_each` is the compiled form of `rollouts.turns`, and plays the same episodes for a key.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ import numpy as np
 from .._backend.fusion import in_kernel
 from .._backend.keys import EVALUATION, stream, typed
 from .._backend.ops import arange, compensated, product, put, row, take, while_any
-from .._backend.pytrees import select
+from .._backend.pytrees import T, select
 from ..envs.base import EnvState
+from ..envs.chance import scramble
 from ..features.base import Table
 from ..spaces.choice import best_legal, choose
 from .outcome import faults
@@ -24,6 +26,7 @@ from .simulator import Simulator
 from .steps import Scores, View
 
 MAX_EPISODES = 1_000_000  # in one evaluation
+LANES = 16, 256  # episodes under way: in a CPU kernel, and elsewhere if their states are kept
 SIDE_BY_SIDE = 4  # Few seeds play several Python episodes at once, to share the compiled calls.
 
 
@@ -46,6 +49,73 @@ class _Lanes(NamedTuple):
     sums: tuple[jax.Array, jax.Array]  # [lane, score], and what rounding has lost of them
 
 
+def _episodes(
+    world: Simulator,
+    most: int,
+    width: int,
+    random_ties: bool,
+    watch: Callable[[T, View, jax.Array], T],
+    seen: T,
+    episodes: jax.Array | int,
+    given: tuple[jax.Array, Table, jax.Array, jax.Array, jax.Array],
+) -> tuple[Scores, tuple[jax.Array, T]]:
+    """The first `episodes` of `most`, and what `watch` makes of their states.
+
+    So many as `width` are under way, and a lane that has finished takes the next. Time then
+    follows the sum of their lengths, and not the longest.
+    """
+    key, table, weights, step, horizon = given
+    first = stream(key, EVALUATION, step)
+    keys = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(first, arange(most)))
+    starts = jax.vmap(lambda key: world.reset(jax.random.fold_in(typed(key), 0)))(keys)
+
+    def begun(episode: jax.Array) -> _Lanes:
+        zeros, playing = jnp.zeros((width, 3), jnp.float32), (episode < episodes) & (horizon > 0)
+        state = jax.vmap(lambda i: jax.tree.map(lambda x: row(x, i), starts))(episode)
+        return _Lanes(episode, state, playing, 0 * episode, zeros[:, 0] + 1, (zeros, zeros))
+
+    def move(carry: tuple[_Lanes, tuple]) -> tuple[_Lanes, tuple]:
+        (episode, states, playing, t, weight, sums), (fault, seen) = carry
+        numbers = jnp.concatenate([2 * t + 1, 2 * t + 2])
+        chance = jax.vmap(jax.random.fold_in)(typed(take(keys, jnp.tile(episode, 2))), numbers)
+        view = jax.vmap(world.view, axis_size=width)(states)
+        action = greedy(
+            table, weights, view, jax.random.key_data(chance[:width]) if random_ties else None
+        )
+        noise = jax.vmap(world.noise)(chance[width:])
+        moved, reward, terminated = jax.vmap(world.transition)(states, action, noise)
+        fault = jnp.maximum(fault, faults(table.sizes, view, playing, reward))
+        notes = fault, watch(seen, view, playing)
+        gained = jnp.stack([reward, product(weight, reward), jnp.ones_like(reward)], axis=1)
+        sums = select(playing[:, None], compensated(*sums, gained), sums)
+        playing &= ~terminated & ~jax.vmap(world.is_cut)(moved, t + 1)
+        states = jax.vmap(select)(playing, moved, states)
+        return _Lanes(episode, states, playing, t + 1, weight * world.discount, sums), notes
+
+    def until_one_ends(carry: tuple) -> tuple:
+        lanes, notes, scores, following = carry
+        busy = lanes.playing
+
+        def goes_on(carry: tuple[_Lanes, tuple]) -> jax.Array:
+            playing = carry[0].playing
+            return playing.any() & ((playing == busy).all() | (following >= episodes))
+
+        lanes, notes = while_any(goes_on, move, (lanes, notes))
+        ended = busy & ~lanes.playing
+        scores = put(scores, lanes.episode, lanes.sums[0], ended)
+        ahead = (ended & np.tri(width, k=-1, dtype=bool)).sum(1, dtype=jnp.int32)
+        lanes = jax.vmap(select)(ended, begun(following + ahead), lanes)
+        return lanes, notes, scores, following + ended.sum(dtype=jnp.int32)
+
+    lanes, notes = begun(arange(width)), (jnp.int32(0), seen)
+    if width == most:
+        lanes, notes = while_any(lambda carry: carry[0].playing, move, (lanes, notes))
+        return Scores(*lanes.sums[0].T), notes
+    start = lanes, notes, jnp.zeros((most, 3), jnp.float32), jnp.int32(width)
+    _, notes, scores, _ = while_any(lambda carry: carry[0].playing, until_one_ends, start)
+    return Scores(*scores.T), notes
+
+
 def evaluate_each(
     world: Simulator,
     episodes: int,
@@ -56,60 +126,45 @@ def evaluate_each(
     step: jax.Array,
     horizon: jax.Array,
 ) -> tuple[Scores, jax.Array]:
-    """Greedy episodes that follow from the key and the step, and status bits for any fault.
+    """Greedy episodes that follow from the key and the step, and status bits for any fault."""
+    width = min(episodes, int(np.clip(episodes // 5, 4, LANES[0]))) if in_kernel() else episodes
+    given = key, table, weights, step, horizon
+    scores, notes = _episodes(
+        world, episodes, width, random_ties, lambda *_: None, None, episodes, given
+    )
+    return scores, notes[0]
 
-    A CPU kernel plays a few at a time, and a lane that has finished takes the next. Time then
-    follows the sum of their lengths, and not the longest.
+
+def watched(
+    world: Simulator,
+    most: int,
+    rows: int,
+    random_ties: bool,
+    key: jax.Array,
+    table: Table,
+    weights: jax.Array,
+    episodes: jax.Array,
+) -> tuple[Scores, jax.Array, View, jax.Array]:
+    """`evaluate_each` for up to `most` episodes, with about so many `rows` of their states.
+
+    Those are a reservoir sample of the lanes' steps. The last result flags the rows that are real.
     """
-    width = min(episodes, int(np.clip(episodes // 5, 4, 16))) if in_kernel() else episodes
-    first = stream(key, EVALUATION, step)
-    keys = jax.random.key_data(jax.vmap(jax.random.fold_in, (None, 0))(first, arange(episodes)))
-    starts = jax.vmap(lambda key: world.reset(jax.random.fold_in(typed(key), 0)))(keys)
+    width = min(most, LANES[not in_kernel()])
+    places = max(1, rows // width)
 
-    def begun(episode: jax.Array) -> _Lanes:
-        zeros, playing = jnp.zeros((width, 3), jnp.float32), (episode < episodes) & (horizon > 0)
-        state = jax.vmap(lambda i: jax.tree.map(lambda x: row(x, i), starts))(episode)
-        return _Lanes(episode, state, playing, 0 * episode, zeros[:, 0] + 1, (zeros, zeros))
+    def watch(seen: tuple, view: View, playing: jax.Array) -> tuple:
+        count, kept = seen
+        place = jnp.where(count < places, count, scramble(count) % (count + 1)).clip(max=places)
+        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=place, axis=0)
+        return count + 1, jax.tree.map(write, kept, (view, playing))
 
-    def move(carry: tuple[_Lanes, jax.Array]) -> tuple[_Lanes, jax.Array]:
-        (episode, states, playing, t, weight, sums), fault = carry
-        numbers = jnp.concatenate([2 * t + 1, 2 * t + 2])
-        chance = jax.vmap(jax.random.fold_in)(typed(take(keys, jnp.tile(episode, 2))), numbers)
-        view = jax.vmap(world.view, axis_size=width)(states)
-        action = greedy(
-            table, weights, view, jax.random.key_data(chance[:width]) if random_ties else None
-        )
-        noise = jax.vmap(world.noise)(chance[width:])
-        moved, reward, terminated = jax.vmap(world.transition)(states, action, noise)
-        fault = jnp.maximum(fault, faults(table.sizes, view, playing, reward))
-        gained = jnp.stack([reward, product(weight, reward), jnp.ones_like(reward)], axis=1)
-        sums = select(playing[:, None], compensated(*sums, gained), sums)
-        playing &= ~terminated & ~jax.vmap(world.is_cut)(moved, t + 1)
-        states = jax.vmap(select)(playing, moved, states)
-        return _Lanes(episode, states, playing, t + 1, weight * world.discount, sums), fault
-
-    def until_one_ends(carry: tuple) -> tuple:
-        lanes, fault, scores, following = carry
-        busy = lanes.playing
-
-        def goes_on(carry: tuple[_Lanes, jax.Array]) -> jax.Array:
-            playing = carry[0].playing
-            return playing.any() & ((playing == busy).all() | (following >= episodes))
-
-        lanes, fault = while_any(goes_on, move, (lanes, fault))
-        ended = busy & ~lanes.playing
-        scores = put(scores, lanes.episode, lanes.sums[0], ended)
-        ahead = (ended & np.tri(width, k=-1, dtype=bool)).sum(1, dtype=jnp.int32)
-        lanes = jax.vmap(select)(ended, begun(following + ahead), lanes)
-        return lanes, fault, scores, following + ended.sum(dtype=jnp.int32)
-
-    lanes, fault = begun(arange(width)), jnp.int32(0)
-    if width == episodes:
-        lanes, fault = while_any(lambda carry: carry[0].playing, move, (lanes, fault))
-        return Scores(*lanes.sums[0].T), fault
-    start = lanes, fault, jnp.zeros((episodes, 3), jnp.float32), jnp.int32(width)
-    _, fault, scores, _ = while_any(lambda carry: carry[0].playing, until_one_ends, start)
-    return Scores(*scores.T), fault
+    shapes = world.view.result, jax.ShapeDtypeStruct((), bool)
+    blank = jax.tree.map(lambda x: jnp.zeros((places + 1, width, *x.shape), x.dtype), shapes)
+    given = key, table, weights, jnp.int32(0), jnp.int32(world.horizon)
+    scores, (fault, (_, (states, real))) = _episodes(
+        world, most, width, random_ties, watch, (jnp.uint32(0), blank), episodes, given
+    )
+    return scores, fault, states, real.at[-1].set(False)
 
 
 def evaluate(world: Simulator, episodes: int, *given: object) -> tuple[Scores, jax.Array]:

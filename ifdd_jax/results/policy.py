@@ -233,7 +233,7 @@ class Policy(LinearPolicy):
 
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
-        episodes = whole("episodes", episodes, 2)
+        episodes = whole("episodes", episodes, 2, 500_000)
         steps = None if steps is None else whole("steps", steps)
         several, spending = len(self.problem.actions.parts or ()) > 1, None
         if is_environment(env):

@@ -4,6 +4,13 @@ import numpy as np
 from exact import Tabled, climb, ladder
 
 import ifdd_jax as ifdd
+from ifdd_jax.analysis.arena import Arena
+from ifdd_jax.analysis.sums import sum_of
+from ifdd_jax.analysis.trees.spending import Spending
+from ifdd_jax.analysis.trees.trying import Trials
+from ifdd_jax.policy.linear import LinearPolicy
+from ifdd_jax.policy.tree import Node
+from ifdd_jax.spaces.problem import Problem
 
 
 def taught(env, q):
@@ -41,3 +48,23 @@ def test_a_tree_is_judged_by_its_return_and_not_by_its_teacher():
     env = Tabled({"x": 10}, 2, rule, list(np.ndindex(10)), horizon=1)
     tree = taught(env, lambda state: np.eye(2)[int(state[0] > 2)]).simplify(env, leaves=2)
     assert env.share(tree) > 0.999 and tree.sizes["lost"][0].mean < -0.2
+
+
+def test_compiled_trials_play_a_tree_with_sums_as_stepping_does():
+    env = ifdd.envs.make("inventory")
+    problem = Problem.of(env)
+    table, weights, _ = Node([0]).as_table(problem)
+    policy, spending = (
+        LinearPolicy(problem, table, weights),
+        Spending(Arena(problem, env, None), None, False),
+    )
+    ground = Trials(policy, spending, 10, 4)
+    seen = ground.play(None, 20, 0)
+    assert len(seen.visited.obs) >= 2000 and len(np.unique(seen.visited.obs, axis=0)) > 1000
+    total = sum_of(((0, 1.0), (4, 2.5)), problem.variables, seen.visited.obs)
+    ground.observe(wide := problem.deriving([total]))
+    second = Node([], (1, 2, 2), (Node([3]), Node([2, 0])))
+    tree = Node([], (len(problem.sizes), 0, total.size // 4), (Node([1, 0]), second))
+    stepped, played = Arena(wide, env, None).play(tree.choose, 30, 5), ground.play(tree, 30, 5)
+    np.testing.assert_allclose(played.scores.returns, stepped.scores.returns, atol=1e-3)
+    assert len(np.unique(tree.choose(ground.completed(played.visited)))) > 2

@@ -24,9 +24,10 @@ from ...spaces.problem import Problem
 from ..arena import Arena, OutOfSteps, sample
 from .changing import Changer
 from .growing import Grower, lessons
-from .searching import CHOOSING, IMPURITIES, REPORTING, TRYING
+from .searching import IMPURITIES
 from .simplifying import LITTLE, QUICK, SIZES
 from .spending import Spending
+from .trying import CHOOSING, REPORTING, TRYING
 
 ROUNDS, RESTART, CHANGES = 20, 10, 1600
 PATIENCE = 6  # changes in a row that may fail, for each leaf

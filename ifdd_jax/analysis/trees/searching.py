@@ -10,65 +10,73 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...experience.steps import Scores, View
-from ...policy.linear import LinearPolicy
+from ...experience.steps import View
 from ...policy.tree import Node
-from ..arena import Arena, OutOfSteps, sample
+from ..arena import OutOfSteps
 from .changing import Changer
 from .growing import Grower, Lessons, lessons
+from .trying import CHOOSING, MOST_TRIALS, NEW_ROWS, TAUGHT_ROWS, TRYING, Played, Trials
 
 ROUNDS, RESTART, CHANGES, FINALISTS = 40, 8, 900, 3
 # Long episodes end a search early. A turn or a step costs 10, and 1 a variable or action.
 TURNS_WORK, STEPS_WORK = 120_000, 3e8
 IMITATING = 0.8  # With a budget, that ends the search instead, and imitations get this share.
 TRIAL_STEPS = 50_000  # Short episodes are tried in greater numbers.
-NEW_ROWS, MOST_VALUES = 4000, 1_000_000  # from each round; of rows × columns for one tree
+MOST_VALUES = 1_000_000  # rows × columns for one tree
 IMPURITIES = (0.01, 0.3, 3.0, 1.0, 10.0)
-REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
 
 
 class Tried(NamedTuple):
     tree: Node
     returns: np.ndarray
-    visited: View
+    visited: Lessons
+
+
+def _joined(pool: list[Lessons]) -> Lessons:
+    return Lessons(*map(np.concatenate, zip(*pool, strict=True)))
 
 
 class Search:
-    def __init__(self, policy: LinearPolicy, arena: Arena, episodes: int, room: int) -> None:
-        """No tree will have more than `room` leaves."""
-        self.room = room
-        problem = self.problem = arena.problem
-        self.q, self.arena, self.episodes = policy.q_table, arena, episodes
-        self.generator = np.random.default_rng(arena.key)
-        self.teacher = arena.play(policy.choose, 2 * episodes, CHOOSING)
-        self.compiled = arena.compiled
+    def __init__(self, ground: Trials) -> None:
+        self.ground, self.q, self.compiled = ground, ground.policy.q_table, ground.compiled
+        problem = self.problem = ground.problem
+        self.arena, episodes = ground.spending.arena, ground.episodes
+        self.generator = np.random.default_rng(self.arena.key)
+        self.teacher = ground.play(ground.policy, 2 * episodes, CHOOSING)
         self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
-        fitting = TRIAL_STEPS / self.teacher.scores.lengths.mean()
-        self.trials = (
-            int(np.clip(fitting, episodes / 2, 5 * episodes)) if self.compiled else episodes
+        fitting = np.clip(
+            TRIAL_STEPS / self.teacher.scores.lengths.mean(), episodes / 2, MOST_TRIALS * episodes
         )
+        self.trials = int(fitting) if self.compiled else episodes
+        self.few = self.trials if self.compiled else max(1, episodes // 3)  # for the states
+        self.taught = self._lessons(self.teacher.visited, TAUGHT_ROWS // 2)
 
-    def returns(self, tree: Node, batch: int) -> np.ndarray:
+    def _merits(self, played: Played) -> np.ndarray:
         """[episode]. The discounted return breaks ties."""
-        if self.compiled:
-            model = tree.as_table(self.problem, self.room)[:2]
-            scores = self.arena.scores(*model, self.trials, batch)
-        else:
-            scores = self.arena.play(tree.choose, self.trials, batch).scores
+        scores = played.scores
         self.steps += float(scores.lengths.max()) * self.trials * (1 if self.compiled else 30)
         return np.asarray(scores.returns) + 1e-4 * np.asarray(scores.discounted_returns, float)
 
-    def _lessons(self, states: View, most: int) -> Lessons:
-        states = sample(states, most, self.generator)
+    def returns(self, tree: Node, batch: int) -> np.ndarray:
+        return self._merits(self.ground.play(tree, self.trials, batch))
+
+    def _lessons(self, states: View, most: int = NEW_ROWS) -> Lessons:
+        states = self.ground.some(states, most, self.generator)
         return lessons(states, self.q(states.obs))
 
-    def _visited(self, tree: Node, batch: int) -> tuple[View, Scores]:
-        """Some of its states, and the episodes that it took to get them."""
-        episodes = (
-            min(2 * self.episodes, self.trials) if self.compiled else max(1, self.trials // 3)
-        )
-        played = self.arena.play(tree.choose, episodes, TRYING + batch)
-        return sample(played.visited, NEW_ROWS, self.generator), played.scores
+    def _some(self, given: Lessons, most: int) -> Lessons:
+        rows = self.generator.permutation(len(given.obs))[:most]
+        return Lessons(*(part.take(rows, axis=0) for part in given))
+
+    def _first_trial(self, tree: Node, turn: int, rival: Tried | None) -> tuple[Tried, bool, float]:
+        """Also whether it was a whole trial, and its longest episode."""
+        first = self.ground.play(tree, self.few, TRYING + turn * (not self.compiled))
+        returns, longest = first.scores.returns, float(first.scores.lengths.max())
+        # Dear steps are not spent on a trial of a tree that starts below the best.
+        whole = self.arena.limit == math.inf or not rival or returns.mean() >= rival.returns.mean()
+        if whole:
+            returns = self._merits(first) if self.compiled else self.returns(tree, TRYING)
+        return Tried(tree, returns, self._lessons(first.visited)), whole, longest
 
     def _imitations(self, leaves: int, effort: float) -> list[Tried]:
         """The best come last."""
@@ -77,39 +85,32 @@ class Search:
         most = max(NEW_ROWS, MOST_VALUES // (self.cost + len(self.problem.action_names)))
         for turn in range(round(ROUNDS * effort)):
             if turn % RESTART == 0:  # A search that has gone astray starts anew, from the best.
-                pool = [self._lessons(self.teacher.visited, 3 * NEW_ROWS)]
-                pool += [self._lessons(each.visited, NEW_ROWS) for each in tried[-1:]]
-            everything = [np.concatenate(part) for part in zip(*pool, strict=True)]
-            rows = self.generator.permutation(len(everything[0]))[
-                : most if turn % 3 < 2 else NEW_ROWS // 2
-            ]
-            obs, legal, regret = (part[rows] for part in everything)
+                pool = [self._some(self.taught, 3 * NEW_ROWS), *(x.visited for x in tried[-1:])]
+            obs, legal, regret = self._some(_joined(pool), most if turn % 3 < 2 else NEW_ROWS // 2)
             if turn % 2:  # Q is too rough across many bins to say how bad a mistake is.
                 regret = np.sign(regret) if self.problem.is_smooth else regret**2
             grower = Grower(self.problem.variables, Lessons(obs, legal, regret))
             tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
             if not (found := next((each for each in tried if each.tree == tree), None)):
                 try:
-                    visited, first = self._visited(tree, turn)
-                    # Dear steps are not spent on a trial of a tree that starts below the best.
-                    behind = budgeted and tried and first.returns.mean() < tried[-1].returns.mean()
-                    returns = None if behind else self.returns(tree, TRYING)
+                    found, whole, longest = self._first_trial(
+                        tree, turn, tried[-1] if tried else None
+                    )
                 except OutOfSteps:
-                    return tried or [Tried(tree, np.full(1, -np.inf), self.teacher.visited)]
-                found = Tried(tree, first.returns if returns is None else returns, visited)
-                work -= 0 if budgeted else float(first.lengths.max()) * self.cost
-                if returns is not None:
+                    return tried or [Tried(tree, np.full(1, -np.inf), self.taught)]
+                work -= 0 if budgeted else longest * self.cost
+                if whole:
                     tried = sorted([*tried, found], key=lambda each: each.returns.mean())
-            pool.append(self._lessons(found.visited, NEW_ROWS))
+            pool.append(found.visited)
             if work <= 0:
                 break
         return tried
 
     def _climbed(self, start: Tried, changes: int, work: float) -> Tried:
         tree, returns, visited = start
-        limit, taught = self.steps + work / self.cost, self._lessons(self.teacher.visited, NEW_ROWS)
-        given = Lessons(
-            *map(np.concatenate, zip(self._lessons(visited, NEW_ROWS), taught, strict=True))
+        limit, given = (
+            self.steps + work / self.cost,
+            _joined([visited, self._some(self.taught, NEW_ROWS)]),
         )
         changer = Changer(self.problem.variables, given, self.generator)
         for _ in range(changes):
@@ -136,12 +137,13 @@ class Search:
             climbed = [self._climbed(each, changes // 6, work / 6) for each in tried]
             top, self.arena.limit = max(climbed, key=lambda each: each.returns.mean()), limit
             found = top.tree.pruned(), float(top.returns.mean())
-            top = top._replace(visited=self._visited(top.tree, 0)[0])
+            top = top._replace(
+                visited=self._lessons(self.ground.play(top.tree, self.few, TRYING).visited)
+            )
             self.arena.limit = (3 * limit + self.arena.spent) / 4
             top, self.arena.limit = self._climbed(top, changes // 2, work / 2), limit
             found = top.tree.pruned(), float(top.returns.mean())
-            taught = sample(self.teacher.visited, 10 * NEW_ROWS, self.generator)
-            states = View(*map(np.concatenate, zip(taught, top.visited, strict=True)))
+            states = View(*_joined([self.taught, top.visited])[:2])
             trees = [*(each.tree.pruned().trimmed(states) for each in (top, tried[-1])), found[0]]
             merits = [float(self.returns(tree, CHOOSING).mean()) for tree in trees]
             found = trees[int(np.argmax(merits))], max(merits)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...experience.rollouts import at_random
 from ...experience.steps import View
 from ...policy.linear import LinearPolicy
 from ...policy.tree import Node
@@ -36,20 +35,20 @@ def in_environment(
     policy: LinearPolicy, spending: Spending, leaves: int | None, episodes: int
 ) -> Simplified:
     """Without `leaves`, the smallest tree that loses little, or else the best."""
-    from .searching import CHOOSING, REPORTING, Search  # SciPy takes a moment to import.
+    from .searching import Search  # SciPy takes a moment to import.
     from .slanting import ROWS, widened
+    from .trying import CHOOSING, Trials
 
     episodes = spending.episodes(policy.choose, episodes)
-    states = spending.arena.play(policy.choose, min(episodes, 200), CHOOSING).visited
+    ground = Trials(policy, spending, episodes, leaves or SIZES[-1])
+    states = ground.play(policy, min(episodes, 200), CHOOSING).visited
     states = sample(states, ROWS, np.random.default_rng(0))
-    spending.observe(widened(policy, states, leaves or PLAIN, LITTLE))
-    arena = spending.arena
-    search, trees, merits = Search(policy, arena, episodes, leaves or SIZES[-1]), [], []
-    aim = -np.inf
+    ground.observe(widened(policy, states, leaves or PLAIN, LITTLE))
+    search, trees, merits, aim = Search(ground), [], [], -np.inf
     if not leaves:
-        choosers = policy.choose, at_random(arena.key)
         aim, floor = (
-            float(arena.play(x, search.trials, CHOOSING).scores.returns.mean()) for x in choosers
+            float(ground.play(x, search.trials, CHOOSING).scores.returns.mean())
+            for x in (policy, None)
         )
         aim -= LITTLE * abs(aim - floor)
     for turn, size in enumerate(sizes := [leaves] if leaves else SIZES):
@@ -60,17 +59,15 @@ def in_environment(
         if merit >= aim:
             break
     count = max(2 * episodes, search.trials)
-    whole, *played = spending.reported(
-        [policy.choose, *(x.choose for x in trees)], count, REPORTING
-    )
+    whole, *played = ground.reported([policy, *trees], count)
     rows, chosen = [], int(np.argmax(merits))
-    states = sample(whole.visited, COMPARED, np.random.default_rng(0))
+    states = ground.some(whole.visited, COMPARED, np.random.default_rng(0))
     for number, tree in enumerate(trees):
         returns = played[number].scores.returns
         row = {"leaves": tree.leaves, "return": interval(returns)}
         row["lost"] = interval(whole.scores.returns - returns)
         rows.append(row | _against(tree, policy, states) | {"chosen": number == chosen})
-    return Simplified(arena.problem, trees[chosen], rows)
+    return Simplified(ground.problem, trees[chosen], rows)
 
 
 def _against(tree: Node, policy: LinearPolicy, states: View) -> Plain:

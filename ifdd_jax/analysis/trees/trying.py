@@ -1,0 +1,138 @@
+"""Episodes of a policy and of its trees: in compiled code where the environment allows."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._backend.ops import take, while_any
+from ..._backend.pytrees import arrays
+from ..._backend.threads import meanwhile
+from ...experience.rollouts import at_random
+from ...experience.steps import Scores, View
+from ...features.active import Active
+from ...features.base import Table
+from ...policy.linear import LinearPolicy
+from ...policy.tree import Node
+from ...spaces.derived import WeightedSum, worths
+from ...spaces.problem import Problem
+from ..arena import sample
+from ..sums import LONGEST
+from .spending import Spending
+
+REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
+MOST_TRIALS = 5  # times the episodes that were asked for
+TAUGHT_ROWS, NEW_ROWS = 40_000, 4000  # states that are kept of the policy, and of a tree
+KEPT_VALUES = 1 << 22  # or fewer, if they are wide
+
+
+@arrays
+class Walk(Table):
+    """A tree that works out only the sums on its path, so one program serves every tree.
+
+    A question is whether some terms add up to a value within bounds. Row 1 is the root.
+    """
+
+    sources: jax.Array  # [node, term]: a variable
+    worths: jax.Array  # [node, term, code + 1]
+    bounds: jax.Array  # [node, 2]: the first is inside, and the second is not
+    children: jax.Array  # [node, yes or no]; a leaf is its own
+
+    def look(self, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
+        def down(node: jax.Array) -> jax.Array:
+            codes, bounds = take(obs, take(self.sources, node)) + 1, take(self.bounds, node)
+            value = take(self.worths, node, np.arange(LONGEST, dtype=np.int32), codes).sum()
+            no = (value < bounds[0]) | (value >= bounds[1])
+            return take(self.children, node, no.astype(jnp.int32))
+
+        leaf = while_any(lambda node: take(self.children, node, 0) != node, down, jnp.int32(1))
+        return Active(leaf[None]), weights[0] + take(weights, leaf)
+
+
+class Played(NamedTuple):
+    scores: Scores  # [episode]
+    visited: View  # some of the states
+
+
+class Trials:
+    """For trees with at most `room` leaves, which may ask about the variables of `problem`."""
+
+    def __init__(self, policy: LinearPolicy, spending: Spending, episodes: int, room: int) -> None:
+        self.policy, self.spending, self.room, self.problem = policy, spending, room, policy.problem
+        self.compiled, self.episodes = spending.arena.compiled, episodes
+        self._terms = dict[int, tuple[list[int], np.ndarray]]()
+        if self.compiled:
+            spending.arena.batch.world.is_simple()  # type: ignore[union-attr]
+            self._ready = meanwhile(lambda: self._watch(None, 0, 0))  # It compiles.
+
+    def observe(self, problem: Problem) -> None:
+        """Go on with further sums."""
+        self.problem = problem
+        if self.compiled:
+            self._ready.result()
+        else:
+            self.spending.observe(problem)
+
+    def completed(self, states: View) -> View:
+        return states._replace(obs=self.problem.derivation.summed(states.obs))
+
+    def _question(self, number: int, low: int, high: int) -> tuple[list[int], np.ndarray, tuple]:
+        variables, width = self.problem.variables, max(self.policy.problem.sizes) + 1
+        if number < len(self.policy.problem.sizes):
+            return [number], np.arange(-1, width - 1)[None], (low, high + 1)
+        own = variables[number]
+        assert isinstance(own, WeightedSum) and own.edges
+        if number not in self._terms:
+            adds = [np.pad(x, (0, width - len(x))) for x in worths(own.terms, variables)]
+            self._terms[number] = [d for d, _ in own.terms], np.array(adds)
+        edges = -np.inf, *own.edges[1:-1], np.inf
+        return *self._terms[number], (edges[max(low, 0)], edges[high + 1])
+
+    def _walk(self, root: Node | None) -> tuple[Walk, np.ndarray]:
+        """With its weights. Without a `root`, all actions tie."""
+        sizes, rows, actions = self.policy.problem.sizes, 2 * self.room, len(self.problem.actions)
+        sources, bounds = np.zeros((rows, LONGEST), np.int32), np.zeros((rows, 2), np.float32)
+        adds = np.zeros((rows, LONGEST, max(sizes) + 1), np.float32)
+        children = np.arange(rows, dtype=np.int32)[:, None].repeat(2, 1)
+        weights, nodes = np.zeros((rows, actions), np.float32), [root] if root else []
+        for row, node in enumerate(nodes, 1):
+            weights[row] = node.ranks(actions) - np.arange(actions) / actions
+            if node.condition:
+                terms, own, bounds[row] = self._question(*node.condition)
+                sources[row, : len(terms)], adds[row, : len(terms)] = terms, own
+                children[row] = len(nodes) + 1, len(nodes) + 2
+                nodes += node.children
+        parts: tuple = np.int32(rows), np.int32(0), sources, adds, bounds, children
+        return Walk(sizes, *parts), weights
+
+    def _watch(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Played:
+        taught, own = isinstance(player, LinearPolicy), self.policy.problem
+        rows = min(
+            TAUGHT_ROWS if taught else NEW_ROWS, KEPT_VALUES // (len(own.sizes) + len(own.actions))
+        )
+        model = player.model if isinstance(player, LinearPolicy) else self._walk(player)
+        form = MOST_TRIALS * self.episodes, rows, not taught
+        return Played(*self.spending.arena.watch(model, episodes, batch, form))
+
+    def play(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Played:
+        """None plays at random. The states may lack the further sums, until they are `some`."""
+        if self.compiled:
+            return self._watch(player, episodes, batch)
+        choose = at_random(self.spending.arena.key) if player is None else player.choose
+        return Played(*self.spending.arena.play(choose, episodes, batch)[:2])
+
+    def some(self, states: View, most: int, generator: np.random.Generator) -> View:
+        """At most so many, with all variables."""
+        states = sample(states, most, generator)
+        return states if states.obs.shape[1] == len(self.problem.sizes) else self.completed(states)
+
+    def reported(self, players: Sequence[LinearPolicy | Node], episodes: int) -> list[Played]:
+        """The same episodes of each, which have played no part in the search."""
+        if self.compiled:
+            found = [self._watch(player, episodes, REPORTING) for player in players]
+            self.spending.bar.close()
+            return found
+        choosers = [player.choose for player in players]
+        return [Played(*x[:2]) for x in self.spending.reported(choosers, episodes, REPORTING)]
