@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..._backend import bitsets
 from ..._backend.fusion import fixed_loops, lane_by_lane
 from ..._backend.ops import arange, fold, largest, put, row, take, while_any
 from ..._backend.pytrees import arrays, derived
@@ -25,7 +26,9 @@ WORDS = 16  # The line is read in blocks of this many words, so that time follow
 BLOCK = 32 * WORDS
 UNUSED, FIRST, MEMBER = np.array([-1, 0, 1], np.int8)
 TAKEN = 2 * MAX_FEATURES  # This bit marks a conjunction during the search.
-NARROW = 31  # With more variables, a search of fixed length would cost more than its waiting.
+# The variables whose bits fit into a word, and the most for a search of fixed length, which takes a
+# turn for every two of them.
+NARROW, WIDE = 31, 512
 
 
 def _rows(initial: int, active: jax.Array) -> jax.Array:
@@ -66,6 +69,27 @@ def _fixed_search(members: jax.Array, obs: jax.Array, active: jax.Array) -> jax.
         active = jnp.where(its & bits, jnp.where(its & -its == bits, feature, -1), active)
         covered |= its
     return active
+
+
+def _wide_search(members: jax.Array, obs: jax.Array, active: jax.Array) -> jax.Array:
+    """`_fixed_search` for any number of variables. A turn looks its winner's members up."""
+    asks, wide = members >= 0, len(members).bit_length()
+    size, needs = (
+        asks.sum(1, dtype=jnp.int32),
+        bitsets.pack(jnp.pad(asks, ((0, 0), (0, -len(obs) % 32)))),
+    )
+    matches = (~asks | (members == obs[None])).all(1) & (size > 1)
+
+    def turn(left: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        winner = left.max() & (1 << wide) - 1
+        taken = jnp.where(winner > 0, take(needs, winner), 0)
+        return jnp.where((needs & taken[None]).any(1), 0, left), winner
+
+    ranks = jnp.where(matches, size << wide | arange(len(members)), 0)
+    winners = jax.lax.scan(turn, ranks, length=len(obs) // 2, unroll=4)[1]
+    covers = take(asks, winners) & (winners > 0)[:, None]
+    first = covers & (jax.lax.argmax(covers, 1, jnp.int32)[:, None] == arange(len(obs))[None])
+    return jnp.where(covers.any(0), jnp.where(first, winners[:, None], -1).max(0), active)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -142,8 +166,9 @@ class Conjunctions(InitialTable):
         if self.capacity == sum(self.sizes):
             return super().activate(obs)
         tables, active = (self.allowed, self.line, self.roles), super().activate(obs).index
-        if fixed_loops() and len(obs) <= NARROW:
-            active = _fixed_search(self.members, obs, active)
+        if fixed_loops() and len(obs) <= WIDE:
+            fixed = _fixed_search if len(obs) <= NARROW else _wide_search
+            active = fixed(self.members, obs, active)
         else:
             search = functools.partial(_search, sum(self.sizes))
             active = lane_by_lane(search, tables, (active, (self.up_to[-1] - 1) // BLOCK))
@@ -242,7 +267,7 @@ class Conjunctions(InitialTable):
         order = take(jax.lax.sort((size, arange(self.capacity)), num_keys=2)[1], arange(places))
         line = jnp.where(arange(places) < self.count - initial, order, 0).reshape(-1, BLOCK)
 
-        def bitsets(features: jax.Array) -> jax.Array:
+        def of_block(features: jax.Array) -> jax.Array:
             bits = jax.vmap(self._allows)(take(self.members, features)) & (features > 0)[:, None]
             bits = bits.T.reshape(-1, WORDS, 32).astype(jnp.uint32)
             return (bits << np.arange(32, dtype=np.uint32)[None, None]).sum(2, dtype=jnp.uint32)
@@ -251,7 +276,7 @@ class Conjunctions(InitialTable):
         return self.replace(
             roles=jnp.where(used[:, None], jax.vmap(_roles)(self.members), UNUSED),
             line=line,
-            allowed=jax.lax.map(bitsets, line),
+            allowed=jax.lax.map(of_block, line),
             up_to=jax.lax.associative_scan(jnp.add, counts),
         )
 

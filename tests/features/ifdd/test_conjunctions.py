@@ -42,7 +42,7 @@ def test_activation_agrees_with_brute_force(seed, count):
         assert sorted(index[index >= 0]) == expected
 
 
-@pytest.mark.parametrize("variables", [5, 24])  # The bits of 24 take several numbers.
+@pytest.mark.parametrize("variables", [5, 24, 70])  # 24 take several numbers, and 70 words.
 def test_the_accelerators_search_agrees_with_brute_force(variables, monkeypatch):
     generator = np.random.default_rng(variables)
     subsets = (generator.permutation(variables)[: generator.integers(2, 5)] for _ in range(300))
