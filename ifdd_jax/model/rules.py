@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._backend.fusion import fixed_loops
 from .._backend.ops import arange, row, take, while_any
 from .._backend.pytrees import Array
 from ..features.conditions.table import holds
@@ -21,6 +22,7 @@ from .inputs import Inputs
 
 NODES, FACTORS, STATES = 1 << 15, 1 << 12, 1 << 12
 CELLS = 24
+MOST_DEPTH = 40  # of a tree's questions. Its draws halve the rows in every two, so they take fewer.
 LEAF, DRAW = -1, -2  # in place of a node's input
 # A factor is (input - centre) if it is an `AMOUNT`, and else whether its condition holds or not.
 WITHIN, BEYOND, AMOUNT = range(3)
@@ -86,10 +88,28 @@ def _walk(rules: Rules, node: jax.Array, z: jax.Array, draw: jax.Array) -> jax.A
         inside = holds(value, bounds[..., 0], bounds[..., 1])
         return jnp.where(asked == LEAF, node, child + jnp.where(inside, 0, 1))
 
+    if fixed_loops():
+        return jax.lax.fori_loop(0, 2 * MOST_DEPTH, lambda _, x: down(x), node, unroll=16)
     return while_any(lambda node: take(rules.links, node, 0) != LEAF, down, node)
 
 
+def _fixed_sum(rules: Rules, target: jax.Array, z: jax.Array) -> jax.Array:
+    """`_sum`, from all factors at once."""
+    (asked, kind, last), (low, high, weight) = rules.kinds.T, rules.numbers.T
+    value, (first, end), places = take(z, asked), row(rules.spans, target), arange(len(kind))
+    factors = jnp.where(kind == AMOUNT, value - low, holds(value, low, high, kind))
+
+    def join(left: tuple, right: tuple) -> tuple:
+        return left[0] | right[0], jnp.where(right[0], right[1], left[1] * right[1])
+
+    terms = jax.lax.associative_scan(join, (jnp.roll(last > 0, 1), factors))[1]
+    return jnp.where((first <= places) & (places < end) & (last > 0), weight * terms, 0).sum()
+
+
 def _sum(rules: Rules, target: jax.Array, z: jax.Array) -> jax.Array:
+    if fixed_loops():
+        return _fixed_sum(rules, target, z)
+
     def multiply(factor: jax.Array, carry: tuple) -> tuple:
         asked, kind, last = row(rules.kinds, factor)
         (low, high, weight), value = row(rules.numbers, factor), row(z, asked)

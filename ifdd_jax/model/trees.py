@@ -7,10 +7,9 @@ import numpy as np
 from scipy.special import gammaln, logit
 
 from .inputs import Coded, Inputs
-from .rules import DRAW, LEAF, Condition
+from .rules import DRAW, LEAF, MOST_DEPTH, Condition
 from .splits import best_split
 
-MOST_DEPTH = 40
 WEAK = 0.06  # of a leaf's bits. A flag's causes that save less are left to its sum.
 SURE = 4.0  # nats beyond those that name it, by which a product must go with the outcome
 PROBED_ROWS, MOST_TRIPLED = 1000, 12  # Products of three are tried among so many inputs at most.

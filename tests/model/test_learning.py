@@ -1,5 +1,8 @@
 """Models of steps whose true rules are known."""
 
+import functools
+
+import jax
 import numpy as np
 import pytest
 from exact import ladder
@@ -9,6 +12,7 @@ import ifdd_jax as ifdd
 from ifdd_jax.algorithms.fit.planned import modelled, timed
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
+from ifdd_jax.model import rules
 from ifdd_jax.model.environment import Model
 
 
@@ -111,3 +115,25 @@ def test_what_if_takes_one_observation():
         model.what_if({"x": [0.1, 0.2], "v": [0.0, 0.0]}, 0)
     with pytest.raises(ValueError, match="draws a run's `model`"):
         ifdd.plot.dependencies(None)
+
+
+def test_the_accelerators_form_of_a_step_draws_the_same_and_never_waits(monkeypatch):
+    def step(random, action, x, n):
+        after = {"x": 0.9 * x + action * n / 10 + random.normal() / 50, "n": random.integers(6)}
+        return after, x * n * action, False
+
+    model = model_of(played(lambda random: {"x": random.normal(), "n": 0}, step, 2000))
+    chances = np.random.default_rng(0).uniform(0.01, 0.99, (50, 4)).astype("f4")
+
+    def steps():
+        one = functools.partial(rules.step, model._inputs, model._rules)
+        traced = jax.jit(jax.vmap(one)).trace(*given)
+        return traced.lower().compile()(*given), "while" in str(traced.jaxpr)
+
+    given = model._rules.states[100:150], np.arange(50, dtype="i4") % 2, chances
+    usual, waits = steps()
+    monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
+    fixed, still_waits = steps()
+    assert waits and not still_waits and usual[1].std() > 0.5
+    for ours, theirs in zip(fixed, usual, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
