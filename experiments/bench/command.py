@@ -1,6 +1,7 @@
 """`ifdd bench`: speed, compile time and memory, each measured in a fresh process."""
 
 import argparse
+import functools
 import itertools
 import multiprocessing
 import platform
@@ -14,22 +15,23 @@ import psutil
 from ..._backend.devices import cores
 from ...algorithms.paper.agent import Agent
 from ...envs.base import whole
-from ...experience.python_envs import AnyEnvironment, PythonEnvironment
+from ...experience.python_envs import PythonEnvironment
 from ...report.listing import Listing
 from ...report.progress import counted
 from ...settings import Plain
 from ..cli import flags
 from ..cli.process import configure_jax
-from ..cli.targets import environment
 from ..presets import PAPER, preset
-from . import timings
+from . import accelerator, problems, timings
 
 TIMINGS: dict[str, Callable[..., Plain]] = {
     "train": timings.of_train,
     "solve": timings.of_solve,
     "fit": timings.of_fit,
     "learner": timings.of_learner,
+    "simplify": timings.of_simplify,
     "whole": timings.of_command,
+    "whole-solve": functools.partial(timings.of_command, command="solve"),
 }
 DISCOVERY = {"host": [False], "device": [True], "both": [False, True]}
 
@@ -40,11 +42,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "domains",
         nargs="*",
-        default=list(PAPER),
-        help="problems as for train, or wide:N for N random bits (default: the paper's four)",
+        help=f"{problems.HELP} (default: the paper's four)",
     )
-    add("--seeds", default=[64], help="default: 64", **several)
-    add("--steps", default=[100_000], help="for each seed (default: 100000)", **several)
+    add("--seeds", help="default: 64", **several)
+    add("--steps", help="for each seed (default: 100000)", **several)
     add("--num-envs", default=[None], **several)
     add("--cores", default=[cores()], help="CPU cores to use (default: all)", **several)
     add("--threshold", default=[None], nargs="+", type=float, help="lower gives more features")
@@ -57,7 +58,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("solve", "solve, with no model,"),
         ("fit", "fit, on random steps,"),
         ("learner", "a Learner in a Python loop"),
+        ("simplify", "simplify, on the policy of solve,"),
         ("whole", "the whole command `ifdd train`, with its default settings,"),
+        ("whole-solve", "the whole command `ifdd solve`, likewise,"),
+        ("accelerator", "train and solve on the device that JAX finds, checked against the CPU,"),
     ):
         instead(
             f"--{name}", dest="what", action="store_const", const=name, help=f"time {what} instead"
@@ -76,18 +80,12 @@ def _peak_megabytes() -> int:
     return round(peak / (1e6 if sys.platform == "darwin" else 1e3))
 
 
-def _problem(name: str) -> AnyEnvironment:
-    if name.startswith("wide:"):
-        return timings.Wide(flags.integer(name.removeprefix("wide:")))
-    return environment(name, {}, {})
-
-
 def _measure(case: Plain, agent: Agent, what: str) -> Plain:
     configure_jax()
     if case["cores"] < cores():
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[: case["cores"]])
-    result = TIMINGS[what](_problem(case["domain"]), agent, case)
-    memory = {} if what == "whole" else {"peak MB": _peak_megabytes()}
+    result = TIMINGS[what](problems.named(case["domain"]), agent, case)
+    memory = {} if what.startswith("whole") else {"peak MB": _peak_megabytes()}
     return result | memory | {"on": jax.devices()[0].device_kind}
 
 
@@ -99,27 +97,34 @@ def _median(results: list[Plain]) -> Plain:
 
 
 def run(args: argparse.Namespace) -> None:
+    if args.what == "accelerator":
+        return accelerator.run(args)
     axes = {
-        "domain": args.domains,
+        "domain": args.domains or list(PAPER),
         "on_device": DISCOVERY[args.discovery],
         "seeds": [1]
-        if args.what in ("fit", "learner")
-        else [whole("seeds", n) for n in args.seeds],
-        "steps": [whole("steps", n) for n in args.steps],
+        if args.what in ("fit", "learner", "simplify")
+        else [whole("seeds", n) for n in args.seeds or [64]],
+        "steps": [whole("steps", n) for n in args.steps or [100_000]],
         "num_envs": [n if n is None else whole("num_envs", n) for n in args.num_envs],
         "cores": [whole("cores", n, 1, cores()) for n in args.cores],
         "threshold": args.threshold,
         "max_features": [args.max_features],
     }
     tuned = args.until, args.preset, args.max_features, *args.threshold, *args.num_envs
-    if args.what == "whole" and (args.discovery != "host" or any(x is not None for x in tuned)):
+    if args.what.startswith("whole") and (
+        args.discovery != "host" or any(x is not None for x in tuned)
+    ):
         raise ValueError("--whole times the default settings; leave the others out")
     if min(axes["cores"]) < cores() and not hasattr(psutil.Process, "cpu_affinity"):
         raise ValueError("this system cannot hold a process to fewer cores; leave --cores out")
     cases = []
     for values in itertools.product(*axes.values()):
         case = dict(zip(axes, values, strict=True))
-        if isinstance(_problem(case["domain"]), PythonEnvironment) and args.what == "learner":
+        problem = problems.named(case["domain"])
+        if isinstance(problem, problems.RandomLog) and args.what != "fit":
+            raise ValueError(f"{case['domain']} is a log; time it with --fit")
+        if isinstance(problem, PythonEnvironment) and args.what == "learner":
             raise ValueError("--learner times a JAX environment; leave it out, or name a domain")
         changes = {
             "on_device": case["on_device"],

@@ -1,6 +1,5 @@
 """What `ifdd bench` times. Each function returns the columns of one row."""
 
-import dataclasses
 import os
 import subprocess
 import sys
@@ -8,7 +7,6 @@ import tempfile
 import time
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ...adapters.gym import GymEnvironment
@@ -19,33 +17,14 @@ from ...algorithms.paper.train import train
 from ...algorithms.paper.tuning import quietly
 from ...algorithms.solve.solve import solve
 from ...analysis.recording import record
-from ...envs.base import MAX_VARIABLES, Environment, EnvState, Stepped, Variable, define, whole
-from ...envs.chance import uniforms
+from ...envs.base import Environment, EnvState
 from ...experience.python_envs import AnyEnvironment
 from ...results.run import Run
 from ...settings import Plain
 from ..cli import flags
+from .problems import RandomLog
 
-BARE_STEPS = 50_000
-
-
-@dataclasses.dataclass(frozen=True)
-class Wide(Environment):
-    """Fresh random bits at each step. Action 1 pays if the first two agree, and else costs."""
-
-    width: int
-    num_actions, horizon, discount = 2, 100, 0.9
-
-    def __post_init__(self) -> None:
-        count = whole("the width", self.width, 2, MAX_VARIABLES)
-        define(self, variables=tuple(Variable(f"bit{i}", 2) for i in range(count)))
-
-    def reset(self, key: jax.Array) -> jax.Array:
-        return (uniforms(key, self.width) < 0.5).astype(jnp.int32)
-
-    def step(self, key: jax.Array, state: jax.Array, action: jax.Array) -> Stepped:
-        reward = action * jnp.where(state[0] == state[1], 1.0, -1.0)
-        return self.reset(key), reward, jnp.bool_(False)
+BARE_STEPS, BARE_SECONDS = 50_000, 2
 
 
 def _bare_speed(env: GymEnvironment) -> float:
@@ -54,11 +33,13 @@ def _bare_speed(env: GymEnvironment) -> float:
     actions = [env.actions[a] for a in generator.integers(env.num_actions, size=BARE_STEPS)]
     bare.reset(seed=0)
     began = time.perf_counter()
-    for action in actions:
+    for taken, action in enumerate(actions, 1):
         _, _, terminated, truncated, _ = bare.step(action)
         if terminated or truncated:
             bare.reset()
-    return BARE_STEPS / (time.perf_counter() - began)
+        if taken % 500 == 0 and time.perf_counter() - began > BARE_SECONDS:
+            break
+    return taken / (time.perf_counter() - began)
 
 
 def _columns(run: Run, env: AnyEnvironment) -> Plain:
@@ -93,21 +74,32 @@ def of_solve(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
     return _columns(run, env)
 
 
-def of_fit(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+def of_fit(env: AnyEnvironment | RandomLog, agent: Agent, case: Plain) -> Plain:
     """From a DataFrame of random steps to the estimates."""
-    log, began = record(env, steps=case["steps"]), time.perf_counter()
+    rows = case["steps"]
+    log = env.table(rows) if isinstance(env, RandomLog) else record(env, steps=rows)
+    began = time.perf_counter()
     run = fit(log, env.discount, max_features=case["max_features"])
     seconds, features = time.perf_counter() - began, int(run.feature_counts[0, -1])
-    return {"steps/s": len(log) / seconds, "seconds": round(seconds, 1), "features": features}
+    return {"steps/s": rows / seconds, "seconds": round(seconds, 1), "features": features}
 
 
-def of_command(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
-    """The whole process of `ifdd train`, with empty caches and then with warm ones."""
+def of_simplify(env: AnyEnvironment, agent: Agent, case: Plain) -> Plain:
+    """The first tree of a process, with its compiling, for the policy of `solve`."""
+    policy, began = solve(env, model=False, **_protocol(case)).policy(), time.perf_counter()
+    tree = policy.simplify(env, progress=False)
+    seconds, row = time.perf_counter() - began, next(x for x in tree.sizes if x["chosen"])
+    found = {"seconds": round(seconds, 1)} | {k: row[k] for k in ("leaves", "return", "lost")}
+    return {"steps/s": tree.real_steps / seconds} | found
+
+
+def of_command(env: AnyEnvironment, agent: Agent, case: Plain, command: str = "train") -> Plain:
+    """The whole process of a command, with empty caches and then with warm ones."""
     seconds = []
     with tempfile.TemporaryDirectory() as folder:
         caches = dict.fromkeys(["JAX_COMPILATION_CACHE_DIR", "NUMBA_CACHE_DIR"], folder)
         for out in "cold", "warm":
-            words = [sys.executable, "-m", "ifdd_jax", "train", case["domain"]]
+            words = [sys.executable, "-m", "ifdd_jax", command, case["domain"]]
             words += [f"--{name}={case[name]}" for name in ("seeds", "steps")]
             words += [f"--out={os.path.join(folder, out)}"]
             began = time.perf_counter()

@@ -1,10 +1,13 @@
 import csv
 import json
+import time
 
+import jax
 import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
+from ifdd_jax.experiments.bench import accelerator
 from ifdd_jax.experiments.bench import command as bench
 from ifdd_jax.experiments.paper import ablation, study
 from ifdd_jax.experiments.paper import report as paper
@@ -75,6 +78,9 @@ def test_a_users_module_trains_with_no_settings_and_resumes_longer(ifdd_command,
         ("bench chess", "unknown domain"),
         ("bench rescue --repeats 0", "repeats"),
         ("bench rescue --whole --until 5", "default settings"),
+        ("bench --accelerator --seeds 1", "seeds"),
+        ("bench decisions:10x4", "--fit"),
+        ("bench decisions:10 --fit", "actions"),
         ("paper --seeds 1", "seeds"),
     ],
 )
@@ -102,10 +108,41 @@ def test_tune_optimum_and_bench(ifdd_command, tmp_path):
     assert "Best: --step-size" in out and "--n0" not in out
     assert "0.998143" in ifdd_command("optimum blocksworld --option num_blocks=3")[1]
     assert ifdd_command("bench pendulum --seeds 2 --steps 2000 --csv", tmp_path / "b.csv")[0] == 0
-    assert "steps/s" in ifdd_command("bench wide:3 --fit --steps 900")[1]
+    assert "steps/s" in ifdd_command("bench decisions:4x2 --fit --steps 900")[1]
     assert "cold s" in ifdd_command("bench pendulum --whole --seeds 2 --steps 100")[1]
     (row,) = csv.DictReader((tmp_path / "b.csv").read_text().splitlines())
     assert float(row["steps/s"]) > 0 and int(row["features"]) > 40 and int(row["peak MB"]) > 0
+
+
+@pytest.mark.slow
+def test_the_accelerators_table_is_checked_against_the_cpu(ifdd_command, tmp_path):
+    words = "bench wide:3 --accelerator --seeds 2 --num-envs 2 --steps 500 --csv"
+    status, out, _ = ifdd_command(words, tmp_path / "a.csv")
+    rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
+    assert status == 0 and jax.devices()[0].device_kind in out
+    kinds = [(row["learner"], row["discovery"]) for row in rows]
+    assert kinds == [("solve", "host"), ("train", "device"), ("train", "host")]
+    assert all(float(row["steps/s"]) > 0 and row["note"].startswith("agrees") for row in rows)
+
+
+def test_the_check_against_the_cpu_allows_chance_but_no_bias():
+    def measured(seed, shift=0.0):
+        figures = 10 + np.random.default_rng(seed).normal(size=(3, 64)) + [[shift], [0], [0]]
+        return accelerator.Measured(1, {}, figures[1], figures)
+
+    assert accelerator.agreement(measured(0), measured(0)) == "agrees; 64 of 64 seeds are the same"
+    assert accelerator.agreement(measured(1), measured(0)).startswith("agrees; 0 of")
+    assert accelerator.agreement(measured(1, -2), measured(0)) == "DIFFERS in returns"
+    assert accelerator.agreement(measured(0, np.nan), measured(0)) == "DIFFERS in returns"
+
+
+def test_a_row_that_overruns_is_ended():
+    process = accelerator._Process(None, time.monotonic() + 0.2)
+    with pytest.raises(RuntimeError, match="no result"):
+        process(time.sleep, 60)
+    with pytest.raises(RuntimeError, match="out of time"):
+        process(int)
+    assert process.pool is None
 
 
 def test_a_repeated_benchmark_shows_one_whole_run():
