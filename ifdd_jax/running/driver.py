@@ -197,8 +197,8 @@ class Driver:
             quick = time.perf_counter() - began < STRETCH_SECONDS / 2
             flags = self._join([{"status": group.status()} for group in self.groups])["status"]
             status.raise_faults(np.asarray(flags), self.budget.problem.variables)
-            # Saving takes at most a tenth of the time, and waits for a checkpoint if one is near.
-            patience = max(10 * save_cost, 0 if stop == ahead[0] else SAVE_SECONDS)
+            # Saving takes at most a thirtieth of the time, and waits for a checkpoint if one is near.
+            patience = max(30 * save_cost, 0 if stop == ahead[0] else SAVE_SECONDS)
             due = time.perf_counter() - saved_at > patience
             # Every process must take the same turns.
             votes = np.array([not quick, due, max(signals, default=0)], np.int32)
