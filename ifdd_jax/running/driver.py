@@ -197,7 +197,7 @@ class Driver:
             quick = time.perf_counter() - began < STRETCH_SECONDS / 2
             flags = self._join([{"status": group.status()} for group in self.groups])["status"]
             status.raise_faults(np.asarray(flags), self.budget.problem.variables)
-            # Saving takes at most a thirtieth of the time, and waits for a checkpoint if one is near.
+            # Saving takes at most a thirtieth of the time, and waits for a near checkpoint.
             patience = max(30 * save_cost, 0 if stop == ahead[0] else SAVE_SECONDS)
             due = time.perf_counter() - saved_at > patience
             # Every process must take the same turns.

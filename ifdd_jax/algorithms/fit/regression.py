@@ -15,7 +15,7 @@ from ...features.conditions.design import Block, Design, Matrix
 COMMON, FREE = 3.0, 1e-6  # the ridge on c, and that on its constant feature
 SPARSITY = 1.5  # A family stays if it explains this many times what noise would.
 FIRST_RIDGE, RIDGES = 30.0, (2.0, 100.0)  # the eigenvalues of P: at first, and their bounds
-BATCH = 1 << 18  # entries of the matrices that are inverted in one call
+BUNDLE = 1 << 18  # entries of the matrices that are inverted in one call
 
 
 def _inverted(lower: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ def likeliest_ridges(
     return np.where(families > 0, ridges, FREE)
 
 
-class Batch(NamedTuple):
+class Bundle(NamedTuple):
     """Some actions' Gram matrices, or else their rows of Φ, if those are the smaller."""
 
     actions: np.ndarray
@@ -62,7 +62,7 @@ class Batch(NamedTuple):
         return (flat := self.stack.reshape(-1, self.stack.shape[2])).T @ flat
 
 
-def batches(phi: Matrix, actions: int, weight: np.ndarray | None = None) -> list[Batch]:
+def bundles(phi: Matrix, actions: int, weight: np.ndarray | None = None) -> list[Bundle]:
     """For a Φ whose first groups are the actions."""
     count, blocks = phi.shape[1], [list[Block]() for _ in range(actions + 1)]
     for block in phi.blocks:
@@ -72,17 +72,17 @@ def batches(phi: Matrix, actions: int, weight: np.ndarray | None = None) -> list
     left = np.argsort(-lengths, kind="stable")
     while len(left):  # Like lengths go together, so that few rows are padding.
         longest = max(1, lengths[left[0]])
-        most = min(1 + BATCH // (longest * count), (2 * lengths[left] >= lengths[left[0]]).sum())
+        most = min(1 + BUNDLE // (longest * count), (2 * lengths[left] >= lengths[left[0]]).sum())
         groups, left = [*groups, left[:most]], left[most:]
 
-    def stacked(group: np.ndarray) -> Batch:
+    def stacked(group: np.ndarray) -> Bundle:
         stack = np.zeros((len(group), lengths[group[0]], count))
         for matrix, action in zip(stack, group, strict=True):
             if len(matrix) == count:
                 matrix[:] = phi.gram(blocks[action], weight)
             elif rows[action]:
                 matrix[: rows[action]] = np.vstack([x.dense(weight) for x in blocks[action]])
-        return Batch(group, stack)
+        return Bundle(group, stack)
 
     return each(stacked, groups)
 
@@ -95,13 +95,13 @@ class Ridge:
     identity, Λ⁻¹ − ZᵀZ for an action with few rows.
     """
 
-    def __init__(self, given: list[Batch], own: np.ndarray, common: np.ndarray) -> None:
-        def root(batch: Batch) -> Batch:
-            if not batch.of_rows:
-                return batch._replace(stack=_root_of_inverse(batch.stack + np.diag(own)))
-            scaled = batch.stack / own
-            kernel = scaled @ batch.stack.mT + np.eye(scaled.shape[1])
-            return batch._replace(stack=_root_of_inverse(kernel) @ scaled)
+    def __init__(self, given: list[Bundle], own: np.ndarray, common: np.ndarray) -> None:
+        def root(bundle: Bundle) -> Bundle:
+            if not bundle.of_rows:
+                return bundle._replace(stack=_root_of_inverse(bundle.stack + np.diag(own)))
+            scaled = bundle.stack / own
+            kernel = scaled @ bundle.stack.mT + np.eye(scaled.shape[1])
+            return bundle._replace(stack=_root_of_inverse(kernel) @ scaled)
 
         self.own, self.roots, total = own, each(root, given), np.zeros((len(own), len(own)))
         for z in self.roots:
@@ -139,8 +139,8 @@ class Regression:
         # The last group has the states that only follow a step.
         groups = np.append(log.steps.action, np.full(len(log.states.obs) - len(log), actions))
         self.phi, self.prior, self.ridge = design.matrix(log.states.obs, groups), prior, ridge
-        given = batches(self.phi, actions)
-        gram = sum(batch.square() if batch.of_rows else batch.stack.sum(0) for batch in given)
+        given = bundles(self.phi, actions)
+        gram = sum(bundle.square() if bundle.of_rows else bundle.stack.sum(0) for bundle in given)
         self.spectrum = np.linalg.eigvalsh(gram / actions).clip(0)
         common = np.append(FREE, np.full(design.count - 1, COMMON))
         self.solve = Ridge(given, np.full(design.count, ridge), common)

@@ -16,7 +16,7 @@ from ...features.wording import is_ordered
 from .behaviour import chances, supported
 from .cautious import PROBES, least_pull
 from .methods import Fitter, Learned, Round
-from .regression import FREE, Ridge, batches, likeliest_ridges
+from .regression import FREE, Ridge, bundles, likeliest_ridges
 
 ROUNDS, MOST_ROWS = 8, 200_000  # of discovery, and of the log in each
 LEAST_Z = 3.0  # A false discovery costs more than in sequences, where errors have more structure.
@@ -49,7 +49,7 @@ def _fitted(
     (obs, legal), action, reward = log.steps[:3]
     actions, phi, families = legal.shape[1], design.matrix(obs, action), design.families
     reward = reward - (mean := np.average(reward, weights=weight))
-    grams, sums = batches(phi, actions, weight), phi.totals(weight * reward, actions)
+    grams, sums = bundles(phi, actions, weight), phi.totals(weight * reward, actions)
     new = design.count - len(ridges)
     own, common = np.pad(ridges, ((0, new), (0, 0)), constant_values=10).T
     noise = float(np.mean((weight * reward) ** 2)) or 1.0

@@ -15,7 +15,7 @@ from ...policy.tree import Node
 from ..arena import OutOfSteps
 from .changing import Changer
 from .growing import Grower, Lessons, lessons
-from .trying import CHOOSING, MOST_TRIALS, NEW_ROWS, TAUGHT_ROWS, TRYING, Played, Trials
+from .trying import CHOOSING, MOST_TRIALS, NEW_ROWS, TAUGHT_ROWS, TRYING, Episodes, Trials
 
 ROUNDS, RESTART, CHANGES, FINALISTS = 40, 8, 900, 3
 # Long episodes end a search early. A turn or a step costs 10, and 1 a variable or action.
@@ -51,7 +51,7 @@ class Search:
         self.few = self.trials if self.compiled else max(1, episodes // 3)  # for the states
         self.taught = self._lessons(self.teacher.visited, TAUGHT_ROWS // 2)
 
-    def _merits(self, played: Played) -> np.ndarray:
+    def _merits(self, played: Episodes) -> np.ndarray:
         """[episode]. The discounted return breaks ties."""
         scores = played.scores
         self.steps += float(scores.lengths.max()) * self.trials * (1 if self.compiled else 30)

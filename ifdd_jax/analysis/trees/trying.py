@@ -29,7 +29,7 @@ KEPT_VALUES = 1 << 22  # or fewer, if they are wide
 
 
 @arrays
-class Walk(Table):
+class Descent(Table):
     """A tree that works out only the sums on its path, so one program serves every tree.
 
     A question is whether some terms add up to a value within bounds. Row 1 is the root.
@@ -51,7 +51,7 @@ class Walk(Table):
         return Active(leaf[None]), weights[0] + take(weights, leaf)
 
 
-class Played(NamedTuple):
+class Episodes(NamedTuple):
     scores: Scores  # [episode]
     visited: View  # some of the states
 
@@ -90,7 +90,7 @@ class Trials:
         edges = -np.inf, *own.edges[1:-1], np.inf
         return *self._terms[number], (edges[max(low, 0)], edges[high + 1])
 
-    def _walk(self, root: Node | None) -> tuple[Walk, np.ndarray]:
+    def _descent(self, root: Node | None) -> tuple[Descent, np.ndarray]:
         """With its weights. Without a `root`, all actions tie."""
         sizes, rows, actions = self.policy.problem.sizes, 2 * self.room, len(self.problem.actions)
         sources, bounds = np.zeros((rows, LONGEST), np.int32), np.zeros((rows, 2), np.float32)
@@ -105,34 +105,34 @@ class Trials:
                 children[row] = len(nodes) + 1, len(nodes) + 2
                 nodes += node.children
         parts: tuple = np.int32(rows), np.int32(0), sources, adds, bounds, children
-        return Walk(sizes, *parts), weights
+        return Descent(sizes, *parts), weights
 
-    def _watch(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Played:
+    def _watch(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Episodes:
         taught, own = isinstance(player, LinearPolicy), self.policy.problem
         rows = min(
             TAUGHT_ROWS if taught else NEW_ROWS, KEPT_VALUES // (len(own.sizes) + len(own.actions))
         )
-        model = player.model if isinstance(player, LinearPolicy) else self._walk(player)
+        model = player.model if isinstance(player, LinearPolicy) else self._descent(player)
         form = MOST_TRIALS * self.episodes, rows, not taught
-        return Played(*self.spending.arena.watch(model, episodes, batch, form))
+        return Episodes(*self.spending.arena.watch(model, episodes, batch, form))
 
-    def play(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Played:
+    def play(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Episodes:
         """None plays at random. The states may lack the further sums, until they are `some`."""
         if self.compiled:
             return self._watch(player, episodes, batch)
         choose = at_random(self.spending.arena.key) if player is None else player.choose
-        return Played(*self.spending.arena.play(choose, episodes, batch)[:2])
+        return Episodes(*self.spending.arena.play(choose, episodes, batch)[:2])
 
     def some(self, states: View, most: int, generator: np.random.Generator) -> View:
         """At most so many, with all variables."""
         states = sample(states, most, generator)
         return states if states.obs.shape[1] == len(self.problem.sizes) else self.completed(states)
 
-    def reported(self, players: Sequence[LinearPolicy | Node], episodes: int) -> list[Played]:
+    def reported(self, players: Sequence[LinearPolicy | Node], episodes: int) -> list[Episodes]:
         """The same episodes of each, which have played no part in the search."""
         if self.compiled:
             found = [self._watch(player, episodes, REPORTING) for player in players]
             self.spending.bar.close()
             return found
         choosers = [player.choose for player in players]
-        return [Played(*x[:2]) for x in self.spending.reported(choosers, episodes, REPORTING)]
+        return [Episodes(*x[:2]) for x in self.spending.reported(choosers, episodes, REPORTING)]

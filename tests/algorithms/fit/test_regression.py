@@ -6,7 +6,7 @@ import pytest
 import ifdd_jax as ifdd
 from ifdd_jax._backend import threads
 from ifdd_jax.algorithms.fit import judging
-from ifdd_jax.algorithms.fit.regression import Ridge, batches, inverse
+from ifdd_jax.algorithms.fit.regression import Ridge, bundles, inverse
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
 from ifdd_jax.experiments.bench.problems import RandomLog
@@ -28,8 +28,8 @@ def test_actions_with_many_rows_few_or_none_get_the_exact_minimum():
         design.matrix(log.steps.state.obs, action),
         random.uniform(1, 9, (2, count)),
     )
-    given = batches(phi, 5, weight)
-    assert {batch.of_rows for batch in given} == {True, False}
+    given = bundles(phi, 5, weight)
+    assert {bundle.of_rows for bundle in given} == {True, False}
     weights, shared = Ridge(given, own, common)(phi.totals(weight * y, 5))
 
     rows = next(design.matrix(log.steps.state.obs).dense())[2]
