@@ -23,6 +23,7 @@ from .valuation import Worth
 
 SMALL, FOLDS = 10_000, (5, 3)  # rows; the folds of a log with fewer, and of the others
 FOLD_ROWS = 200_000  # A fold's policy learns from about so many at most.
+SEQUENCE_ROWS = 100_000  # In sequences, where a row takes far more memory, so many learn and judge.
 KEPT_ROWS, KEPT_VALUES = 60_000, 2_000_000  # of a fold, for departures and trees
 # Each fold's rows have shaped the others' policies, which correlates their gains, and none of these
 # policies is quite the final one.
@@ -36,8 +37,9 @@ def crossed(study: Study, work: Callable[[Study], T]) -> list[T]:
 
     def of_fold(given: tuple[np.ndarray, np.random.Generator]) -> T:
         held, generator = given
-        train = log.sample(generator, FOLD_ROWS, ~held)
-        return work(study.on(train, log.part(np.flatnonzero(held)), generator))
+        most = (SEQUENCE_ROWS,) * 2 if study.fitter.discount else (FOLD_ROWS, len(log))
+        train, rest = (log.sample(generator, *x) for x in zip(most, (~held, held), strict=True))
+        return work(study.on(train, rest, generator))
 
     folds = zip(sides, study.generator.spawn(len(sides)), strict=True)
     return each(of_fold, folds, 1 if cores() == 1 else cores() + 1)
