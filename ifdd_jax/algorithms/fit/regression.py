@@ -104,8 +104,8 @@ class Ridge:
             return bundle._replace(stack=_root_of_inverse(kernel) @ scaled)
 
         self.own, self.roots, total = own, each(root, given), np.zeros((len(own), len(own)))
-        for z in self.roots:
-            total += np.diag(len(z.actions) / own) - z.square() if z.of_rows else z.square()
+        for z, square in zip(self.roots, each(Bundle.square, self.roots), strict=True):
+            total += np.diag(len(z.actions) / own) - square if z.of_rows else square
         self.spreads, actions = total.diagonal().copy(), sum(len(z.actions) for z in self.roots)
         self.common = _root_of_inverse(np.diag(actions * own + common) - own[:, None] * total * own)
 

@@ -22,7 +22,7 @@ ROUNDS, MOST_ROWS = 8, 200_000  # of discovery, and of the log in each
 LEAST_Z = 3.0  # A false discovery costs more than in sequences, where errors have more structure.
 STEPS, MOST_STEPS = 15, 600  # of a variable; of all
 ROWS_A_VALUE = 25  # With fewer, the single values of an ordered variable have no features.
-WORK = 3e10, 1.5e9  # multiplications for the ridges: at first, and once they need only be adjusted
+WORK = 1e10, 1.5e9  # multiplications for the ridges: at first, and once they need only be adjusted
 
 
 def first_conditions(log: Log) -> np.ndarray:

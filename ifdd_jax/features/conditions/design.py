@@ -17,6 +17,7 @@ from .table import COARSE, Conditions, ConditionTable, initial_conditions
 
 BLOCK = 8192  # rows
 WORTH_THREADS = 1 << 21  # multiplications
+MANY_GROUPS = 64  # So many small blocks are cut from one dense matrix.
 RANGES = 480  # initial features of all binned variables together
 DENSE_CELLS = 1 << 25  # at most, in a matrix that is kept dense
 
@@ -35,6 +36,9 @@ class Block(NamedTuple):
 class Matrix:
     """Φ[row, feature] in blocks of rows, each of which belongs to one group, such as an action."""
 
+    blocks: list[Block]
+    entries: int
+
     def __init__(
         self, table: ConditionTable, obs: np.ndarray, groups: np.ndarray | None = None
     ) -> None:
@@ -48,12 +52,18 @@ class Matrix:
             for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
             for first in range(0, len(rows), BLOCK)
         ]
+        if len(parts) > MANY_GROUPS + len(obs) // BLOCK and len(obs) * count <= DENSE_CELLS:
+            whole, ends = Matrix(table, obs[order]), np.cumsum(list(map(len, parts)))
+            pieces = np.split(np.vstack([block.dense() for block in whole.blocks]), ends[:-1])
+            pairs, self.entries = zip(parts, pieces, strict=True), whole.entries
+            self.blocks = [Block(int(groups[part[0]]), part, phi) for part, phi in pairs]
+            return
 
         def listed(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             codes = book.encode_rows(obs[part]) + book.first_code
             return tallies.rows_by_feature(allowed, codes, count)
 
-        lists, self.blocks = each(listed, parts), list[Block]()
+        lists, self.blocks = each(listed, parts), []
         self.entries = sum(len(index) for _, index in lists)
         ones = np.ones(max((len(index) for _, index in lists), default=0), np.float32)
         for part, (start, index) in zip(parts, lists, strict=True):

@@ -61,3 +61,14 @@ def test_a_sample_among_some_steps_has_whole_episodes_of_those_alone():
     some = log.sample(np.random.default_rng(0), 1000, log.episode % 2 == 0)
     assert 700 < len(some) < 1300 and set(np.bincount(some.episode)) == {0, 49}
     assert not (some.episode % 2).any()
+
+
+@pytest.mark.parametrize("groups", [3, 200])
+def test_products_do_not_depend_on_how_the_rows_are_grouped(groups):
+    log, random = read(RandomLog(4, 2, 0).table(900), Reading(), True), np.random.default_rng(0)
+    design = Design(log.problem, Conditions().fitted(log.problem.variables, 0), 1)
+    own, weights = random.integers(groups, size=900), random.normal(size=(design.count, groups))
+    phi = design.matrix(log.steps.state.obs, own)
+    expected = next(design.matrix(log.steps.state.obs).dense())[2] @ weights
+    np.testing.assert_allclose(phi.times(weights), expected, atol=1e-5)
+    np.testing.assert_allclose(phi.times_own(weights), expected[np.arange(900), own], atol=1e-5)
