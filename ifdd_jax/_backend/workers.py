@@ -10,6 +10,7 @@ import gc
 import logging
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
@@ -28,6 +29,7 @@ from .pytrees import T
 
 SLOW_STEP, SLOW_ROUND = 1e-4, 5e-4  # seconds of computing, below which a message costs too much
 PROOF = 20, 0.2  # So many rounds in a row must be slow, and take so many seconds together.
+WAKEFUL = 0.002  # seconds that a process waits without sleeping, since a core is slow to wake
 TIMED = 1000  # quick rounds, after which no more are timed
 PATIENCE = 5, 300  # seconds in which a worker neither answers nor computes: at first, and later
 
@@ -45,6 +47,15 @@ _forking = threading.Lock()  # No other worker may inherit the far end of a pipe
 
 class WorkerLost(ChildProcessError):
     """A process that steps a simulator has died, or hangs."""
+
+
+def _readable(pipe: Connection, seconds: float) -> bool:
+    """`Connection.poll`, which is quicker to notice a message that comes soon."""
+    waiter, until = select.poll(), time.perf_counter() + WAKEFUL
+    waiter.register(pipe, select.POLLIN)
+    while not waiter.poll(0) and time.perf_counter() < until:
+        os.sched_yield()
+    return bool(waiter.poll(1000 * seconds))
 
 
 class _Worker:
@@ -68,6 +79,7 @@ class _Worker:
             for number in signal.SIGINT, signal.SIGTERM:  # The run is saved first.
                 signal.signal(number, signal.SIG_IGN)
             while True:
+                _readable(pipe, 0)  # It stays awake for the next round.
                 work, orders = pipe.recv()
                 try:
                     answer = do(work, orders), None
@@ -87,7 +99,7 @@ class _Worker:
 
     def answer(self, patience: int) -> list:
         idle, computed = 0, 0.0
-        while not self.pipe.poll(1):
+        while not _readable(self.pipe, 1):
             before, computed = computed, sum(self.process.cpu_times()[:4])
             if (idle := 0 if computed > before else idle + 1) >= patience:
                 raise WorkerLost(f"a process that steps the simulator did nothing for {patience} s")
@@ -136,7 +148,8 @@ class Crew(Generic[Member]):
         self, make: Callable[[int], Member], size: int, beside: int, movable: bool
     ) -> None:
         self.member, self.made, self.workers = functools.cache(make), set[int](), list[_Worker]()
-        self.wanted = min(size, -(-cores() // beside))
+        self.wanted = min(size, -(-cores() // beside))  # shares of the members
+        self.at_home = beside == 1  # Then this process has a core, and takes the last share.
         forks = movable and sys.platform == "linux" and os.environ.get("IFDD_JAX_FORK") != "0"
         self.timed = TIMED if forks and min(cores(), self.wanted * beside) > 1 else 0
         self.slow = list[float]()
@@ -146,15 +159,17 @@ class Crew(Generic[Member]):
         return [work(member(number), given) for number, given in orders]
 
     def _send(self, work: Callable, orders: Orders, patience: int) -> list:
-        count = len(self.workers)
+        count = self.wanted
         shares = [[order for order in orders if order[0] % count == w] for w in range(count)]
-        busy = [(w, self.workers[w]) for w in range(count) if shares[w]]
+        busy = [(w, self.workers[w]) for w in range(len(self.workers)) if shares[w]]
         for w, worker in busy:
             worker.ask(work, shares[w])
         answers, errors = {}, []
-        for w, worker in busy:  # All are heard, so that no answer is left in a pipe.
+        here = [(count - 1, functools.partial(self._do, work, shares[-1]))] * self.at_home
+        abroad = [(w, functools.partial(worker.answer, patience)) for w, worker in busy]
+        for w, answer in here + abroad:  # All are heard, so that no answer is left in a pipe.
             try:
-                answers[w] = iter(worker.answer(patience))
+                answers[w] = iter(answer())
             except Exception as error:
                 errors.append(error)
             except BaseException:
@@ -188,17 +203,20 @@ class Crew(Generic[Member]):
 
     def _moved(self, work: Callable[..., T], orders: Orders) -> list[T]:
         """The first round in workers. Should it fail, the members here are still as they were."""
-        self.timed = 0
+        self.timed, last = 0, self.wanted - 1 if self.at_home else -1
+        away = [order for order in orders if order[0] % self.wanted != last]
         try:
-            self.workers += (_Worker(self._do) for _ in range(self.wanted))
-            return self._send(work, orders, PATIENCE[0])
+            self.workers += (_Worker(self._do) for _ in range(self.wanted - self.at_home))
+            done = dict(zip(dict(away), self._send(work, away, PATIENCE[0]), strict=True))
         except Exception as error:
             self._dismiss()
-            cause = str(error).partition(";")[0]
-        results = self._do(work, orders)
-        logging.getLogger("ifdd_jax").warning(
-            f"the simulator stays on one core, since it does not work in a forked process ({cause})"
-        )
+            done, cause = {}, str(error).partition(";")[0]
+        results = [done[n] if n in done else work(self.member(n), given) for n, given in orders]
+        if not self.workers:
+            logging.getLogger("ifdd_jax").warning(
+                "the simulator stays on one core, since it does not work in a forked process "
+                f"({cause})"
+            )
         return results
 
     def _dismiss(self) -> None:

@@ -69,6 +69,14 @@ def test_a_key_gives_the_same_on_any_number_of_cores(slow, at_home, cores, tmp_p
     assert len(list(tmp_path.iterdir())) >= cores
 
 
+def test_a_single_seed_shares_its_episodes_with_this_process(slow, at_home, tmp_path):
+    slow(3)
+    env = walk(lambda _: (tmp_path / str(os.getpid())).touch())
+    run = ifdd.solve(env, keys(2)[1], **OPTIONS | {"eval_episodes": 0})
+    assert np.array_equal(run.weights[0], at_home.weights[1])
+    assert len(list(tmp_path.iterdir())) == 2
+
+
 def test_train_and_evaluate_move_too(slow, tmp_path):
     def results(env):
         run = ifdd.train(env, ifdd.Agent(ifdd.IFDD(1.0)), keys(3), steps=301, num_envs=2)
@@ -78,7 +86,7 @@ def test_train_and_evaluate_move_too(slow, tmp_path):
     slow(2)
     after = results(walk(lambda _: (tmp_path / str(os.getpid())).touch()))
     assert_same(before[0], after[0], skip=())
-    assert before[1].tolist() == after[1].tolist() and len(list(tmp_path.iterdir())) >= 6
+    assert before[1].tolist() == after[1].tolist() and len(list(tmp_path.iterdir())) >= 3
 
 
 def test_a_dead_worker_leaves_a_run_that_resumes(slow, at_home, tmp_path):
