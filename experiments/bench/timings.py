@@ -43,8 +43,7 @@ def _bare_speed(env: GymEnvironment) -> float:
 
 
 def _columns(run: Run, env: AnyEnvironment) -> Plain:
-    before = sum(int(np.max(run.arrays.get(f"steps.{x}", 0))) for x in ("bins", "probe"))
-    speed = len(run.returns) * (run.steps - before) / run.seconds.train
+    speed = len(run.returns) * run.real_steps["learning"] / run.seconds.train
     bare = {"of bare": speed / _bare_speed(env)} if isinstance(env, GymEnvironment) else {}
     return {
         "steps/s": speed,
