@@ -184,8 +184,9 @@ def _propose(
                 values += slot > low
                 alone = (values == 1 or not binned[d]) if slot > low else has_holes
                 gain = _gain(tally[slot], whole, variance)[0] if alone else NOTHING
-                if gain > best:
-                    best, first, last = gain, low + (slot > low) if binned[d] else slot, slot
+                if gain * stride > best:
+                    best, last = np.float32(gain * stride), slot
+                    first = low + (slot > low) if binned[d] else slot
                 for i in range(2):
                     for a in range(actions):
                         holes[i, a] += tally[slot, i, a]
@@ -193,12 +194,12 @@ def _propose(
                         tally[slot, i, a] = 0
                 seen[slot] = False
                 gain = _gain(holes, whole, variance)[0] if has_holes else NOTHING
-                if gain > best:
-                    best, first, last = gain, low, slot
+                if gain * stride > best:
+                    best, first, last = np.float32(gain * stride), low, slot
                 gain = _gain(below, whole, variance)[0] if values > 1 else NOTHING
-                if gain > best:
-                    best, first, last = gain, low + 1, slot
-            gains[feature, d] = best * stride
+                if gain * stride > best:
+                    best, first, last = np.float32(gain * stride), low + 1, slot
+            gains[feature, d] = best
             bounds[feature, d, 0], bounds[feature, d, 1] = first, last
 
 
