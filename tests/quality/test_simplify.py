@@ -6,6 +6,7 @@ from exact import Tabled, climb, ladder
 import ifdd_jax as ifdd
 from ifdd_jax.analysis.arena import Arena
 from ifdd_jax.analysis.sums import sum_of
+from ifdd_jax.analysis.trees.slanting import completed
 from ifdd_jax.analysis.trees.spending import Spending
 from ifdd_jax.analysis.trees.trying import Trials
 from ifdd_jax.policy.linear import LinearPolicy
@@ -67,4 +68,4 @@ def test_compiled_trials_play_a_tree_with_sums_as_stepping_does():
     tree = Node([], (len(problem.sizes), 0, total.size // 4), (Node([1, 0]), second))
     stepped, played = Arena(wide, env, None).play(tree.choose, 30, 5), ground.play(tree, 30, 5)
     np.testing.assert_allclose(played.scores.returns, stepped.scores.returns, atol=1e-3)
-    assert len(np.unique(tree.choose(ground.completed(played.visited)))) > 2
+    assert len(np.unique(tree.choose(completed(wide, played.visited)))) > 2

@@ -20,6 +20,7 @@ from ...spaces.derived import WeightedSum, worths
 from ...spaces.problem import Problem
 from ..arena import sample
 from ..sums import LONGEST
+from .slanting import completed
 from .spending import Spending
 
 REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
@@ -75,9 +76,6 @@ class Trials:
         else:
             self.spending.observe(problem)
 
-    def completed(self, states: View) -> View:
-        return states._replace(obs=self.problem.derivation.summed(states.obs))
-
     def _question(self, number: int, low: int, high: int) -> tuple[list[int], np.ndarray, tuple]:
         variables, width = self.problem.variables, max(self.policy.problem.sizes) + 1
         if number < len(self.policy.problem.sizes):
@@ -126,7 +124,11 @@ class Trials:
     def some(self, states: View, most: int, generator: np.random.Generator) -> View:
         """At most so many, with all variables."""
         states = sample(states, most, generator)
-        return states if states.obs.shape[1] == len(self.problem.sizes) else self.completed(states)
+        return (
+            states
+            if states.obs.shape[1] == len(self.problem.sizes)
+            else completed(self.problem, states)
+        )
 
     def reported(self, players: Sequence[LinearPolicy | Node], episodes: int) -> list[Episodes]:
         """The same episodes of each, which have played no part in the search."""
