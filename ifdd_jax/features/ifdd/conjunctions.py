@@ -269,8 +269,7 @@ class Conjunctions(InitialTable):
 
         def of_block(features: jax.Array) -> jax.Array:
             bits = jax.vmap(self._allows)(take(self.members, features)) & (features > 0)[:, None]
-            bits = bits.T.reshape(-1, WORDS, 32).astype(jnp.uint32)
-            return (bits << np.arange(32, dtype=np.uint32)[None, None]).sum(2, dtype=jnp.uint32)
+            return bitsets.pack(bits.T)
 
         counts = jnp.zeros(variables + 1, jnp.int32).at[size].add(1, mode="drop")
         return self.replace(
