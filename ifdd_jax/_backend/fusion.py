@@ -116,18 +116,27 @@ def _touch(leaf: jax.Array) -> jax.Array:
     return leaf[(0,) * leaf.ndim].astype(jnp.float32)
 
 
-def _to_touch(arguments: tuple, outputs: list[jax.Array]) -> Iterator[jax.Array]:
+def _is_in_place(part: object) -> bool:
+    return isinstance(part, InPlace)
+
+
+def _to_touch(arguments: tuple, result: object) -> Iterator[jax.Array]:
     """All arrays but the large ones that are updated in place, which a reading would copy."""
-    for part in jax.tree.leaves(arguments, is_leaf=lambda x: isinstance(x, InPlace)):
-        for leaf in jax.tree.leaves(part):
-            alike = [x for x in outputs if (x.shape, x.dtype) == (leaf.shape, leaf.dtype)]
-            updated = alike and not any(x is leaf for x in alike)
-            if not (isinstance(part, InPlace) and leaf.size > 1024 and updated):
-                yield leaf
+    returned = list(filter(_is_in_place, jax.tree.leaves(result, is_leaf=_is_in_place)))
+    for part in jax.tree.leaves(arguments, is_leaf=_is_in_place):
+        leaves, structure = jax.tree.flatten(part)
+        successor = next((x for x in returned if jax.tree.structure(x) == structure), part)
+        for old, new in zip(leaves, jax.tree.leaves(successor), strict=True):
+            if new is old or old.size <= 1024:
+                yield old
 
 
 def fused(function: Callable[..., T]) -> Callable[..., T]:
-    """Mark each call of `function` to be compiled as one kernel. Needs `COMPILER_OPTIONS`."""
+    """Mark each call of `function` to be compiled as one kernel. Needs `COMPILER_OPTIONS`.
+
+    XLA aborts the process if a kernel has a parameter that nothing reads. So the kernel reads each
+    of its arguments, and `function` must not close over traced values.
+    """
 
     def marked(*arguments: object) -> T:
         if in_kernel():
@@ -135,11 +144,12 @@ def fused(function: Callable[..., T]) -> Callable[..., T]:
 
         def kernel(*arguments: object) -> tuple:
             result = function(*arguments)
-            # XLA aborts on a kernel with an argument that it finds unused, so read each of them.
-            return result, sum(map(_touch, _to_touch(arguments, jax.tree.leaves(result))))
+            return result, sum(map(_touch, _to_touch(arguments, result)))
 
+        # XLA would copy a constant argument into the kernel, and leave its parameter unread.
+        opaque = jax.lax.optimization_barrier(arguments)
         with _inside_kernel():
-            result, witness = jax.jit(kernel)(*arguments)
+            result, witness = jax.jit(kernel)(*opaque)
         # Marking one result marks the call that made it, and the barrier keeps that result alive.
         witness = set_xla_metadata(witness, xla_cpu_small_call="true", inlineable="false")
         return jax.lax.optimization_barrier((result, witness))[0]

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -129,3 +132,23 @@ def test_a_fused_scatter_skips_minus_one(operation, expected):
 
     run = jax.jit(fusion.fused(jax.vmap(write)), compiler_options=fusion.COMPILER_OPTIONS)
     assert run(jnp.ones((2, 3)), jnp.array([[0, -1, 1], [-1] * 3])).tolist() == [expected, [1] * 3]
+
+
+UNREAD_ARGUMENTS = """
+import jax, jax.numpy as jnp, numpy as np
+from ifdd_jax._backend import fusion
+
+table = np.random.default_rng(0).random((100, 100), np.float32)  # XLA treats small ones apart.
+
+def total(x, table, unread):
+    return jax.lax.fori_loop(0, 100, lambda i, s: s + x * table[i, i], 0.0)
+
+for given in lambda: table, lambda: jnp.asarray(table) + 0:
+    call = lambda x: fusion.fused(total)(x, given(), given())
+    found = jax.jit(call, compiler_options=fusion.COMPILER_OPTIONS)(2.0)
+    np.testing.assert_allclose(found, 2 * np.trace(table), rtol=1e-5)
+"""
+
+
+def test_a_kernel_takes_large_constant_and_unread_arguments():
+    subprocess.run([sys.executable, "-c", UNREAD_ARGUMENTS], check=True)  # XLA would abort.
