@@ -28,7 +28,8 @@ class Placement:
     """This process's devices. A group's seeds are sharded over all of them."""
 
     devices: tuple[Device, ...]
-    fuse: bool
+    fuse: bool  # A whole program is one kernel.
+    kernels: bool = False  # A program may call kernels, even where it is not one itself.
     alone: bool = False  # Each device has one seed of a group, and needs no vmap.
     in_turn: bool = False  # A device's seeds run one after another, and none waits for the others.
 
@@ -112,7 +113,7 @@ def program(
     Its last `shared` arguments are the same for all seeds.
     """
     details = function, static, shared, donate
-    form = placement.fuse, placement.alone, placement.in_turn
+    form = placement.fuse, placement.kernels, placement.alone, placement.in_turn
     return kept(functools.partial(_jitted, placement, *details), (form, details))
 
 
@@ -141,5 +142,5 @@ def _jitted(
         over_seeds,
         donate_argnums=donate,
         out_shardings=placement.sharding,
-        compiler_options=COMPILER_OPTIONS if placement.fuse or placement.alone else None,
+        compiler_options=COMPILER_OPTIONS if placement.fuse or placement.kernels else None,
     )

@@ -8,7 +8,7 @@ import pytest
 from helpers import SHELF_STATES, Bits, Shelf, assert_same, keys, solve_shelf
 
 import ifdd_jax as ifdd
-from ifdd_jax._backend import fusion
+from ifdd_jax._backend import devices, fusion
 from ifdd_jax._backend.devices import _jitted
 from ifdd_jax.algorithms.paper import loop
 from ifdd_jax.algorithms.paper.group import TrainingGroup
@@ -44,6 +44,13 @@ def test_a_jax_that_ignores_the_mark_is_named_and_gets_the_usual_path(monkeypatc
     monkeypatch.setattr(fusion, "set_xla_metadata", lambda x, **marks: x)
     assert not fusion.fuses_on(jax.devices("cpu")[0])
     assert f"JAX {jax.__version__} cannot compile a loop as one kernel" in caplog.text
+
+
+def test_the_compiler_option_goes_only_to_a_compiler_that_fuses(solved, monkeypatch):
+    monkeypatch.setattr(fusion, "_xla_fuses", lambda: False)
+    monkeypatch.setattr(devices, "COMPILER_OPTIONS", {"an_option_that_xla_lacks": ""})
+    _jitted.cache_clear()
+    assert solved.policy().simplify(Shelf(), leaves=3, episodes=20).leaves == 3
 
 
 def test_an_environment_that_cannot_be_fused_is_named(caplog):

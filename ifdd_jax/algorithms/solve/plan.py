@@ -103,7 +103,7 @@ class SolvingPlan(Plan):
             num_envs=budget.num_envs,
             stretches=self.stretches,
             window=self.window,
-            kernels=placement.alone,
+            kernels=placement.kernels,
             simple=placement.fuse,
             parts=parts
             if (parts := problem.actions.parts) and (problem.actions.turns or parts.continuous)
@@ -165,5 +165,5 @@ class SolvingPlan(Plan):
         """On a CPU, each seed has a group of its own, since their loops differ in length."""
         placement = Placement.on(devices)
         simple = placement.fuse and not self.obstacles()
-        placement = Placement(placement.devices, simple, alone=placement.fuse)
+        placement = Placement(placement.devices, simple, placement.fuse, alone=placement.fuse)
         return placement, placement.deal(len(self.budget.keys), jax.process_count(), 2)

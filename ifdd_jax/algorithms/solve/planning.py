@@ -48,7 +48,7 @@ class Planner(SolvingGroup):
     def __init__(
         self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray, rules: Rules
     ) -> None:
-        placement = dataclasses.replace(placement, fuse=placement.alone)
+        placement = dataclasses.replace(placement, fuse=placement.kernels)
         super().__init__(plan, placement, seeds, (rules, np.zeros(len(seeds), np.float32)))
 
     def _met(self) -> Snapshot:
