@@ -1,5 +1,6 @@
 """Progress bars, which show in a terminal or a notebook and nowhere else."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
@@ -10,9 +11,10 @@ if TYPE_CHECKING:
 
 
 def progress_bar(total: int, unit: str, wanted: bool = True, initial: int = 0) -> "tqdm":
-    from tqdm.auto import tqdm
+    from tqdm import tqdm  # Plain text, since `tqdm.auto` needs ipywidgets in a notebook.
 
-    quiet = None if wanted else True  # With None, tqdm asks whether its output is a terminal.
+    in_notebook = type(sys.stderr).__module__.startswith("ipykernel")
+    quiet = (False if in_notebook else None) if wanted else True  # None asks for a terminal.
     return tqdm(total=total, unit=unit, unit_scale=total > 9999, initial=initial, disable=quiet)
 
 
