@@ -125,7 +125,8 @@ def _to_touch(arguments: tuple, result: object) -> Iterator[jax.Array]:
     returned = list(filter(_is_in_place, jax.tree.leaves(result, is_leaf=_is_in_place)))
     for part in jax.tree.leaves(arguments, is_leaf=_is_in_place):
         leaves, structure = jax.tree.flatten(part)
-        successor = next((x for x in returned if jax.tree.structure(x) == structure), part)
+        alike = (x for x in returned if jax.tree.structure(x) == structure)  # type: ignore[operator]
+        successor = next(alike, part)
         for old, new in zip(leaves, jax.tree.leaves(successor), strict=True):
             if new is old or old.size <= 1024:
                 yield old
