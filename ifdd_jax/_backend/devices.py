@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
-import os
 from collections.abc import Callable, Sequence
 
 import jax
+import loky
 import numpy as np
-import psutil
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from .executables import kept
@@ -18,9 +17,8 @@ CPU_GROUP = 32  # Seeds in a group on a CPU: more would push each other out of t
 
 
 def cores() -> int:
-    """The CPU cores that this process may use."""
-    process = psutil.Process()  # macOS has no affinity.
-    return len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else os.cpu_count() or 1
+    """The CPU cores that this process may use, by its affinity and its container's quota."""
+    return loky.cpu_count()
 
 
 @dataclasses.dataclass(frozen=True)
