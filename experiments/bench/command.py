@@ -48,6 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--steps", help="for each seed (default: 100000)", **several)
     add("--num-envs", default=[None], **several)
     add("--cores", default=[cores()], help="CPU cores to use (default: all)", **several)
+    add("--workers", default=[0], help="processes that step a Python simulator", **several)
     add("--threshold", default=[None], nargs="+", type=float, help="lower gives more features")
     add("--until", type=float, help="end discovery at this step, to fix the number of features")
     add("--preset", help="default: paper, or general for other problems")
@@ -84,7 +85,7 @@ def _measure(case: Plain, agent: Agent, what: str) -> Plain:
     configure_jax()
     if case["cores"] < cores():
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[: case["cores"]])
-    result = TIMINGS[what](problems.named(case["domain"]), agent, case)
+    result = TIMINGS[what](problems.named(case["domain"], case["workers"]), agent, case)
     memory = {} if what.startswith("whole") else {"peak MB": _peak_megabytes()}
     return result | memory | {"on": jax.devices()[0].device_kind}
 
@@ -108,6 +109,7 @@ def run(args: argparse.Namespace) -> None:
         "steps": [whole("steps", n) for n in args.steps or [100_000]],
         "num_envs": [n if n is None else whole("num_envs", n) for n in args.num_envs],
         "cores": [whole("cores", n, 1, cores()) for n in args.cores],
+        "workers": args.workers,
         "threshold": args.threshold,
         "max_features": [args.max_features],
     }
@@ -121,7 +123,7 @@ def run(args: argparse.Namespace) -> None:
     cases = []
     for values in itertools.product(*axes.values()):
         case = dict(zip(axes, values, strict=True))
-        problem = problems.named(case["domain"])
+        problem = problems.named(case["domain"], case["workers"])
         if isinstance(problem, problems.RandomLog) and args.what != "fit":
             raise ValueError(f"{case['domain']} is a log; time it with --fit")
         if isinstance(problem, PythonEnvironment) and args.what == "learner":

@@ -41,7 +41,7 @@ class Wide(Environment):
         return self.reset(key), reward, jnp.bool_(False)
 
 
-def busy(milliseconds: int) -> GymEnvironment:
+def busy(milliseconds: int, workers: int) -> GymEnvironment:
     import gymnasium
 
     class Busy(gymnasium.Wrapper):
@@ -51,7 +51,7 @@ def busy(milliseconds: int) -> GymEnvironment:
                 pass
             return super().step(action)
 
-    return from_gymnasium(lambda: Busy(gymnasium.make("CartPole-v1")))
+    return from_gymnasium(lambda: Busy(gymnasium.make("CartPole-v1")), workers=workers)
 
 
 class RandomLog(NamedTuple):
@@ -77,7 +77,7 @@ class RandomLog(NamedTuple):
         return {f"x{i}": column for i, column in enumerate(x)} | known | episodes
 
 
-def named(name: str) -> AnyEnvironment | RandomLog:
+def named(name: str, workers: int = 0) -> AnyEnvironment | RandomLog:
     kind, _, size = name.partition(":")
     if kind in LOGS:
         columns, _, actions = size.partition("x")
@@ -87,6 +87,8 @@ def named(name: str) -> AnyEnvironment | RandomLog:
             whole("the number of actions", flags.integer(actions or "0"), 2, MAX_ACTIONS),
             LOGS[kind],
         )
-    if kind in ("wide", "busy") and size:
-        return (Wide if kind == "wide" else busy)(flags.integer(size))
-    return environment(name, {}, {})
+    if kind == "busy" and size:
+        return busy(flags.integer(size), workers)
+    if kind == "wide" and size:
+        return Wide(flags.integer(size))
+    return environment(name, {}, {"workers": workers} if workers else {})

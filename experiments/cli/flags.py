@@ -93,6 +93,7 @@ def add_problem(parser: argparse.ArgumentParser) -> None:
     add("--ignore", nargs="+", metavar="NAME", help="variables to leave out")
     add("--samples", type=integer, help="fit the bins to this many random steps")
     add("--horizon", type=integer, help="the time limit of an episode")
+    add("--workers", type=integer, help="processes that step a slow Gymnasium simulator")
 
 
 def add_experiment(parser: argparse.ArgumentParser) -> None:
@@ -130,7 +131,8 @@ def given_settings(args: argparse.Namespace, settings: Collection[str] = SETTING
 
 
 def read_problem(args: argparse.Namespace) -> AnyEnvironment:
-    binning = {name: getattr(args, name) for name in ("bins", "samples", "horizon", "ignore")}
+    names = "bins", "samples", "horizon", "ignore", "workers"
+    binning = {name: getattr(args, name) for name in names}
     if args.bounds:
         binning["bounds"] = {int(k) if k.isdigit() else k: pair for k, pair in args.bounds}
     binning = {name: value for name, value in binning.items() if value is not None}

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
+import cloudpickle
+
 from ... import envs
 from ...adapters.gym import from_gymnasium
 from ...adapters.gymnax import Theirs, from_gymnax
@@ -34,13 +36,21 @@ def _module(source: str) -> ModuleType:
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
+    if name != path.stem:  # A worker could not import it by that name.
+        cloudpickle.register_pickle_by_value(module)
     return module
+
+
+def _through(library: str, env: Theirs, arguments: Plain) -> AnyEnvironment:
+    if library == "gymnax" and "workers" in arguments:
+        raise ValueError("--workers is for Gymnasium; a gymnax environment is compiled")
+    return ADAPTERS[library](env, **arguments)
 
 
 def _adapted(env: Theirs, binning: Plain) -> AnyEnvironment:
     """A user's module may also hold an environment of Gymnasium or gymnax."""
     if hasattr(env, "action_space") and not hasattr(env, "variables"):
-        return ADAPTERS["gymnax" if callable(env.action_space) else "gym"](env, **binning)
+        return _through("gymnax" if callable(env.action_space) else "gym", env, binning)
     if binning:
         raise ValueError(f"--{next(iter(binning))} is for environments of Gymnasium and gymnax")
     return env
@@ -55,7 +65,7 @@ def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
         sys.path.insert(0, os.getcwd())
     if colon and source in ADAPTERS:
         try:
-            return ADAPTERS[source](name, options=options, **binning)
+            return _through(source, name, binning | {"options": options})
         except ModuleNotFoundError as error:
             if error.name not in ("gymnasium", "gymnax", "minigrid"):
                 raise
@@ -75,6 +85,9 @@ def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
         made = found(**options)
     except TypeError as error:
         raise ValueError(f"cannot make {target} with the options {options}: {error}") from None
+    if "workers" in binning and hasattr(made, "unwrapped"):  # Each worker builds its own.
+        made.close()
+        return _through("gym", functools.partial(found, **options), binning)
     return _adapted(made, binning)
 
 

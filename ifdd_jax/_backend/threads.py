@@ -1,9 +1,11 @@
 """Work on the host that is spread over threads. It should spend its time outside Python's lock."""
 
 import operator
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from queue import SimpleQueue
 from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -12,10 +14,16 @@ from .devices import cores
 from .pytrees import T
 
 Item = TypeVar("Item")
+Errands = SimpleQueue[tuple[Future, Callable[[], object] | None]]
+"""Work for the thread that called `each`, or with None, an item that is done."""
+
+_thread = threading.local()  # Those of `each` have its `errands`.
 
 
-def _started(work: Callable[[Item], T], items: list[Item], threads: int) -> list[Future[T]]:
-    pool = ThreadPoolExecutor(threads)
+def _started(
+    work: Callable[[Item], T], items: list[Item], threads: int, errands: Errands | None = None
+) -> list[Future[T]]:
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "errands", errands))
     futures = [pool.submit(work, item) for item in items]
     pool.shutdown(wait=False)
     return futures
@@ -36,8 +44,38 @@ def each(work: Callable[[Item], T], items: Iterable[Item], threads: int | None =
     items = list(items)
     if (threads := min(threads or cores(), len(items))) < 2:
         return [work(item) for item in items]
-    futures = _started(work, items, threads)
+    futures = _started(work, items, threads, errands := Errands())
+    for future in futures:
+        future.add_done_callback(lambda done: errands.put((done, None)))
     try:
+        while not all(future.done() for future in futures):
+            result, errand = errands.get()
+            if errand:
+                _run(errand, result)
+            elif not result.cancelled() and result.exception():
+                _cancel(futures)
         return [future.result() for future in futures]
-    finally:  # After an error, nothing may still be at work on the caller's data.
-        wait([future for future in futures if not future.cancel()])
+    finally:  # After an interrupt, nothing may still be at work on the caller's data.
+        _cancel(futures)
+        while not all(future.done() for future in futures):
+            errands.get()[0].cancel()
+
+
+def _cancel(futures: list[Future[T]]) -> None:
+    for future in futures:
+        future.cancel()
+
+
+def _run(errand: Callable[[], T], result: Future[T]) -> None:
+    try:
+        result.set_result(in_caller(errand))
+    except BaseException as error:
+        result.set_exception(error)
+
+
+def in_caller(work: Callable[..., T], *arguments: object) -> T:
+    """Do `work` in the thread that called `each`, which takes one such errand at a time."""
+    if (errands := getattr(_thread, "errands", None)) is None:
+        return work(*arguments)
+    errands.put((result := Future[T](), lambda: work(*arguments)))
+    return result.result()

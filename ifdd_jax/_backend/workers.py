@@ -1,37 +1,34 @@
-"""Objects that Python steps, which move to processes of their own once they prove slow.
+"""Objects that Python steps: in the user's own thread, or on request in fresh processes.
 
-A fork takes each object along as it is, with the user's classes and globals. So nothing has to be
-pickled or replayed, no script needs a `__main__` guard, and no result depends on the processes.
+Nothing is forked, since a fork shares its parent's open files, buffers and locks. loky starts the
+processes and cloudpickle sends the objects, so neither a notebook nor a script needs any guard.
 """
 
 import contextlib
-import functools
-import gc
-import logging
+import itertools
 import os
 import pickle
 import select
 import signal
-import sys
 import threading
 import time
 import traceback
-import warnings
-from collections.abc import Callable, Sequence
-from multiprocessing import Pipe
+from collections.abc import Callable, Iterator, Sequence
 from multiprocessing.connection import Connection
-from typing import Generic, NoReturn, Protocol, TypeVar
+from multiprocessing.util import Finalize
+from typing import Generic, Protocol, TypeVar
 
-import psutil
+import cloudpickle
+from loky.backend import get_context
+from loky.backend.utils import kill_process_tree
 
-from .devices import cores
 from .pytrees import T
+from .sending import packed
+from .threads import in_caller
 
-SLOW_STEP, SLOW_ROUND = 1e-4, 5e-4  # seconds of computing, below which a message costs too much
-PROOF = 20, 0.2  # So many rounds in a row must be slow, and take so many seconds together.
-WAKEFUL = 0.002  # seconds that a process waits without sleeping, since a core is slow to wake
-TIMED = 1000  # quick rounds, after which no more are timed
-PATIENCE = 5, 300  # seconds in which a worker neither answers nor computes: at first, and later
+POSIX = os.name == "posix"
+WAKEFUL = 0.002  # seconds
+LAST_SECONDS = 10  # that a process may take to exit, once its members are closed
 
 
 class Closable(Protocol):
@@ -42,195 +39,223 @@ Member = TypeVar("Member", bound=Closable)
 Orders = Sequence[tuple[int, object]]
 """A member's number, and what the work is given with it."""
 
-_forking = threading.Lock()  # No other worker may inherit the far end of a pipe.
-
 
 class WorkerLost(ChildProcessError):
-    """A process that steps a simulator has died, or hangs."""
+    """A process that steps a simulator has died."""
 
 
-def _readable(pipe: Connection, seconds: float) -> bool:
-    """`Connection.poll`, which is quicker to notice a message that comes soon."""
+class WorkerTraceback(Exception):
+    """Where in another process an error was raised."""
+
+
+class Crew(Generic[Member]):
+    """Members in this process, each made from its number when it is first needed.
+
+    They work one at a time and in the user's thread, since they may share a file or a connection.
+    """
+
+    def __init__(self, make: Callable[[int], Member]) -> None:
+        self._make, self._members = make, dict[int, Member]()
+        self.seconds = 0.0  # that they have worked in this process
+
+    def _member(self, number: int) -> Member:
+        if number not in self._members:
+            self._members[number] = self._make(number)
+        return self._members[number]
+
+    def _do(self, work: Callable[..., T], orders: Orders) -> list[T]:
+        began = time.perf_counter()
+        results = [work(self._member(number), given) for number, given in orders]
+        self.seconds += time.perf_counter() - began
+        return results
+
+    def each(self, work: Callable[..., T], orders: Orders) -> list[T]:
+        """`work(member, given)` for each order. It must be a function of a module or a class."""
+        return in_caller(self._do, work, orders)
+
+    def close(self) -> None:
+        with contextlib.ExitStack() as stack:  # One that fails leaves no other open.
+            while self._members:
+                stack.callback(in_caller, self._members.popitem()[1].close)
+
+
+_crews: dict[int, Crew] = {}  # in a worker: its share of each crew
+
+
+def _join(crew: int, make: bytes) -> None:
+    try:
+        _crews[crew] = Crew(pickle.loads(make))
+    except Exception as error:
+        raise ValueError(
+            f"a worker cannot rebuild the simulator ({type(error).__name__}: {error}); make its "
+            "modules importable, or leave workers out"
+        ) from error
+
+
+def _work(crew: int, work: Callable, orders: Orders) -> list:
+    return _crews[crew].each(work, orders)
+
+
+def _leave(crew: int) -> None:
+    if crew in _crews:
+        _crews.pop(crew).close()
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error, or one of a plain class if its own does not survive pickling."""
+    try:
+        return pickle.loads(cloudpickle.dumps(error))
+    except Exception:
+        return RuntimeError(f"{type(error).__name__}: {error}")
+
+
+def _stay_awake(pipe: Connection) -> None:
+    """Until the next round, if that comes soon. Sleepers are often woken on the same core."""
     waiter, until = select.poll(), time.perf_counter() + WAKEFUL
     waiter.register(pipe, select.POLLIN)
     while not waiter.poll(0) and time.perf_counter() < until:
         os.sched_yield()
-    return bool(waiter.poll(1000 * seconds))
+
+
+def _serve(pipe: Connection) -> None:
+    if POSIX:  # A helper of the simulator that held the pipe open would hide our death.
+        os.set_inheritable(pipe.fileno(), False)
+        os.register_at_fork(after_in_child=pipe.close)
+    for number in signal.SIGINT, signal.SIGTERM:  # The run is saved first, which needs us.
+        signal.signal(number, lambda *_: None)  # The simulator's helpers would inherit SIG_IGN.
+    with contextlib.suppress(EOFError, ConnectionError):  # The user's process is done.
+        while True:
+            if POSIX:
+                _stay_awake(pipe)
+            function, *arguments = pickle.loads(pipe.recv_bytes())
+            try:
+                answer = cloudpickle.dumps((function(*arguments), None, ""))
+            except BaseException as error:
+                answer = cloudpickle.dumps((None, _portable(error), traceback.format_exc()))
+            pipe.send_bytes(answer)
 
 
 class _Worker:
-    def __init__(self, do: Callable[[Callable, Orders], list]) -> None:
-        with _forking, warnings.catch_warnings():
-            # A fork loses JAX's threads. `Crew` notices a simulator that needs them.
-            warnings.filterwarnings("ignore", ".*fork")
-            self.pipe, far = Pipe()
-            for stream in filter(None, (sys.stdout, sys.stderr)):
-                stream.flush()
-            if not (pid := os.fork()):
-                self._serve(far, do)
-            far.close()
-        self.process = psutil.Process(pid)
+    def __init__(self) -> None:
+        context, self.lock = get_context("loky"), threading.Lock()
+        self.pipe, far = context.Pipe()
+        self.process = context.Process(target=_serve, args=(far,))
+        self.process.start()
+        far.close()
+        # It is no daemon, which could start no helpers. So it must end before Python waits for it.
+        self.dismiss = Finalize(self, self.pipe.close, exitpriority=1)
 
-    def _serve(self, pipe: Connection, do: Callable[[Callable, Orders], list]) -> NoReturn:
-        code = 1
+    def ask(self, request: tuple) -> None:
+        with contextlib.suppress(OSError):  # `answer` tells of it.
+            self.pipe.send_bytes(pickle.dumps(request))
+
+    def answer(self) -> tuple[list, BaseException | None]:
         try:
-            self.pipe.close()
-            gc.freeze()  # What the parent has left for the collector is not ours to close.
-            for number in signal.SIGINT, signal.SIGTERM:  # The run is saved first.
-                signal.signal(number, signal.SIG_IGN)
-            while True:
-                _readable(pipe, 0)  # It stays awake for the next round.
-                work, orders = pipe.recv()
-                try:
-                    answer = do(work, orders), None
-                except Exception as error:
-                    answer = [], _portable(error)  # type: ignore[assignment]
-                if work is _close:
-                    sys.stdout.flush()
-                pipe.send(answer)
-        except (EOFError, ConnectionError):
-            code = 0
-        finally:
-            os._exit(code)
-
-    def ask(self, work: Callable, orders: Orders) -> None:
-        with contextlib.suppress(ConnectionError):  # `answer` tells of it.
-            self.pipe.send((work, orders))
-
-    def answer(self, patience: int) -> list:
-        idle, computed = 0, 0.0
-        while not _readable(self.pipe, 1):
-            before, computed = computed, sum(self.process.cpu_times()[:4])
-            if (idle := 0 if computed > before else idle + 1) >= patience:
-                raise WorkerLost(f"a process that steps the simulator did nothing for {patience} s")
-        try:
-            results, error = self.pipe.recv()
-        except (EOFError, ConnectionError):
-            code = int(self.process.wait() or 0)
+            message = self.pipe.recv_bytes()
+        except (EOFError, OSError):
+            self.end(LAST_SECONDS)
+            code = self.process.exitcode
             cause = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-            raise WorkerLost(
+            return [], WorkerLost(
                 f"a process that steps the simulator died ({cause}); look for a crash in it or a "
-                "lack of memory. IFDD_JAX_FORK=0 keeps it in this process"
-            ) from None
-        if error:
-            raise error
-        return results
+                "lack of memory"
+            )
+        results, error, place = pickle.loads(message)
+        if error is not None:
+            error.__cause__ = WorkerTraceback(f"\n{place}")
+        return results, error
 
-    def end(self) -> None:
-        self.pipe.close()
-        with contextlib.suppress(psutil.NoSuchProcess):
-            self.process.kill()
-            self.process.wait()
-
-
-def _portable(error: Exception) -> Exception:
-    """With its traceback as a note, and of a plain class if its own cannot be pickled."""
-    told = "In the simulator's process:\n" + "".join(traceback.format_exception(error))
-    try:
-        error = pickle.loads(pickle.dumps(error))
-    except Exception:
-        error = RuntimeError(f"{type(error).__name__}: {error}")
-    error.add_note(told)
-    return error
+    def end(self, seconds: float) -> None:
+        self.dismiss()
+        self.process.join(seconds)
+        if self.process.is_alive():
+            kill_process_tree(self.process)
 
 
-def _close(member: Closable, _: None) -> None:
-    member.close()
+class Workers:
+    """So many processes, which run while anything has `hired` them."""
 
+    def __init__(self, count: int) -> None:
+        self.count, self._running, self._users = count, list[_Worker](), 0
+        self._lock, self._numbers, self._seats = threading.Lock(), itertools.count(), 0
+        self.vetted = False  # whether those that run now have passed their owner's check
 
-class Crew(Generic[Member]):
-    """At most `size` members, each made from its number when it is first needed.
+    def __reduce__(self) -> tuple:
+        return Workers, (self.count,)
 
-    `beside` crews share the cores. Unless it is `movable`, it stays in this process.
-    """
+    @contextlib.contextmanager
+    def hired(self) -> Iterator[None]:
+        """It returns at once, so the processes start up while this one does something else."""
+        try:
+            with self._lock:
+                self._users += 1
+                self._running += (_Worker() for _ in range(self.count - len(self._running)))
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._end(LAST_SECONDS)
+                    self._running, self._seats, self.vetted = [], 0, False
 
-    def __init__(
-        self, make: Callable[[int], Member], size: int, beside: int, movable: bool
-    ) -> None:
-        self.member, self.made, self.workers = functools.cache(make), set[int](), list[_Worker]()
-        self.wanted = min(size, -(-cores() // beside))  # shares of the members
-        self.at_home = beside == 1  # Then this process has a core, and takes the last share.
-        forks = movable and sys.platform == "linux" and os.environ.get("IFDD_JAX_FORK") != "0"
-        self.timed = TIMED if forks and min(cores(), self.wanted * beside) > 1 else 0
-        self.slow = list[float]()
+    def _end(self, seconds: float) -> None:
+        for worker in self._running:
+            worker.dismiss()
+        for worker in self._running:
+            worker.end(seconds)
 
-    def _do(self, work: Callable[..., T], orders: Orders) -> list[T]:
-        member = self.member
-        return [work(member(number), given) for number, given in orders]
+    def enrolled(self, size: int) -> tuple[int, int]:
+        """A new crew's number and its first seat. Crews follow each other round the workers."""
+        with self._lock:
+            self._seats += size
+            return next(self._numbers), self._seats - size
 
-    def _send(self, work: Callable, orders: Orders, patience: int) -> list:
-        count = self.wanted
-        shares = [[order for order in orders if order[0] % count == w] for w in range(count)]
-        busy = [(w, self.workers[w]) for w in range(len(self.workers)) if shares[w]]
-        for w, worker in busy:
-            worker.ask(work, shares[w])
-        answers, errors = {}, []
-        here = [(count - 1, functools.partial(self._do, work, shares[-1]))] * self.at_home
-        abroad = [(w, functools.partial(worker.answer, patience)) for w, worker in busy]
-        for w, answer in here + abroad:  # All are heard, so that no answer is left in a pipe.
+    def call(self, requests: dict[int, tuple]) -> dict[int, list]:
+        """Have each of these workers call a function on its arguments, side by side."""
+        asked = {w: self._running[w] for w in sorted(requests)}
+        with contextlib.ExitStack() as stack:
             try:
-                answers[w] = iter(answer())
-            except Exception as error:
-                errors.append(error)
-            except BaseException:
-                for worker in self.workers:
-                    worker.end()
+                for w, worker in asked.items():
+                    stack.enter_context(worker.lock)
+                    worker.ask(requests[w])
+                answers = {w: worker.answer() for w, worker in asked.items()}
+            except BaseException:  # An answer that is left in a pipe would pass for the next one.
+                self._end(0)
                 raise
-        if errors:
-            raise errors[0]
-        return [next(answers[number % count]) for number, _ in orders]
+        for _, error in answers.values():
+            if error is not None:
+                raise error
+        return {w: results for w, (results, _) in answers.items()}
+
+
+class RemoteCrew(Crew[Member]):
+    """At most `size` members, each of which stays in one of the workers."""
+
+    def __init__(self, make: Callable[[int], Member], size: int, workers: Workers) -> None:
+        super().__init__(make)
+        self._workers, sent = workers, packed(make)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(workers.hired())
+            self._number, self._first = workers.enrolled(size)
+            self._hosts = set(map(self._host, range(size)))
+            stack.callback(self._leave)
+            workers.call(dict.fromkeys(self._hosts, (_join, self._number, sent)))
+            self._stack = stack.pop_all()
+
+    def _host(self, member: int) -> int:
+        return (self._first + member) % self._workers.count
 
     def each(self, work: Callable[..., T], orders: Orders) -> list[T]:
-        """`work(member, given)` for each order. It must be a function of a module or a class."""
-        self.made.update(number for number, _ in orders)
-        return self._send(work, orders, PATIENCE[1]) if self.workers else self._do(work, orders)
+        hosts, shares = [self._host(number) for number, _ in orders], dict[int, list]()
+        for host, order in zip(hosts, orders, strict=True):
+            shares.setdefault(host, []).append(order)
+        found = self._workers.call({w: (_work, self._number, work, x) for w, x in shares.items()})
+        answers = {w: iter(results) for w, results in found.items()}
+        return [next(answers[host]) for host in hosts]
 
-    def step(self, work: Callable[..., T], orders: Orders) -> list[T]:
-        """`each`, for members that are made already, and the work whose time counts."""
-        if self.workers:
-            return self._send(work, orders, PATIENCE[1])
-        if not self.timed or not orders:
-            return self._do(work, orders)
-        if len(self.slow) >= PROOF[0] and sum(self.slow) >= PROOF[1]:
-            return self._moved(work, orders)
-        began = time.thread_time()
-        results = self._do(work, orders)
-        if (taken := time.thread_time() - began) > max(SLOW_ROUND, SLOW_STEP * len(orders)):
-            self.slow.append(taken)
-        else:
-            self.slow, self.timed = [], self.timed - 1
-        return results
-
-    def _moved(self, work: Callable[..., T], orders: Orders) -> list[T]:
-        """The first round in workers. Should it fail, the members here are still as they were."""
-        self.timed, last = 0, self.wanted - 1 if self.at_home else -1
-        away = [order for order in orders if order[0] % self.wanted != last]
-        try:
-            self.workers += (_Worker(self._do) for _ in range(self.wanted - self.at_home))
-            done = dict(zip(dict(away), self._send(work, away, PATIENCE[0]), strict=True))
-        except Exception as error:
-            self._dismiss()
-            done, cause = {}, str(error).partition(";")[0]
-        results = [done[n] if n in done else work(self.member(n), given) for n, given in orders]
-        if not self.workers:
-            logging.getLogger("ifdd_jax").warning(
-                "the simulator stays on one core, since it does not work in a forked process "
-                f"({cause})"
-            )
-        return results
-
-    def _dismiss(self) -> None:
-        while self.workers:
-            self.workers.pop().end()
+    def _leave(self) -> None:
+        with contextlib.suppress(WorkerLost):
+            self._workers.call(dict.fromkeys(self._hosts, (_leave, self._number)))
 
     def close(self) -> None:
-        orders = [(number, None) for number in sorted(self.made)]
-        self.made = set()
-        if not self.workers:
-            self._do(_close, orders)
-            return
-        try:
-            with contextlib.suppress(OSError):  # They have ended already.
-                self._send(_close, orders, PATIENCE[0])
-        finally:
-            self._dismiss()
+        self._stack.close()

@@ -1,5 +1,6 @@
 """Gymnasium's environments, stepped on the host."""
 
+import contextlib
 import copy
 import functools
 import importlib
@@ -13,6 +14,8 @@ from typing import TYPE_CHECKING, cast
 import jax
 import numpy as np
 
+from .._backend.sending import packed
+from .._backend.workers import RemoteCrew, Workers
 from ..envs.base import whole
 from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
     from gymnasium.envs.registration import EnvSpec
 
 DEFAULT_HORIZON = 1000
+MAX_WORKERS = 256
 RESETS = 20  # in which a text must be the same, to be left out
 _NUMBER = int, float
 _OLD_API = "as in Gymnasium, and not in the old Gym"
@@ -200,6 +204,9 @@ class _Instance:
                 if terminated or truncated:
                     break
 
+    def first_steps(self, _: None) -> str:
+        return probing.first_steps(self.adapter._walk, self.env)
+
     def close(self) -> None:
         self.env.close()
 
@@ -229,10 +236,12 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         discount: float,
         mask: MaskOption,
         binning: Plain,
+        workers: int = 0,
     ) -> None:
         from gymnasium import registry
         from gymnasium.spaces import Dict
 
+        workers = whole("workers", workers, 0, MAX_WORKERS)
         original = None if callable(source) else source
         self.make = source if callable(source) else probing.copier(source)
         probing.check_kind(env := self.make())
@@ -257,17 +266,32 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
                 [(k, part) for k, part in space.spaces.items() if k not in self._mask_keys]
             )
         env.close()
-
-        def walk(env: "Env", seed: int) -> Iterator[object]:
-            return _Instance(self, env).walk(seed)
-
-        self._fingerprint = probing.probe(self._new, walk, original)
+        self._fingerprint = probing.probe(self._new, self._walk, original)
         if isinstance(space, Dict) and "encode" not in binning:
             given = binning.get("ignore", [])
             given = [given] if isinstance(given, str | int) else list(given)
             if ignored := given + self._constant_texts(space, given):
                 binning = binning | {"ignore": ignored}
         self._read(space, **binning)
+        if workers:
+            packed(self)  # Refuse now what cannot be sent.
+            self._workers = Workers(workers)
+
+    def _walk(self, env: "Env", seed: int) -> Iterator[object]:
+        return _Instance(self, env).walk(seed)
+
+    def _vet(self, workers: Workers) -> None:
+        """A worker imports modules afresh, so it lacks what this process has changed in them."""
+        if "caveat" in self.fingerprint:  # It does not repeat its steps here either.
+            return
+        with contextlib.closing(RemoteCrew(lambda _: self.open(), 1, workers)) as crew:
+            (there,) = crew.each(_Instance.first_steps, [(0, None)])
+        with contextlib.closing(self.open()) as instance:
+            if instance.first_steps(None) != there:
+                raise ValueError(
+                    "the environment takes other steps in a worker, which imports its modules "
+                    "afresh; set it up in the function that builds it, or leave workers out"
+                )
 
     def _constant_texts(self, space: "spaces.Dict", given: list) -> list[str]:
         """The entries of the observation that are no numbers, and the same in every episode."""
@@ -342,6 +366,7 @@ def from_gymnasium(
     horizon: int | None = None,
     discount: float = 0.99,
     mask: MaskOption = None,
+    workers: int = 0,
     **binning: ByVariable,
 ) -> GymEnvironment:
     """A Gymnasium environment for us: an ID, a function that makes one, or one to copy.
@@ -351,6 +376,7 @@ def from_gymnasium(
         horizon: the time limit; by default the environment's own, or else 1,000 steps.
         mask: where the legal actions are, if not in a usual place: a key or an attribute by name,
             or a function of the environment. False allows every action.
+        workers: so many fresh processes step it, with the same results; by default, this one does.
         binning: `bins`, `bounds`, `samples` and `names` as for `Discretizer`, where `samples` may
             also be a number of random steps. Or `encode`, your own function from an observation
             to one integer for each of `variables`. `action_names` are for printing, and
@@ -362,7 +388,7 @@ def from_gymnasium(
     if not isinstance(env, str | gymnasium.envs.registration.EnvSpec):
         if options:
             raise ValueError("options go to gymnasium.make, so they need an ID, not an environment")
-        return GymEnvironment(env, horizon, discount, mask, binning)
+        return GymEnvironment(env, horizon, discount, mask, binning, workers)
     if horizon is not None and (options or {}).get("max_episode_steps", horizon) != horizon:
         raise ValueError("horizon and the option max_episode_steps differ; give one of them")
 
@@ -371,14 +397,20 @@ def from_gymnasium(
     if str(env).startswith("ifdd_jax/") and horizon is None:
         horizon = (options or {}).get("horizon")
 
+    wanted = env
+
     def make() -> "Env":
+        nonlocal wanted
         limit: Plain = {} if horizon is None else {"max_episode_steps": whole("horizon", horizon)}
         try:  # Every answer is checked here already, with messages that name the variable.
-            return gymnasium.make(env, **{"disable_env_checker": True} | limit | (options or {}))
+            made = gymnasium.make(wanted, **{"disable_env_checker": True} | limit | (options or {}))
         except (gymnasium.error.Error, TypeError) as error:
             raise ValueError(f"Gymnasium cannot make {env!r}: {error}") from None
+        if isinstance(wanted, str) and made.unwrapped.spec:  # A worker's registry may lack the ID.
+            wanted = gymnasium.registry.get(made.unwrapped.spec.id, wanted)
+        return made
 
-    return GymEnvironment(make, horizon, discount, mask, binning)
+    return GymEnvironment(make, horizon, discount, mask, binning, workers)
 
 
 def register_gymnasium() -> None:

@@ -2,6 +2,7 @@
 
 import copy
 import dis
+import functools
 import hashlib
 import inspect
 import itertools
@@ -117,18 +118,18 @@ def _global_randomness() -> tuple:
     return random.getstate(), _digest(np.random.get_state()[1:3])  # type: ignore[index]
 
 
+def first_steps(walk: Walk, env: "Env", beside: Iterator[object] | None = None) -> str:
+    """A digest of them. Another walk may take a step `beside` each."""
+    seen = zip(range(STEPS), walk(env, 0), beside or range(STEPS), strict=False)
+    return _digest([copy.deepcopy(x) for _, x, _ in seen])
+
+
 def probe(make: Callable[[], "Env"], walk: Walk, original: "Env | None") -> Plain:
     """Try two instances for a few steps. Returns what a resume can compare."""
     first, second = make(), make()
     if first.unwrapped is second.unwrapped:
         raise ValueError(f"the function returned the same environment twice; {_FUNCTION}")
-
-    def trace(env: "Env", beside: Iterator[object] | None = None) -> str:
-        others = beside or iter(range(STEPS))
-        return _digest(
-            [copy.deepcopy(x) for _, x, _ in zip(range(STEPS), walk(env, 0), others, strict=False)]
-        )
-
+    trace = functools.partial(first_steps, walk)
     fresh, before = [_numbers(env.unwrapped) for env in (first, second)], _global_randomness()
     alone, again = trace(first), trace(first)
     uses_global = _global_randomness() != before

@@ -178,11 +178,9 @@ def evaluate(world: Simulator, episodes: int, *given: object) -> tuple[Scores, j
 class Referee:
     """`evaluate` in a Python environment, for the seeds with these `keys`."""
 
-    def __init__(
-        self, env: PythonEnvironment, keys: np.ndarray, episodes: int, beside: int
-    ) -> None:
+    def __init__(self, env: PythonEnvironment, keys: np.ndarray, episodes: int) -> None:
         self.env, self.keys, self.each = env, keys, min(episodes, SIDE_BY_SIDE // len(keys) or 1)
-        self.batch = PythonBatch(env, len(keys) * self.each, beside)
+        self.batch = PythonBatch(env, len(keys) * self.each)
 
     def __call__(
         self, act: Callable[[View, np.ndarray], np.ndarray], step: int, episodes: int, longest: int

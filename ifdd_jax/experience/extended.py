@@ -16,7 +16,7 @@ from ..spaces.problem import Problem
 from .in_parts import Regroupable
 from .python_envs import AnyEnvironment, Instance, PythonEnvironment, Step
 
-_SHARED = "num_actions action_names horizon discount fingerprint"
+_SHARED = "num_actions action_names horizon discount fingerprint _workers _vet"
 _PARTS = "_actions _action_shape _dependent"
 
 

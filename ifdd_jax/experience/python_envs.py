@@ -1,13 +1,15 @@
 """Environments that Python steps, such as Gymnasium's."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from .._backend.keys import RESET
-from .._backend.pytrees import Array
-from .._backend.workers import Crew, Member
+from .._backend.pytrees import Array, T
+from .._backend.threads import in_caller
+from .._backend.workers import Crew, Member, RemoteCrew, Workers
 from ..envs.base import Environment, Variable
 from ..envs.check import action_shape
 from ..features.base import Snapshot
@@ -55,17 +57,42 @@ class PythonEnvironment:
     action_names: Sequence[str] | None = None
     horizon: int
     discount: float
+    _workers: Workers | None = None  # They step its instances, if the user has asked for any.
 
     def open(self) -> Instance:
         """A new instance, whose episodes follow from their seed and their actions."""
         raise NotImplementedError
 
-    def crew(self, make: Callable[[int], Member], size: int, beside: int = 1) -> Crew[Member]:
-        """For what holds instances. Forked ones would all draw the same from a global generator."""
-        return Crew(make, size, beside, "caveat" not in getattr(self, "fingerprint", {}))
+    def _vet(self, workers: Workers) -> None:
+        """Refuse to go on if it is another environment in there."""
+
+    def crew(self, make: Callable[[int], Member], size: int) -> Crew[Member]:
+        """For at most `size` things that hold an instance each."""
+        if not (workers := self._workers):
+            return Crew(make)
+        with workers.hired():
+            if not workers.vetted:
+                self._vet(workers)
+                workers.vetted = True
+            return RemoteCrew(make, size, workers)
 
 
 AnyEnvironment = Environment | PythonEnvironment
+
+
+def workers_of(env: AnyEnvironment) -> Workers | None:
+    return getattr(env, "_workers", None)
+
+
+def staffed(env: AnyEnvironment) -> contextlib.AbstractContextManager:
+    """Keep any workers running from one use of the environment to the next."""
+    return workers.hired() if (workers := workers_of(env)) else contextlib.nullcontext()
+
+
+def beside_instances(env: AnyEnvironment, work: Callable[..., T], *arguments: object) -> T:
+    """Do work that takes many steps in the thread that steps them, to spare a handover for each."""
+    is_here = isinstance(env, PythonEnvironment) and not workers_of(env)
+    return in_caller(work, *arguments) if is_here else work(*arguments)
 
 
 def episode_seed(*numbers: int) -> int:
@@ -128,7 +155,6 @@ class PythonEpisodes:
         keys: np.ndarray,
         num_envs: int,
         sighted: bool = False,
-        groups: int = 1,
     ) -> None:
         self.env, self.shape = env, (len(keys), num_envs)
         self.action_shape = action_shape(env).shape
@@ -136,8 +162,12 @@ class PythonEpisodes:
         self.keys = keys[self.real]
         identities = [(*key, RESET, slot) for key in self.keys for slot in range(num_envs)]
         self.all = range(len(identities))
-        self.crew = env.crew(lambda i: _Episode(env, identities[i], sighted), len(self.all), groups)
-        self.latest = self.crew.each(_Episode.begin, [(i, 0) for i in self.all])
+        self.crew = env.crew(lambda i: _Episode(env, identities[i], sighted), len(self.all))
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self.close)
+            self.latest = self.crew.each(_Episode.begin, [(i, 0) for i in self.all])
+            on_failure.pop_all()
+        self.crew.seconds = 0.0
 
     def _by_lane(self, each: list | np.ndarray, dtype: type) -> np.ndarray:
         found: np.ndarray = np.array(each, dtype)
@@ -155,7 +185,7 @@ class PythonEpisodes:
         return unpacked(self.rows(), len(self.env.variables))
 
     def _step(self, orders: list[tuple[int, int | list[int]]]) -> None:
-        for (i, _), found in zip(orders, self.crew.step(_Episode.step, orders), strict=True):
+        for (i, _), found in zip(orders, self.crew.each(_Episode.step, orders), strict=True):
             self.latest[i] = found
 
     def step(self, actions: np.ndarray, begin: int, end: int) -> np.ndarray:

@@ -146,11 +146,11 @@ def _observation(instance: Instance, _: None) -> Observation:
 
 
 class PythonBatch:
-    """Episodes side by side in instances of a Python environment, `beside` other batches."""
+    """Episodes side by side in instances of a Python environment."""
 
-    def __init__(self, env: PythonEnvironment, width: int, beside: int = 1) -> None:
+    def __init__(self, env: PythonEnvironment, width: int) -> None:
         self.env, self.width, self.horizon = env, width, env.horizon
-        self.crew = env.crew(lambda _: env.open(), width, beside)
+        self.crew = env.crew(lambda _: env.open(), width)
         self.parts, self.dependent = turns_of(env), getattr(env, "_dependent", False)
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
@@ -168,7 +168,7 @@ class PythonBatch:
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
         results, orders = [], list(zip(rows.tolist(), chosen.tolist(), strict=True))
-        for (i, _), step in zip(orders, self.crew.step(_step, orders), strict=True):
+        for (i, _), step in zip(orders, self.crew.each(_step, orders), strict=True):
             cut = step.truncated or t + 1 >= self.horizon
             self.latest[i] = step if cut or step.terminated else going_on(step)
             results.append((step.reward, step.terminated, cut))

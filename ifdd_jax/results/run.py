@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from .. import status
+from .._backend.devices import cores
 from .._backend.keys import Keys
 from .._backend.pytrees import Array, arrays, lane, static
 from ..analysis import checks
@@ -37,6 +38,9 @@ from .policy import Policy
 if TYPE_CHECKING:
     import pandas
 
+# Workers pay if a step takes so many seconds, and all steps so many: messages and a start cost.
+SLOW_STEP, SLOW_RUN = 3e-4, 5.0
+
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
@@ -47,6 +51,7 @@ class Timing:
     device: float = 0.0
     host: float = 0.0
     evaluate: float = 0.0
+    simulator: float = 0.0  # of `train`: the steps of a Python simulator that has no workers
 
 
 class Method(Protocol):
@@ -287,7 +292,23 @@ class Run:
                 f"{kept} of {seeds} seeds learned nothing better than the start, so their policy "
                 f"follows that, in {np.min(self.arrays['start.agrees']):.1%} of its states"
             )
-        return notes + self.agent.features.notes(self.problem.sizes, self.arrays)
+        return (
+            notes + self._on_workers() + self.agent.features.notes(self.problem.sizes, self.arrays)
+        )
+
+    def _on_workers(self) -> list[str]:
+        seconds, seeds = self.seconds.simulator, len(self.returns)
+        each = seconds / (seeds * max(1, self.real_steps["learning"]))
+        if seconds < max(SLOW_RUN, self.seconds.train / 2) or each < SLOW_STEP or cores() < 2:
+            return []
+        episodes = seeds * self.request["num_envs"]
+        count = min(cores(), max(2, episodes))
+        return [
+            f"the simulator took {seconds:,.0f} s on one core, {1000 * each:,.1f} ms a step; "
+            f"from_gymnasium(…, workers={count}) or --workers {count} would share that out"
+            + ", if num_envs is 2 or more"
+            * (episodes < 2)
+        ]
 
     def curves(self) -> Listing:
         """A row for each seed and checkpoint."""

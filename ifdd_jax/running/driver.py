@@ -19,6 +19,7 @@ from .._backend.fusion import Device
 from .._backend.pytrees import T, lane
 from .._backend.threads import each
 from .._backend.workers import WorkerLost
+from ..experience.python_envs import workers_of
 from ..experience.steps import Scores
 from ..features.base import Snapshot
 from ..report.progress import progress_bar
@@ -95,7 +96,8 @@ class Driver:
         group.host_seconds = 0.0
 
     def _each(self, work: Callable[[SeedGroup], T]) -> list[T]:
-        return each(work, self.groups, None if self.placement.on_cpu else len(self.groups))
+        waits = not self.placement.on_cpu or workers_of(self.budget.env)  # Its thread is idle.
+        return each(work, self.groups, len(self.groups) if waits else None)
 
     def _join(self, parts: list[Snapshot]) -> Snapshot:
         return gathered(snapshots.join(parts), len(self.budget.keys))
@@ -129,16 +131,17 @@ class Driver:
         share = host / (sum(group.seconds for group in self.groups) or 1)
         before = self.saved.seconds if self.saved else Timing()
         host = before.host + (self.seconds["train"] - before.train) * share
-        seconds = Timing(**dict(self.seconds, host=host, device=self.seconds["train"] - host))
+        stepping = sum(group.python.crew.seconds for group in self.groups if group.python)
+        split = {"host": host, "device": self.seconds["train"] - host}
+        seconds = Timing(**self.seconds | split | {"simulator": before.simulator + stepping})
         plan, checkpoints = self.plan, tuple(self.checkpoints)
         return Run(
             arrays, plan.agent, self.budget.problem, plan.request, self.step, checkpoints, seconds
         )
 
     def _keep_sound(self) -> None:
-        """It takes at most a twentieth of the time, and ends once no worker can be started."""
-        crews = [group.python.crew for group in self.groups if group.python]
-        at_risk = any(crew.workers or crew.timed for crew in crews) and jax.process_count() == 1
+        """It takes at most a twentieth of the time."""
+        at_risk = self.groups[0].python and jax.process_count() == 1
         if at_risk and (began := time.perf_counter()) > self._sound_until:
             self.sound = self.result()
             self._sound_until = began + 20 * (time.perf_counter() - began)

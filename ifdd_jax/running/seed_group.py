@@ -13,7 +13,7 @@ import numpy as np
 from .._backend.devices import Placement, program
 from .._backend.pytrees import is_traced, lane
 from ..experience.evaluation import Referee, evaluate, greedy
-from ..experience.python_envs import PythonEnvironment, PythonEpisodes
+from ..experience.python_envs import PythonEnvironment, PythonEpisodes, beside_instances
 from ..experience.steps import Scores, View
 from ..features.base import Snapshot, Table
 from .plan import Budget
@@ -55,10 +55,8 @@ class SeedGroup:
         self.budget, self.placement, self.seeds = budget, placement, seeds
         keys = np.asarray(budget.keys)[seeds]
         self.keys, self.python = placement.put(keys), None
-        self._groups = -(-len(budget.keys) // (len(seeds) * jax.process_count()))
         if isinstance(budget.env, PythonEnvironment):
-            sizes = budget.num_envs, budget.sighted, self._groups
-            self.python = PythonEpisodes(budget.env, seeds, keys, *sizes)
+            self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs, budget.sighted)
         self.host_seconds = self.seconds = 0.0
         self.evaluated = np.zeros(len(seeds))  # the steps that checkpoints have taken
         self.referee: Referee | None = None
@@ -99,9 +97,7 @@ class SeedGroup:
         self.seconds += time.perf_counter() - began
 
     def _refereed(self, own: PythonEpisodes, now: Standing, *which: int) -> Scores:
-        self.referee = self.referee or Referee(
-            own.env, own.keys, self.budget.eval_episodes, self._groups
-        )
+        self.referee = self.referee or Referee(own.env, own.keys, self.budget.eval_episodes)
         best = program(self.placement, greedy, ())
 
         def act(view: View, bits: np.ndarray) -> np.ndarray:
@@ -140,14 +136,15 @@ class SeedGroup:
 
     def measure(self, step: int, horizon: int) -> Snapshot:
         """The readings of a checkpoint, with `faults`. A `horizon` of 0 only compiles."""
-        scores, faults = self.rationed_scores(step, horizon)
+        scores, faults = beside_instances(self.budget.env, self.rationed_scores, step, horizon)
         return readings(self.standing(), scores) | {"faults": faults}
 
     def snapshot(self) -> Snapshot:
         return self.arrays() | {"keys": self.keys} | (self.python.snapshot() if self.python else {})
 
     def close(self) -> None:
-        if self.python:
-            self.python.close()
-        if self.referee:
-            self.referee.batch.close()
+        with contextlib.ExitStack() as stack:
+            if self.python:
+                stack.callback(self.python.close)
+            if self.referee:
+                stack.callback(self.referee.batch.close)

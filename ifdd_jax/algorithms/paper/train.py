@@ -14,7 +14,7 @@ from ..._backend.keys import Keys, raw_keys, typed
 from ..._backend.pytrees import Array, is_traced, lane
 from ...experience.evaluation import evaluate
 from ...experience.in_parts import as_in_the_paper
-from ...experience.python_envs import AnyEnvironment
+from ...experience.python_envs import AnyEnvironment, staffed
 from ...experience.simulator import Simulator
 from ...experience.steps import Scores
 from ...features.base import Snapshot
@@ -89,8 +89,9 @@ def train(
         plan = continuing(plan, saved, save)
     plan.deal(devices)  # Refuses a plan that is too large, before any trial is spent on it.
     tell_if_slow(plan, devices)
-    plan = _calibrated(plan, lambda _: typical_error(plan, devices))
-    return report(_driver(plan, devices, saved).run(save, progress, callback))
+    with staffed(env):
+        plan = _calibrated(plan, lambda _: typical_error(plan, devices))
+        return report(_driver(plan, devices, saved).run(save, progress, callback))
 
 
 def _calibrated(plan: TrainingPlan, trial: Callable[[str], float]) -> TrainingPlan:

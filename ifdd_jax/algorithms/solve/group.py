@@ -13,6 +13,7 @@ from ..._backend.pytrees import lane, stacked
 from ...analysis.ranking import MET
 from ...envs.base import EnvState
 from ...experience.outcome import unpacked
+from ...experience.python_envs import beside_instances
 from ...experience.rollouts import Chooser, Sight, scores_of, turns
 from ...experience.steps import Scores
 from ...features.base import Snapshot
@@ -175,7 +176,8 @@ class SolvingGroup(SeedGroup):
         if self._looped:
             self.state = self._advance(self.solver, self.keys, self.state, span)
             return
-        state = self._play(self.solver, self.keys, self.state, *self._acted(begin, end), span)
+        acted = beside_instances(self.budget.env, self._acted, begin, end)
+        state = self._play(self.solver, self.keys, self.state, *acted, span)
         self.state = state._replace(model=self._learn(self.solver, self.keys, *state[:2], span))
 
     def _rounds(self, dictionaries: list[tuple], ceiling: int) -> tuple:

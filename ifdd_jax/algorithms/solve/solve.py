@@ -15,7 +15,7 @@ from ...envs.base import whole
 from ...envs.check import check_attributes
 from ...experience.extended import extended
 from ...experience.in_parts import in_turn, jointly, parts_of
-from ...experience.python_envs import AnyEnvironment, PythonEnvironment
+from ...experience.python_envs import AnyEnvironment, PythonEnvironment, staffed
 from ...experience.rebinning import FITTING_STEPS, Rebinnable
 from ...experience.simulator import Simulator
 from ...features.conditions.discovery import STRETCH
@@ -190,14 +190,15 @@ def solve(
         )
     saved = saved_run(save, resume)
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
-    plan = planned(
-        env, keys, steps, num_envs, checkpoints, eval_episodes, saved, model, start, **settings
-    )
-    if saved:
-        memory, plan = plan.agent.memory, continuing(plan, saved, save)
-        if "memory.written" not in saved.arrays:
-            plan = plan.replace(agent=plan.agent.replace(memory=memory))
-    return carried_out(plan, save, progress, devices, callback, saved, start)
+    with staffed(env):
+        plan = planned(
+            env, keys, steps, num_envs, checkpoints, eval_episodes, saved, model, start, **settings
+        )
+        if saved:
+            memory, plan = plan.agent.memory, continuing(plan, saved, save)
+            if "memory.written" not in saved.arrays:
+                plan = plan.replace(agent=plan.agent.replace(memory=memory))
+        return carried_out(plan, save, progress, devices, callback, saved, start)
 
 
 def carried_out(
