@@ -91,6 +91,7 @@ def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path, monkeypatch)
 
 @pytest.mark.slow
 def test_the_examples_build_and_one_learns():
+    pytest.importorskip("gymnax")
     problems = runpy.run_path(str(ROOT / "examples" / "outside.py"))["PROBLEMS"]
     assert [len(make()[0].variables) for make in problems.values()] == [1, 4, 4, 2]
     env, agent, steps = problems["mountain-car"](300_000)

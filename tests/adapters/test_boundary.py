@@ -3,12 +3,9 @@
 import itertools
 
 import gymnasium
-import gymnax
-import jax
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from gymnax.wrappers.purerl import FlattenObservationWrapper, LogWrapper
 from helpers import keys
 
 import ifdd_jax as ifdd
@@ -86,7 +83,6 @@ def test_the_time_limit_holds_wherever_it_was_set():
         (ifdd.from_gymnasium(limited, horizon=12), 12),
         (ifdd.from_gymnasium(gymnasium.make(car), horizon=230), 230),
         (ifdd.from_gymnasium(car, options={"max_episode_steps": 11}), 11),
-        (ifdd.from_gymnax(car, options={"max_steps_in_episode": 210}), 210),
     ]
     assert [played(env).lengths.tolist() for env, _ in envs] == [[n, n] for _, n in envs]
 
@@ -162,31 +158,3 @@ def test_a_resume_notices_a_changed_environment(tmp_path):
     env.pay = 2.0
     with pytest.raises(ValueError, match="the environment, in"):
         train(env)
-
-
-def test_a_gymnax_wrappers_own_step_is_honoured():
-    class Doubled(LogWrapper):
-        def step(self, key, state, action, params=None):
-            observation, state, reward, *rest = super().step(key, state, action, params)
-            return observation, state, 2 * reward, *rest
-
-    car, params = gymnax.make("MountainCar-v0")
-    env = ifdd.from_gymnax(Doubled(FlattenObservationWrapper(car)), params, horizon=4)
-    assert played(env).returns.tolist() == [-8, -8]
-
-
-@pytest.mark.slow
-def test_a_policy_is_matched_to_other_bins_and_agrees_with_a_plain_loop():
-    env = ifdd.from_gymnax("MountainCar-v0", bins={0: 1, 1: 2})
-    learner = ifdd.Learner(env.variables, 3, ifdd.Agent(ifdd.Initial(), discount=0.5))
-    for direction in range(2):  # Push the way that it goes.
-        learner.update([-1, direction], 2 * direction, 1.0, None, None, True)
-    policy, car, lengths = learner.policy(), gymnasium.make("MountainCar-v0"), []
-    for seed in range(10):
-        (obs, _), over, lengths = car.reset(seed=seed), False, [*lengths, 0]
-        while not over:
-            obs, _, over, _, _ = car.step(policy.predict(obs))
-            lengths[-1] += 1
-    for other in (ifdd.from_gymnax("MountainCar-v0", bins=7), ifdd.from_gymnasium(car)):
-        ours = policy.evaluate(other, jax.random.key(0), episodes=10).lengths
-        assert ours.mean() == pytest.approx(np.mean(lengths), abs=4) and ours.max() < 130

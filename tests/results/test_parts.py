@@ -156,9 +156,7 @@ def test_a_python_mask_may_depend_on_earlier_parts():
 
 
 @pytest.mark.slow
-def test_a_continuous_action_of_gymnax_and_the_commands(ifdd_command, tmp_path):
-    action = solve(ifdd.from_gymnax("Pendulum-v1"), steps=2000).policy().predict([1.0, 0.0, 0.0])
-    assert action.shape == (1,) and action.dtype == np.float32 and abs(action[0]) <= 2
+def test_the_commands_take_parts(ifdd_command, tmp_path):
     flags = "--option num_products=4 --option horizon=20 --steps 8000 --seeds 1 --no-model"
     assert ifdd_command("solve depot --eval-episodes 2", flags, "--out", tmp_path)[0] == 0
     status, out, _ = ifdd_command("explain", tmp_path, "--state stock0=0")

@@ -107,7 +107,7 @@ def test_a_recorded_log_has_its_legal_actions_and_counters_are_left_out():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_minari_dataset_has_one_more_observation(tmp_path, monkeypatch):
-    import minari
+    minari = pytest.importorskip("minari")
     from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

@@ -122,7 +122,7 @@ def test_a_variable_that_gives_the_action_away_is_named():
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_minari_dataset_keeps_its_codes_masks_and_names(tmp_path, monkeypatch):
-    import minari
+    minari = pytest.importorskip("minari")
     from gymnasium.spaces import Dict, Discrete, MultiBinary, Tuple
     from minari.data_collector import EpisodeBuffer
 
