@@ -27,6 +27,7 @@ COMMANDS = {
     "scoreboard": ("..scoreboard.command", "score solve and its rival on many problems"),
     "bench": ("..bench.command", "measure speed and memory"),
 }
+GO_ON = "; go on with --resume."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -50,6 +51,12 @@ def parser(needed: Collection[str] = COMMANDS) -> argparse.ArgumentParser:
 
 def _say(text: object) -> None:
     print("ifdd:", *str(text).split(), file=sys.stderr)
+
+
+def _notes(error: BaseException, then: str = "") -> str:
+    """Such as where the run was saved."""
+    notes = getattr(error, "__notes__", [])
+    return "".join(f". {note}" for note in notes) + then * bool(notes)
 
 
 def _started(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -81,12 +88,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # The reader has seen enough, as `head` does.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError, ImportError) as error:
-        _say(f"error: {error}")
+        _say(f"error: {error}{_notes(error)}")
         return 2
     except KeyboardInterrupt as interrupt:
-        _say("interrupted" + (f"; {interrupt}. Go on with --resume." if str(interrupt) else ""))
+        _say("interrupted" + _notes(interrupt, GO_ON))
         return 130
     except Terminated as end:
-        _say(f"terminated; {end.message}. Go on with --resume.")
+        _say("terminated" + _notes(end, GO_ON))
         return 143
     return 0

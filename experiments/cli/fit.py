@@ -11,6 +11,7 @@ from ...experience.logs.roles import NAMES, Reading
 from ...features.conditions.table import Conditions
 from ...loading import RUN_FILE
 from ...running.driver import report
+from ...running.rescue import rescue
 from . import flags, folder, runs
 
 SETTINGS = flags.fields_of(Fitter) | flags.fields_of(Conditions)
@@ -77,7 +78,11 @@ def run(args: argparse.Namespace) -> None:
     origin = {"domain": args.log, "method": fitter.method, "preset": None, "seed": args.seed}
     with folder.claimed(out, False, args.overwrite) as place:
         result = report(fit_log(log, fitter, None, key, True, dict(args.limit), args.model))
-        result.save(place / RUN_FILE)
+        try:
+            result.save(place / RUN_FILE)
+        except BaseException as error:
+            rescue(result, error, None)
+            raise
         tables = {
             "estimates": result.estimates,
             "baselines": result.baselines,

@@ -3,11 +3,8 @@
 import contextlib
 import logging
 import operator
-import signal
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import TypeVar
 
 import jax
@@ -18,17 +15,18 @@ from .._backend.devices import Placement
 from .._backend.fusion import Device
 from .._backend.pytrees import T, lane
 from .._backend.threads import each
-from .._backend.workers import WorkerLost
 from ..experience.python_envs import workers_of
+from ..experience.simulator import Simulator
 from ..experience.steps import Scores
 from ..features.base import Snapshot
 from ..report.progress import progress_bar
 from ..results.run import Run, Timing
 from ..saving import snapshots
 from ..saving.archive import PathLike
-from .interrupts import Terminated, deferred_signals
+from .interrupts import deferred_signals, heed
 from .plan import Plan
 from .processes import everywhere, gathered
+from .rescue import rescue
 from .seed_group import SELECTING, SeedGroup, selection
 
 STRETCH_SECONDS = 0.5  # How often all groups meet, to show progress and to heed Ctrl-C.
@@ -42,12 +40,6 @@ Callback = Callable[[Run], object]
 AnyRun = TypeVar("AnyRun", bound=Run)
 
 log = logging.getLogger("ifdd_jax")
-
-
-def _rescued(run: Run, save: PathLike | None) -> str:
-    """Save it, in a new folder if need be, and say so."""
-    run.save(save := save or Path(tempfile.mkdtemp(prefix="ifdd-"), "run.npz"))
-    return f"The run up to step {run.steps:,} is saved in {save}"
 
 
 class Driver:
@@ -70,8 +62,10 @@ class Driver:
         }
         self.seconds = dict(vars(saved.seconds if saved else Timing()))
         self.selection = Snapshot()
-        self.sound: Run | None = None  # A worker takes its episodes with it, should it die.
-        self._sound_until = 0.0
+        self._kept: Run | None = None  # the latest result, from which a resume could go on
+        self._keep_after = 0.0
+        self._in_step = True  # False while some groups may be ahead of others
+        self._faulty = False  # whether a fault of the environment has stopped a seed for good
         if saved and saved.steps == self.budget.steps:
             self.selection = {k: v for k, v in saved.arrays.items() if k == "curves.selection"}
 
@@ -103,9 +97,16 @@ class Driver:
         return gathered(snapshots.join(parts), len(self.budget.keys))
 
     def _advance(self, stop: int) -> None:
+        self._in_step = False
         with self._timed("train"):
             self._each(lambda group: group.advance(self.step, stop))
-        self.step = stop
+        self.step, self._in_step = stop, True
+
+    def _check_status(self) -> None:
+        self._faulty = True
+        flags = self._join([{"status": group.status()} for group in self.groups])["status"]
+        status.raise_faults(np.asarray(flags), self.budget.problem.variables)
+        self._faulty = False
 
     def _measure(self) -> None:
         horizon = int(self.budget.env.horizon)
@@ -139,15 +140,20 @@ class Driver:
             arrays, plan.agent, self.budget.problem, plan.request, self.step, checkpoints, seconds
         )
 
-    def _keep_sound(self) -> None:
-        """It takes at most a twentieth of the time."""
-        at_risk = self.groups[0].python and jax.process_count() == 1
-        if at_risk and (began := time.perf_counter()) > self._sound_until:
-            self.sound = self.result()
-            self._sound_until = began + 20 * (time.perf_counter() - began)
+    def _keep(self) -> Run:
+        self._kept = self.result()
+        return self._kept
+
+    def _keep_at_risk(self) -> None:
+        """Python may raise in mid-step, and leave no state. This takes a twentieth of the time."""
+        world = self.budget.world
+        at_risk = not isinstance(world, Simulator) or world.calls_python
+        if at_risk and jax.process_count() == 1 and (now := time.perf_counter()) > self._keep_after:
+            self._keep()
+            self._keep_after = now + 20 * (time.perf_counter() - now)
 
     def _save(self, path: PathLike | None) -> Run:
-        run = self.result()
+        run = self._keep()
         if path is not None and jax.process_index() == 0:
             run.save(path)
         return run
@@ -155,9 +161,25 @@ class Driver:
     def run(
         self, save: PathLike | None = None, progress: bool = False, callback: Callback | None = None
     ) -> Run:
-        """Learn to the end of the budget, or until the callback has seen enough."""
+        """Learn to the end of the budget, or until the callback has seen enough.
+
+        Whatever ends it early, the latest sound run is saved, and the error names the file.
+        """
         if callback is not None and not callable(callback):
             raise ValueError(f"callback must be a function of the run so far, not {callback!r}")
+        start = self.step
+        try:
+            return self.attempt(save, progress, callback)
+        except BaseException as error:
+            if self._kept and self._kept.steps > start and jax.process_index() == 0:
+                # A stopped seed must not replace a save that can go on.
+                rescue(self._kept, error, None if self._faulty else save)
+            raise
+
+    def attempt(
+        self, save: PathLike | None = None, progress: bool = False, callback: Callback | None = None
+    ) -> Run:
+        """`run`, with no rescue: for a trial, whose result is not the user's."""
         shown = progress and jax.process_index() == 0
         with contextlib.ExitStack() as stack:
             with self._timed("compile"):
@@ -168,18 +190,15 @@ class Driver:
             bar = progress_bar(self.budget.steps, "step", shown, self.step)
             try:
                 self._loop(save, signals, stack.enter_context(bar).update, callback)
-                run = self._save(save)
-            except WorkerLost as error:
-                if self.sound is None:
-                    raise
-                raise WorkerLost(f"{error}. {_rescued(self.sound, save)}") from None
-        self._heed(signals, save)  # One may have come during the last evaluation or save.
+            except BaseException:
+                # Several processes can only gather their seeds together.
+                if self._in_step and jax.process_count() == 1:
+                    with contextlib.suppress(Exception):  # A worker may have died.
+                        self._keep()
+                raise
+            run = self._save(save)
+        heed(signals)  # One may have come during the last evaluation or save.
         return run
-
-    def _heed(self, signals: Sequence[int], save: PathLike | None) -> None:
-        if signals:
-            kind = KeyboardInterrupt if signals[0] == signal.SIGINT else Terminated
-            raise kind(f"saved step {self.step:,} to {save}")
 
     def _loop(
         self,
@@ -192,14 +211,13 @@ class Driver:
         ahead = [step for step in self.budget.checkpoints if step > last and step >= self.step]
         chunks, saved_at, save_cost = 1, time.perf_counter(), 0.0
         while ahead:
-            self._keep_sound()
+            self._keep_at_risk()
             began, before = time.perf_counter(), self.step
             stop = min(ahead[0], (self.step // every + chunks) * every)
             self._advance(stop)
             tick(stop - before)
             quick = time.perf_counter() - began < STRETCH_SECONDS / 2
-            flags = self._join([{"status": group.status()} for group in self.groups])["status"]
-            status.raise_faults(np.asarray(flags), self.budget.problem.variables)
+            self._check_status()
             # Saving takes at most a thirtieth of the time, and waits for a near checkpoint.
             patience = max(30 * save_cost, 0 if stop == ahead[0] else SAVE_SECONDS)
             due = time.perf_counter() - saved_at > patience
@@ -210,29 +228,28 @@ class Driver:
             if stop == ahead[0] and not caught:
                 self._measure()
                 ahead.pop(0)
-                if callback is not None and self._stopped_by(callback, save):
+                if callback is not None and self._stopped_by(callback):
                     return
-            if save is not None and (caught or (due and ahead)):
+            if caught:
+                self._keep()
+                heed([caught])
+            if save is not None and due and ahead:
                 began = time.perf_counter()
                 self._save(save)
                 saved_at = time.perf_counter()
                 save_cost = saved_at - began
-            self._heed([caught] if caught else [], save)
 
-    def _stopped_by(self, callback: Callback, save: PathLike | None) -> bool:
-        """Ask the callback. If it raises, the run is saved first."""
-        run, enough, failure = self.result(), False, None
+    def _stopped_by(self, callback: Callback) -> bool:
+        """Ask the callback. If it raises in one process, all do."""
+        run, enough, failure = self._keep(), False, None
         try:
             enough = bool(callback(run))
         except BaseException as error:
             failure = error
         enough, failed = everywhere(np.array([enough, failure is not None])).max(axis=0)
-        if not failed:
-            return bool(enough)
-        failure = failure or RuntimeError("the callback raised in another process")
-        if jax.process_index() == 0:
-            failure.add_note(_rescued(run, save))
-        raise failure
+        if failed:
+            raise failure or RuntimeError("the callback raised in another process")
+        return bool(enough)
 
 
 def tell_if_slow(plan: Plan, devices: Sequence[Device] | None) -> None:

@@ -106,7 +106,7 @@ def _driver(plan: TrainingPlan, devices: Sequence[Device] | None, saved: Run | N
         agent = leader if isinstance(leader, Agent) else plan.agent.replace(features=leader)
         budget = _unwatched(plan.budget, plan.budget.keys, plan.budget.steps, 1)
         ahead = TrainingPlan.of(budget, agent, plan.start)
-        first = _driver(ahead, devices, None).run()
+        first = _driver(ahead, devices, None).attempt()
         first.warn()
         led = read_table(first.agent.features, first.problem, first.arrays)
     return Driver(plan, functools.partial(TrainingGroup, plan, led), devices, saved)
@@ -123,7 +123,7 @@ def typical_error(plan: TrainingPlan, devices: Sequence[Device] | None = None) -
     agent = jax.tree.map(lambda x: float(np.median(x)), plan.agent.replace(features=Initial()))
     keys = np.asarray(raw_keys(jax.random.split(typed(np.zeros(2, np.uint32)), TRIAL_SEEDS)))
     short = TrainingPlan.of(_unwatched(plan.budget, keys, TRIAL_STEPS, 5), agent)
-    trial = _driver(short, devices, None).run()
+    trial = _driver(short, devices, None).attempt()
     if trial.diverged.all():
         raise ValueError("the trial that derives the threshold diverged; lower step_size")
     return float(trial.td_errors[~trial.diverged].mean())
