@@ -10,6 +10,7 @@ __all__ = [
     "IFDD",
     "SDM",
     "Active",
+    "Actor",
     "Agent",
     "Discretizer",
     "Initial",

@@ -23,6 +23,7 @@ from .features.ifdd.given import activate, feature_table
 from .features.ifdd.settings import IFDD
 from .features.initial import Initial
 from .loading import load
+from .results.actor import Actor
 from .results.policy import Policy, Tree
 from .results.run import Run
 from .spaces.choice import choose_action

@@ -107,8 +107,12 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
             if x >= 0 or v.missing
         ),
     )
+    actor = policy.actor()
+    if policy.has_memory:
+        actor.act(obs, legal)
+        print("as the first of an episode,", end=" ")
     print("the best actions" + ("" if legal is not None else ", legal or not,") + " are worth:")
-    print(policy.explain(obs, legal, actions=3).to_text())
+    print(actor.explain(obs, legal, actions=3).to_text())
 
 
 def _refuse_overwriting(args: argparse.Namespace) -> None:

@@ -48,7 +48,7 @@ def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
         model = None if learner == "solve" else False
         with quietly():
             run = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0, model=model)
-        (env, choose), modelled = acting(env, run.policy(), key), bool(run.request.get("model"))
+        (env, choose, _), modelled = acting(env, run.policy(), key), bool(run.request.get("model"))
     else:
         from .network import train_network
 

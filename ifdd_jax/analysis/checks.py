@@ -1,7 +1,9 @@
 """Is it any good? A policy beside others, and what should give its user pause."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from ..report.statistics import Interval, interval
 from ..spaces.problem import Problem
 from . import hidden
 from .arena import Arena
+from .functions import UsersFunction, policy_behind
 from .rarity import rarity
 
 BETTER, WORSE, SAME, UNTOLD = "better", "worse", "the same", "cannot tell"
@@ -27,6 +30,9 @@ RISING = 0.1  # the share of its gain over a random policy that a run may make i
 APART = 0.25  # the share of that gain by which seeds may differ
 MISJUDGED = 0.3  # the share of a value by which its prediction may be off
 CLIPPED, OUTGROWN = 0.05, 0.002  # shares of the steps: beyond the user's bins, and beyond ours
+
+Baseline = LinearPolicy | Callable
+Baselines = Mapping[str, Baseline] | Baseline
 
 
 @dataclasses.dataclass(frozen=True)
@@ -146,24 +152,33 @@ def _causes(policy: LinearPolicy, arena: Arena, returns: np.ndarray, poor: bool)
         )
 
 
+def _player(given: Baseline, arena: Arena) -> Callable[[int], Rollout]:
+    """What plays so many episodes of a baseline. A policy brings its own bins and memory."""
+    if policy := policy_behind(given):
+        return functools.partial(Arena(policy.problem, arena.env, arena.key).play, policy.choose)
+    function = UsersFunction(cast(Callable, given), Problem.of(arena.env))
+    return functools.partial(arena.play_theirs, function, width=function.width)
+
+
 def of_policy(
     policy: LinearPolicy,
     arena: Arena,
-    baselines: Mapping[str, Callable],
+    baselines: Mapping[str, Baseline],
     episodes: int,
     has_values: bool,
 ) -> Checks:
     """Every policy plays the same episodes, so the differences are paired."""
-    choosers = [(name, arena.chooser(function)) for name, function in baselines.items()]
-    choosers = [
-        ("this policy", arena.outward(policy.choose)),
-        ("random", at_random(arena.key)),
-        *choosers,
-        _constant(arena, episodes),
+    given = [(name, _player(baseline, arena)) for name, baseline in baselines.items()]
+    constant, always = _constant(arena, episodes)
+    players: list[tuple[str, Callable[[int], Rollout]]] = [
+        ("this policy", functools.partial(arena.play, policy.choose)),
+        ("random", functools.partial(arena.play_theirs, at_random(arena.key))),
+        *given,
+        (constant, functools.partial(arena.play_theirs, always)),
     ]
-    played = [arena.play_theirs(choose, episodes) for _, choose in choosers]
+    played = [play(episodes) for _, play in players]
     rows, warnings, ours = [], list[str](), played[0].scores
-    for number, ((name, _), (scores, *_)) in enumerate(zip(choosers, played, strict=True)):
+    for number, ((name, _), (scores, *_)) in enumerate(zip(players, played, strict=True)):
         lead, verdict = interval(ours.returns - scores.returns), _compared(ours, scores)
         row = {"policy": name, "return": interval(scores.returns)}
         row |= {
@@ -171,7 +186,7 @@ def of_policy(
             "length": interval(scores.lengths),
         }
         rows.append(row | ({"this policy leads by": lead, "it is": verdict} if number else {}))
-        required = number in (1, len(choosers) - 1)
+        required = number in (1, len(players) - 1)
         warnings += _against("a random one" if number == 1 else repr(name), verdict, lead, required)
     poor = any(row["it is"] != BETTER for row in (rows[1], rows[-1]))
     warnings += [

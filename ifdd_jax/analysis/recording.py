@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import jax
 import numpy as np
@@ -20,7 +20,8 @@ from ..spaces.actions import OWN_MASKS, ActionSpace
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
-from .arena import Arena, users_function
+from .arena import Arena
+from .functions import UsersFunction, policy_behind
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -30,17 +31,18 @@ OWN_COLUMNS = "action", "reward", "episode", "terminated", "truncated", "legal"
 
 def acting(
     env: AnyEnvironment, policy: LinearPolicy | Callable | None, key: np.ndarray, epsilon: float = 0
-) -> tuple[AnyEnvironment, Chooser]:
-    """The environment, with a policy's bins if it is an adapter, and what chooses in it."""
+) -> tuple[AnyEnvironment, Chooser, int]:
+    """The environment with a policy's bins, what chooses there, and in how many episodes."""
     explore, coin = at_random(key), np.random.default_rng([*key, 1])
     env = playable(env)
     if policy is None:
-        return env, explore
-    if isinstance(policy, LinearPolicy):
-        arena = Arena(policy.problem, env, key)
-        env, choose = arena.env, arena.outward(policy.choose)
+        return env, explore, MOST_AT_ONCE
+    if ours := policy_behind(policy):
+        arena = Arena(ours.problem, env, key)
+        env, choose, width = arena.env, arena.outward(ours.choose), MOST_AT_ONCE
     else:
-        choose = users_function(policy, Problem.of(env), strict=not epsilon)
+        choose = UsersFunction(cast(Callable, policy), Problem.of(env), strict=not epsilon)
+        width = choose.width
 
     def mixed(sight: Sight) -> np.ndarray:
         """A random part may use up what the rule meant for a later one, which is then random."""
@@ -49,7 +51,7 @@ def acting(
         chosen = choose(sight)
         return np.where(explores | ~sight.legal[np.arange(len(chosen)), chosen], other, chosen)
 
-    return env, mixed
+    return env, mixed, width
 
 
 def _action_columns(
@@ -90,7 +92,7 @@ def record(
     for name in (v.name for v in variables if folded(v.name) in OWN_COLUMNS):
         raise ValueError(f"a log has a column {name!r} of its own; rename that variable")
     words, space = one_key(key), Problem.of(env).observations
-    env, choose = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
+    env, choose, at_once = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
     actions = Problem.of(env).actions
     width = 6 * actions.parts.exists.size if actions.parts else 0
     memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + width + 100)})
@@ -109,7 +111,7 @@ def record(
 
     while rows < steps:
         wave = range(episodes, episodes + min(MOST_AT_ONCE, -(-(steps - rows) // length)))
-        for t, which, step in turns(env, noting, words, wave):
+        for t, which, step in turns(env, noting, words, wave, at_once):
             parts.append((which, seen.pop(), *step[1:5], step.state.legal))
             rows += len(which)
             if t == steps:

@@ -294,6 +294,7 @@ def roll_out(
     key: np.ndarray,
     episodes: int,
     longest: int = MAX_STEPS,
+    width: int = MOST_AT_ONCE,
 ) -> Rollout:
     """The scores and the states of episodes."""
     env = where.env if isinstance(where, JaxBatch | PythonBatch) else playable(where)
@@ -303,7 +304,7 @@ def roll_out(
 
     def noted() -> Iterator[Turn]:
         room = KEPT_VALUES
-        for turn in turns(where, choose, key, range(episodes), longest=longest):
+        for turn in turns(where, choose, key, range(episodes), width, longest):
             t, which, (state, *_, cut, after) = turn
             if (room := room - state.obs.size - state.legal.size // 4) > 0 or not seen:
                 seen.append(state)

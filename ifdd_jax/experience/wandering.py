@@ -31,13 +31,7 @@ class Walk(NamedTuple):
 
     def completed(self, problem: Problem) -> np.ndarray:
         """The codes, with the derived variables of this problem."""
-        own, rows = problem.derivation, np.arange(len(self.t))[:, None]
-        values = own.values(self.codes, self.numbers, np)
-        ago, t = np.arange(own.depth + 1), self.t[:, None]
-        then = rows - np.where(ago > 0, np.minimum(ago, t), t)
-        action = np.where((ago > 0) & (ago <= t), self.action[then], own.actions)
-        past = np.dstack([values[then], action]).astype(np.float32)
-        return np.asarray(own.completed(self.codes, values, past))
+        return problem.derivation.along(self.codes, self.numbers, self.action, self.t)
 
 
 def wander(batch: JaxBatch | PythonBatch, steps: int = STEPS) -> Walk:

@@ -191,7 +191,7 @@ def animate(
 
     `drawing(env, state, title=…)` returns each frame's figure.
     """
-    found, policy = match(policy.problem.deriving(()), env), policy.actor()
+    found, actor = match(policy.problem.deriving(()), env), policy.actor()
     env = cast(Environment, found.env)
     if not hasattr(env, "observe"):
         raise ValueError(
@@ -207,15 +207,13 @@ def animate(
         if policy.has_memory and hasattr(env, "original"):
             obs = env.encode(jax.device_get(env.original(state)))  # type: ignore[attr-defined]
         if parts := turns_of(env):
-            own = policy.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined,arg-type]
+            own = actor.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined,arg-type]
             action = parts.levels(own)
             name = "/".join(
                 x.labels[level] for x, level in zip(parts.parts[:10], action, strict=False)
             )
         else:
-            chosen = policy.act(
-                obs, np.asarray(env.legal_actions(state))[np.argsort(found.actions)]
-            )
+            chosen = actor.act(obs, np.asarray(env.legal_actions(state))[np.argsort(found.actions)])
             action, name = np.array(found.actions.index(chosen)), policy.action_names[chosen]
         state, reward, terminated = move(keys[2 * t + 1], state, action)
         total += float(reward)

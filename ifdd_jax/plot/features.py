@@ -119,5 +119,5 @@ def value_map(
     for axes, title in ((left, "value"), (right, "greedy action")):
         _label(axes.xaxis, across)
         _label(axes.yaxis, up)
-        axes.set_title(title)
+        axes.set_title(title + " as an episode starts" * policy.has_memory)
     return figure

@@ -10,10 +10,17 @@ from ..spaces.derived import Derivation
 from ..spaces.problem import Problem
 
 
+def refuse_memory(derivation: Derivation) -> None:
+    if derivation.recalled:
+        raise ValueError(
+            f"this policy has a memory ({derivation.recalled[0].name}), so one observation is not "
+            "enough for it. Take actor = policy.actor(), call actor.predict(observation) at each "
+            "step, and actor.reset() as an episode starts"
+        )
+
+
 @arrays
 class Completing(Table):
-    """It has no memory, so each observation counts as the first of an episode."""
-
     inner: Table
     derivation: Derivation = static()
 
@@ -22,7 +29,8 @@ class Completing(Table):
         return self.inner.capacity
 
     def activate(self, obs: jax.Array) -> Active:
-        return self.inner.activate(jnp.asarray(self.derivation.completed(obs, None, None, jnp)))
+        refuse_memory(self.derivation)
+        return self.inner.activate(jnp.asarray(self.derivation.summed(obs, jnp)))
 
     def __getattr__(self, name: str) -> object:
         return getattr(object.__getattribute__(self, "inner"), name)

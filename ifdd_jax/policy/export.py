@@ -18,13 +18,35 @@ from .tree import Node
 
 _HEAD = '''"""A policy exported by ifdd_jax. It needs Python 3.10 or later, and nothing else.
 
-    action = predict(observation, legal=None)
+    acting = actor()  # for one episode at a time; call acting.reset() as the next one starts
+    action = acting.predict(observation, legal=None)
 
+Unless the policy has a memory, `predict(observation, legal=None)` does the same with no actor.
 An observation is a list with a value for each of VARIABLES, or a dict by their names. `legal` has a
 flag for each of ACTIONS. The policy itself is at the end of this file.
 """'''
-_PREDICT = '''def predict(observation, legal=None):
-    """The best legal action."""
+_ACTING = '''class Actor:
+    def __init__(self):
+        self.past = []
+
+    def predict(self, observation, legal=None):
+        return decide(observation, legal, self.past)
+
+    def reset(self):
+        self.past = []
+
+
+def actor():
+    """The policy at the start of an episode, with a past of its own."""
+    return Actor()
+
+
+def predict(observation, legal=None):
+    if DEPTH:
+        raise ValueError("this policy has a memory; use actor().predict, with an actor an episode")
+    return decide(observation, legal, [])'''
+_ONE_CHOICE = '''def decide(observation, legal, past):
+    """The best legal action. This step joins the `past`."""
     observation = by_name(observation, [variable["name"] for variable in VARIABLES])
     if hasattr(observation, "keys"):
         observation = {key: observation[key] for key in observation.keys()}
@@ -35,16 +57,11 @@ _PREDICT = '''def predict(observation, legal=None):
         legal = listed(legal, ACTIONS)
     x = encode(observation, VARIABLES, PATHS)
     values = values_of(observation, x, VARIABLES, PATHS) if DEPTH else []
-    PAST[:] = PAST or [[*values, len(ACTIONS)]] * (DEPTH + 1)
-    action = first_legal(ranking(derived(x, values, PAST, DERIVED)), legal, range(len(ACTIONS)))
-    PAST[1:] = [[*values, action], *PAST[1:]][:DEPTH]
-    return ACTIONS[action]
-
-
-def reset():
-    """Call this as an episode starts. It matters if the policy has a memory: a DEPTH above 0."""
-    PAST.clear()'''
-_IN_PARTS = '''def predict(observation, legal=None):
+    past[:] = past or [[*values, len(ACTIONS)]] * (DEPTH + 1)
+    action = first_legal(ranking(derived(x, values, past, DERIVED)), legal, range(len(ACTIONS)))
+    past[1:] = [[*values, action], *past[1:]][:DEPTH]
+    return ACTIONS[action]'''
+_IN_PARTS = '''def decide(observation, legal, past):
     """`legal` has flags for each part, or is a function from the levels so far to those."""
     observation = by_name(observation, [variable["name"] for variable in VARIABLES])
     named = {}
@@ -82,7 +99,7 @@ def _among(holds: np.ndarray) -> str:
 
 
 def _derived(own: Derivation) -> Iterator[str]:
-    yield f"DEPTH, PAST = {own.depth * bool(own.recalled)}, []"
+    yield f"DEPTH = {own.depth * bool(own.recalled)}  # the steps that its memory reaches back"
     yield "DERIVED = ["
     for variable in (*own.recalled, *own.sums):
         facts: dict[str, object] = {"name": variable.name}
@@ -179,7 +196,8 @@ def source(problem: Problem, policy: Iterator[str]) -> str:
     runtime = inspect.getsource(standalone).split('"""', 2)[2]
     parts = (
         _HEAD + runtime,
-        _IN_PARTS if problem.actions.turns else _PREDICT,
+        _IN_PARTS if problem.actions.turns else _ONE_CHOICE,
+        _ACTING,
         "\n".join([*_problem(problem), "", *policy]),
     )
     return "\n\n\n".join(part.strip() for part in parts) + "\n"

@@ -1,10 +1,8 @@
 """A policy as far as it acts: Q is a sum of weights, and the best legal action is taken."""
 
-import copy
 import functools
-import warnings
 from collections.abc import Callable
-from typing import Self
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +21,7 @@ from ..spaces.choice import best_legal
 from ..spaces.forms import Observation
 from ..spaces.observations import INVALID, ObservationSpace
 from ..spaces.problem import Problem
-from .completing import public
+from .completing import public, refuse_memory
 
 BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
 
@@ -44,7 +42,6 @@ class LinearPolicy:
         self.problem = problem
         self.model: tuple[Table, np.ndarray] = jax.tree.map(np.array, (table, weights))
         self._on_device: tuple[Table, jax.Array] = jax.device_put(self.model)
-        self._past: np.ndarray | None = None  # [row, …] of `predict`; NaN where an episode starts
 
     @property
     def table(self) -> Table:
@@ -53,40 +50,13 @@ class LinearPolicy:
 
     @property
     def has_memory(self) -> bool:
-        """Whether it also goes by earlier steps, which `predict` and `act` then remember."""
+        """Whether it also goes by earlier steps. It then acts only through an `actor()`."""
         return bool(self.problem.derivation.recalled)
 
-    def reset(self, ended: npt.ArrayLike | None = None) -> None:
-        """Forget the episode, as a new one starts. For a batch, flag the rows that have `ended`."""
-        if ended is None or self._past is None:
-            self._past = None
-        elif np.size(ended) != len(self._past):
-            raise ValueError(f"ended must have a flag for each of the {len(self._past)} episodes")
-        else:
-            self._past = np.where(np.reshape(ended, (-1, 1, 1)), np.float32("nan"), self._past)
-
-    def actor(self) -> Self:
-        """The same policy with a memory of its own, at the start of an episode."""
-        twin = copy.copy(self)
-        twin.reset()
-        return twin
-
-    def completed(
-        self, obs: np.ndarray, observation: Observation = None
-    ) -> tuple[np.ndarray, Callable[[np.ndarray], None]]:
-        """The codes `[row, variable]` with the derived ones, and what remembers their actions."""
-        own = self.problem.derivation
-        if not own.recalled:
-            return np.asarray(own.summed(obs)), lambda _: None
-        numbers = None if observation is None else self.problem.observations.numbers(observation)
-        past = own.begun(values := own.values(obs, numbers, np), np)
-        if self._past is not None and self._past.shape == past.shape:
-            past = np.where(np.isnan(self._past), past, self._past)
-
-        def remember(actions: np.ndarray) -> None:
-            self._past = np.asarray(own.moved(past, values, actions, np))
-
-        return np.asarray(own.completed(obs, values, past)), remember
+    def completed(self, obs: Array, xp: ModuleType = np) -> Array:
+        """The codes `[row, variable]` with the derived ones, which must need no past."""
+        refuse_memory(self.problem.derivation)
+        return self.problem.derivation.summed(obs, xp)
 
     @property
     def weights(self) -> np.ndarray:
@@ -127,28 +97,24 @@ class LinearPolicy:
             [best_legal(self.q_table(states.obs[c]), states.legal[c]) for c in chunks]
         )
 
+    def choose_traced(self, states: View, given: Array) -> jax.Array:
+        """`choose` under a trace. A row whose `given` codes are faulty gets -1."""
+        best = best_legal(_q_values(*self._on_device, jnp.asarray(states.obs)), states.legal)
+        return jnp.where((given != INVALID).all(1) & states.legal.any(1), best, -1)
+
     def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
         """The best legal action in the environment's own form, or an array of them for a batch.
 
         `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
         the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
-        If it `has_memory`, each call is a step of the episodes; see `reset`.
+        If it `has_memory`, call that of an `actor()`.
         """
         obs, mask, shape = self.problem.read(observation, legal)
-        if not is_traced((obs, mask)):
-            codes, remember = self.completed(np.asarray(obs), observation)
-            remember(chosen := self.choose(View(codes, mask)))
+        if is_traced((obs, mask)):
+            chosen = self.choose_traced(View(self.completed(jnp.maximum(obs, -1), jnp), mask), obs)
             return self.problem.actions.own(chosen, shape)
-        if self.has_memory:
-            warnings.warn(
-                "this policy has a memory, which a traced predict lacks, so it acts as at the "
-                "start of an episode; call it outside jit and vmap, with a batch",
-                stacklevel=2,
-            )
-        whole_obs = self.problem.derivation.completed(jnp.maximum(obs, -1), None, None, jnp)
-        best = best_legal(_q_values(*self._on_device, jnp.asarray(whole_obs)), mask)
-        sound = (obs != INVALID).all(1) & mask.any(1)
-        return self.problem.actions.own(jnp.where(sound, best, -1), shape)
+        states = View(self.completed(np.asarray(obs)), mask)
+        return self.problem.actions.own(self.choose(states), shape)
 
 
 def part_problems(problem: Problem) -> list[Problem]:

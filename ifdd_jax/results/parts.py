@@ -141,7 +141,7 @@ class PolicyInParts(Policy):
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q of every combination, if there are few enough to list."""
-        codes, joint = self._codes(obs)[0][0], self._space.joint
+        codes, joint = self._state(obs).obs, self._space.joint
         rows, q = np.hstack([np.tile(codes, (len(joint), 1)), joint]), self.at(codes)[1]
         for policy, level in zip(self._each, joint.T, strict=True):
             own = policy.q_table(rows)

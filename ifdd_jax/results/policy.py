@@ -1,7 +1,7 @@
 """`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, ClassVar, Self, cast
 
 import jax
@@ -12,7 +12,7 @@ from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..analysis import checks, explaining, ranking
 from ..analysis.arena import Arena, is_environment, sample
-from ..analysis.checks import Checks
+from ..analysis.checks import Baselines, Checks
 from ..analysis.ranking import MET, MOST_STATES
 from ..analysis.trees import groves, pruning, simplifying
 from ..analysis.trees.spending import Spending
@@ -34,6 +34,7 @@ from ..spaces.choice import best_legal, choose_action
 from ..spaces.forms import Observation
 from ..spaces.observations import Encoded
 from ..spaces.problem import Problem
+from .actor import Actor
 
 if TYPE_CHECKING:
     import pandas
@@ -99,12 +100,13 @@ class Policy(LinearPolicy):
         """The features that this one was made from, if any."""
         return self._table.origin(whole("feature", feature, 0, int(self._table.count) - 1))[0]
 
-    def _codes(self, obs: npt.ArrayLike) -> tuple[np.ndarray, Callable[[np.ndarray], None]]:
-        codes = self.problem.observations.own_codes(obs)[None]
-        return self.completed(codes, obs if isinstance(obs, Encoded) else None)
+    def actor(self) -> Actor:
+        """The policy at the start of an episode, with a past of its own."""
+        return Actor(self)
 
     def _state(self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None) -> View:
-        return View(self._codes(obs)[0][0], self.problem.actions.checked_mask(legal))
+        codes = self.completed(self.problem.observations.own_codes(obs))
+        return View(codes, self.problem.actions.checked_mask(legal))
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike."""
@@ -136,11 +138,12 @@ class Policy(LinearPolicy):
         key: jax.Array | None = None,
     ) -> int:
         """The best legal action. Ties go to the lowest, or are broken at random given a `key`."""
-        (codes, remember), legal = self._codes(obs), self.problem.actions.checked_mask(legal)
-        q = self.at(codes[0])[1]
-        action = int(best_legal(q, legal) if key is None else choose_action(key, q, legal))  # type: ignore[arg-type]
-        remember(np.array([action]))
-        return action
+        return self.best(self._state(obs, legal), key)
+
+    def best(self, state: View, key: jax.Array | None) -> int:
+        """`act`, for a checked state."""
+        q, legal = self.at(state.obs)[1], state.legal
+        return int(best_legal(q, legal) if key is None else choose_action(key, q, legal))  # type: ignore[arg-type]
 
     def explain(
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, *, actions: int | None = None
@@ -155,7 +158,7 @@ class Policy(LinearPolicy):
         obs, mask, shape = self.problem.read(observation, legal)
         if shape:
             raise ValueError(f"why explains one observation, not a batch of the shape {shape}")
-        return self.margins(View(self.completed(np.asarray(obs), observation)[0][0], mask[0]), top)
+        return self.margins(View(self.completed(np.asarray(obs))[0], mask[0]), top)
 
     def margins(self, state: View, top: int) -> Listing:
         """`why`, for a checked state."""
@@ -195,15 +198,15 @@ class Policy(LinearPolicy):
         env: AnyEnvironment,
         key: Keys | None = None,
         *,
-        baselines: Mapping[str, Callable] | Callable | None = None,
+        baselines: Baselines | None = None,
         episodes: int = 100,
     ) -> Checks:
         """The return beside those of a random policy, `baselines` and the best constant action.
 
-        A baseline is a function of an observation, and of the legal actions if it takes two
-        arguments. It has the forms of `predict`.
+        A baseline is a `Policy`, or a function of an observation, and of the legal actions if it
+        takes two arguments. It has the forms of `predict`, and each episode has its own past.
         """
-        if callable(baselines):
+        if baselines is not None and not isinstance(baselines, Mapping):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
         arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
         found = checks.of_policy(self, arena, baselines or {}, episodes, self.kind == "policy")
@@ -328,7 +331,7 @@ class Policy(LinearPolicy):
 
     def _memory(self) -> str:
         names = ", ".join(variable.name for variable in self.problem.derivation.recalled)
-        return f"It has a memory ({names}); call reset() as an episode starts." * bool(names)
+        return f"It has a memory ({names}); act with its actor()." * bool(names)
 
     def _leading(self) -> Listing:
         """The features that decide most often, if it has states to tell that by."""

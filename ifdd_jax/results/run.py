@@ -3,7 +3,6 @@
 import dataclasses
 import operator
 import warnings
-from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self, cast
 
 import jax
@@ -14,7 +13,7 @@ from .._backend.devices import cores
 from .._backend.keys import Keys
 from .._backend.pytrees import Array, arrays, lane, static
 from ..analysis import checks
-from ..analysis.checks import Checks
+from ..analysis.checks import Baselines, Checks
 from ..analysis.trees.pruning import HeldOut
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
@@ -219,7 +218,7 @@ class Run:
         key: Keys | None = None,
         *,
         seed: int | None = None,
-        baselines: Mapping[str, Callable] | Callable | None = None,
+        baselines: Baselines | None = None,
         episodes: int = 100,
     ) -> Checks:
         """`Policy.check` for one seed, by default the best, and what the curves add to that."""

@@ -175,3 +175,22 @@ class Derivation:
             past = self.begun(values, xp) if past is None else past
             codes = xp.concatenate([codes, self.memories(values, past, xp)], -1)
         return self.summed(codes, xp)
+
+    def along(
+        self, codes: np.ndarray, numbers: Array | None, action: np.ndarray, t: np.ndarray
+    ) -> np.ndarray:
+        """All codes of the rows of whole episodes, one after another. `t` is 0 where one starts."""
+        if not self.recalled:
+            return np.asarray(self.summed(codes))
+        values, rows = self.values(codes, numbers, np), np.arange(len(t))[:, None]
+        ago, t = np.arange(self.depth + 1), t[:, None]
+        then = rows - np.where(ago > 0, np.minimum(ago, t), t)
+        taken = np.where((ago > 0) & (ago <= t), action[then], self.actions)
+        past = np.dstack([values[then], taken]).astype(np.float32)
+        return np.asarray(self.completed(codes, values, past))
+
+
+def ages(first: np.ndarray) -> np.ndarray:
+    """[row]: the steps since the latest row that is the `first` of an episode."""
+    rows = np.arange(len(first))
+    return rows - np.maximum.accumulate(rows * first)

@@ -226,15 +226,15 @@ class ObservationSpace:
         codes = [one(d, x.reshape(-1), in_units) for d, x in enumerate(columns)]
         return xp.stack(codes, 1), columns[0].shape
 
-    def numbers(self, observation: Observation) -> np.ndarray | None:
+    def numbers(self, observation: Observation, xp: ModuleType = np) -> Array | None:
         """[row, variable] of what `read` has taken: the values in their units, NaN for a label."""
         if isinstance(observation, Encoded):
             observation = observation.original
         if not self.pieces or observation is None:
             return None
-        columns = Forms(self.names, self.pieces, "").columns(observation, np)
+        columns = Forms(self.names, self.pieces, "").columns(observation, xp)
         plain = (x if x.dtype.kind in "iufb" else np.full(x.shape, np.nan) for x in columns)
-        return np.stack([x.reshape(-1) for x in plain], 1)
+        return xp.stack([x.reshape(-1) for x in plain], 1)
 
     def _from_labels(self, obs: Observation, name: str) -> np.ndarray:
         if hasattr(obs, "keys"):

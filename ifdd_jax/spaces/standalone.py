@@ -124,7 +124,7 @@ def encode(observation: object, variables: list[dict], paths: list[list]) -> lis
         if code is None:
             raise ValueError(f"{variable['name']!r} has no value {x!r}")
         if not known and "unseen" in variable:
-            warn(f"the log never showed {x!r} for {variable['name']!r}", stacklevel=3)
+            warn(f"the log never showed {x!r} for {variable['name']!r}", stacklevel=4)
         codes.append(code)
     return codes
 

@@ -47,17 +47,10 @@ def test_a_cue_is_remembered_by_the_policy_its_file_its_export_and_its_tree(tmp_
     assert "cue 2 steps ago=blue" in tree.to_text() and not policy.check(Cue()).warnings
     episodes = np.random.default_rng(0).integers(2, size=(3, 12))
     right = episodes[:, [0, 0, *range(10)]]
-    doors = [(x.reset, x.predict) for x in (policy.actor(), tree)]
-    for reset, predict in (*doors, (code["reset"], code["predict"]), (policy.reset, policy.act)):
+    for actor in policy.actor(), tree.actor(), code["actor"]():
         for cues, wanted in zip(episodes, right, strict=True):
-            reset()
-            assert [predict([cue]) for cue in cues.tolist()] == wanted.tolist()
-    policy.reset()
-    np.testing.assert_array_equal([policy.predict(x[:, None]) for x in episodes.T], right.T)
-    policy.reset([True, False, False])
-    assert policy.predict(1 - right[:, -1:]).tolist() == [1 - right[0, -1], *episodes[1:, -2]]
-    with pytest.warns(UserWarning, match="has a memory"):
-        jax.jit(policy.predict)(episodes[0, :1])
+            actor.reset()
+            assert [actor.predict([cue]) for cue in cues.tolist()] == wanted.tolist()
 
 
 @pytest.mark.slow
@@ -65,8 +58,12 @@ def test_a_hidden_speed_is_finer_than_the_bins_and_check_misses_it(tmp_path):
     env = ifdd.from_gymnasium(Drift, horizon=20, discount=0.5, names=["x"])
     policy = ifdd.solve(env, keys(1), **PLAIN).policy()
     assert policy.derived[0].name == "change of x" and policy.evaluate(env).returns.mean() > 18
-    for predict in policy.predict, exported(policy, tmp_path)["predict"]:
-        assert [predict([x]) for x in (1.0, 1.01, 1.0, 0.99, 1.0)][1:] == [1, 0, 0, 1]
+    places = np.array([[1.0], [1.01], [1.0], [0.99], [1.0]])
+    for actor in policy.actor(), exported(policy, tmp_path)["actor"]():
+        assert [actor.predict(x) for x in places][1:] == [1, 0, 0, 1]
+    actor = policy.actor()
+    traced = jax.lax.scan(lambda past, x: actor.step(past, x)[::-1], actor.init(), places)[1]
+    assert traced[1:].tolist() == [1, 0, 0, 1]
     blind = ifdd.solve(env, keys(1), **PLAIN | {"steps": 2000}).policy()
     assert "state seems hidden" in " ".join(blind.check(env).warnings)
 

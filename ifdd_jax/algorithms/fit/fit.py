@@ -241,11 +241,9 @@ def estimate(
     if is_environment(source):
         if options or discount not in (None, source.discount):
             raise ValueError("an environment has its own discount, and takes no options of a log")
-        played = roll_out(
-            *acting(source, policy, one_key(key)),
-            one_key(key),
-            whole("episodes", episodes, 2, 10**6),
-        )
+        env, choose, width = acting(source, policy, one_key(key))
+        count = whole("episodes", episodes, 2, 10**6)
+        played = roll_out(env, choose, one_key(key), count, width=width)
         row = {
             "policy": "the policy",
             "discounted return": interval(played.scores.discounted_returns),

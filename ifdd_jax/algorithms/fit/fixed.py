@@ -1,16 +1,18 @@
 """The choices of a fixed policy in the rows of a log."""
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from ...analysis.arena import users_function
+from ..._backend.pytrees import lane
+from ...analysis.functions import UsersFunction, policy_behind
 from ...experience.logs.log import Log
 from ...experience.rollouts import Sight, part_by_part
 from ...experience.steps import View
 from ...results.policy import Policy
+from ...spaces.actions import Action
+from ...spaces.derived import ages
 from ...spaces.forms import Piece
 from ...spaces.parts import PartsSpace, Slot
 
@@ -27,53 +29,75 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
     """[row]: the policy's action."""
     if isinstance(policy, str) and policy == LOGGED:
         return log.logged()
-    frame, names = log.frame.iloc[log.rows], log.problem.action_names
-    if not isinstance(policy, Policy):
-        if isinstance(policy, str):
-            raise ValueError(f"policy must be a Policy, a function or {LOGGED!r}, not {policy!r}")
-        rows = frame.to_records(index=False).tolist()
-        own = functools.partial(_row, list(frame.columns), rows)
-        return users_function(policy, log.problem)(Sight(*log.states, own))
-    if log.problem.actions.parts:
-        legal = log.states.legal if len(policy.problem.actions) == len(names) else None
-        return np.array(list(map(log.problem.actions.number, _predicted(policy, frame, legal))))
+    if isinstance(policy, str):
+        raise ValueError(f"policy must be a Policy, a function or {LOGGED!r}, not {policy!r}")
+    order, episodes = log.course
+    frame, states = log.frame.iloc[log.rows[order]], lane(log.states, order)
+    if ours := policy_behind(policy):
+        t = ages(np.diff(episodes, prepend=-1) != 0)
+        found = _of_policy(cast(Policy, ours), log, frame, states.legal, log.logged()[order], t)
+    else:
+        choose = UsersFunction(cast(Callable, policy), log.problem)
+        found = choose(Sight(*states, _rows(frame), episodes))
+    return found[np.argsort(order)]
+
+
+def _of_policy(
+    policy: Policy,
+    log: Log,
+    frame: "DataFrame",
+    legal: np.ndarray,
+    taken: np.ndarray,
+    t: np.ndarray,
+) -> np.ndarray:
+    """For rows in their order. A memory is of what the logger did, which led to those rows."""
+    own, actions = policy.problem, log.problem.actions
+
+    def states(mine: list[int], legal: np.ndarray) -> View:
+        numbers = own.observations.numbers(frame) if policy.has_memory else None
+        codes = policy.encode(frame)
+        return View(own.derivation.along(codes, numbers, np.array(mine)[taken], t), legal)
+
+    if actions.parts:
+        known = legal if len(own.actions) == len(actions) else None
+        if policy.has_memory:
+            mine = list(map(own.actions.number, actions.values))
+            known = np.ones((len(frame), len(own.actions)), bool) if known is None else known
+            chosen = own.actions.own(policy.choose(states(mine, known)), (len(frame),))
+        else:
+            chosen = policy.predict(frame, known)
+        return np.array(list(map(actions.number, _by_part(policy, chosen, len(frame)))))
     theirs = policy.own_actions
-    logged = log.problem.actions.values.tolist()
-    mine = [theirs.index(x) if x in theirs else _by_name(x, policy) for x in logged]
-    legal = np.full((len(frame), len(theirs)), log.states.legal.all())
-    legal[:, mine] = log.states.legal
+    mine = [
+        theirs.index(x) if x in theirs else _by_name(x, policy) for x in actions.values.tolist()
+    ]
+    allowed = np.full((len(frame), len(theirs)), legal.all())
+    allowed[:, mine] = legal
     places = np.full(len(theirs), -1)  # An action that the log lacks matches no step.
-    places[mine] = range(len(names))
-    return places[policy.choose(View(policy.encode(frame), legal))]
+    places[mine] = range(len(actions))
+    return places[policy.choose(states(mine, allowed))]
 
 
-def _predicted(policy: Policy, frame: "DataFrame", legal: np.ndarray | None) -> np.ndarray:
-    """[row, part]"""
-    chosen = policy.predict(frame, legal)
-    slots = (
-        policy.problem.actions.parts.slots if policy.problem.actions.parts else [Slot((), (), "")]
-    )
-    return np.hstack(
-        [np.reshape(Piece(x.path, (), None).of(chosen), (len(frame), -1)) for x in slots]
-    )
+def _by_part(policy: Policy, chosen: Action, rows: int) -> np.ndarray:
+    """[row, part], from actions in their own form."""
+    parts = policy.problem.actions.parts
+    slots = parts.slots if parts else [Slot((), (), "")]
+    return np.hstack([np.reshape(Piece(x.path, (), None).of(chosen), (rows, -1)) for x in slots])
 
 
 def levels_of(policy: Fixed, log: Log) -> np.ndarray:
     """[step, part], where the parts are chosen in turn."""
     parts, frame = cast(PartsSpace, log.problem.actions.parts), log.frame.iloc[log.source[:, 0]]
     masks = cast(np.ndarray, log.masks)
-    if isinstance(policy, Policy):
-        alike = policy.problem.actions.parts and policy.problem.actions.parts.sizes == parts.sizes
-        return np.array(
-            list(map(parts.levels, _predicted(policy, frame, masks if alike else None)))
-        )
+    if ours := cast(Policy, policy_behind(policy)):
+        alike = ours.problem.actions.parts and ours.problem.actions.parts.sizes == parts.sizes
+        chosen = ours.predict(frame, masks if alike else None)
+        return np.array(list(map(parts.levels, _by_part(ours, chosen, len(frame)))))
     if policy == LOGGED:
         return np.array(log.levels)
-    own = functools.partial(_row, list(frame.columns), frame.to_records(index=False).tolist())
-    choose = users_function(cast(Callable, policy), log.problem)
-    return part_by_part(parts, choose, Sight(*log.steps.state, own), lambda _: masks, False).obs[
-        :, -len(parts) :
-    ]
+    choose = UsersFunction(cast(Callable, policy), log.problem)
+    sight = Sight(*log.steps.state, _rows(frame), log.episode)
+    return part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
 
 
 def _by_name(action: object, policy: Policy) -> int:
@@ -89,5 +113,6 @@ class Row(dict):
         return np.array(list(self.values()), object)[place]
 
 
-def _row(names: list[str], rows: list[tuple], number: int) -> Row:
-    return Row(zip(names, rows[number], strict=True))
+def _rows(frame: "DataFrame") -> Callable[[int], Row]:
+    names, rows = list(frame.columns), frame.to_records(index=False).tolist()
+    return lambda number: Row(zip(names, rows[number], strict=True))

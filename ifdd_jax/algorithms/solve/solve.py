@@ -11,6 +11,7 @@ import numpy as np
 from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys
 from ..._backend.pytrees import is_traced
+from ...analysis.functions import policy_behind
 from ...envs.base import whole
 from ...envs.check import check_attributes
 from ...experience.extended import extended
@@ -188,7 +189,7 @@ def solve(
         raise ValueError(
             "solve discovers on the host, so it cannot be traced; give it all the keys"
         )
-    saved = saved_run(save, resume)
+    saved, start = saved_run(save, resume), policy_behind(start) or start
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
     with staffed(env):
         plan = planned(

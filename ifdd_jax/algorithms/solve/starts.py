@@ -8,13 +8,14 @@ import jax
 import numpy as np
 
 from ..._backend.pytrees import lane, stacked
-from ...analysis.arena import Arena, users_function
+from ...analysis.arena import Arena
+from ...analysis.functions import UsersFunction
 from ...analysis.trees.groves import states_of_part
 from ...experience.logs.log import Log
 from ...experience.logs.reading import read
 from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
-from ...experience.rollouts import Sight, part_by_part
+from ...experience.rollouts import Chooser, Sight, part_by_part
 from ...experience.steps import Steps, View
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions, ConditionTable
@@ -24,6 +25,7 @@ from ...model.rules import blank
 from ...policy.linear import LinearPolicy, part_problems
 from ...results.policy import Policy
 from ...spaces.choice import best_legal
+from ...spaces.derived import ages
 from ...spaces.forms import Forms
 from ...spaces.problem import Problem
 from .loop import ValueModel
@@ -112,26 +114,43 @@ class Start:
     def _labelled(
         self, problem: Problem, real: Real, generator: np.random.Generator
     ) -> tuple[View, np.ndarray]:
-        """Some of the real states as codes, and what the start would do there."""
+        """Some of the real states as codes, and what the start would do there.
+
+        They are whole episodes, since a choice may depend on the steps before it.
+        """
         derivation, problem = problem.derivation, problem.deriving(())
-        values, legal = lane(real.steps.state, generator.permutation(len(real.first))[:MOST_ROWS])
-        model, teacher = Model(problem, blank(Inputs(problem))), self.teacher
+        episode = np.cumsum(real.first) - 1
+        places = generator.permutation(episode[-1] + 1)[episode]
+        rows = np.argsort(places, kind="stable")[:MOST_ROWS]
+        (values, legal), taken = lane(real.steps[:2], rows)
+        model, teacher, t = (
+            Model(problem, blank(Inputs(problem))),
+            self.teacher,
+            ages(real.first[rows]),
+        )
         obs, given = jax.device_get(
             (jax.vmap(model.observe)(values), model.original(jax.numpy.asarray(values)))
         )
-        sight = Sight(obs, legal, lambda i: lane(given, i))
+        sight = Sight(obs, legal, lambda i: lane(given, i), episode[rows])
+        numbers = np.where(Inputs(problem).real, values, np.nan)
+        choose: Chooser
         if isinstance(teacher, Policy):
             arena = Arena(teacher.problem.deriving(()), model, None)
-            observe = cast(Model, arena.env).observe
+            observe, found = cast(Model, arena.env).observe, arena.match
             sight = sight._replace(obs=np.asarray(jax.vmap(observe)(values)))
-            complete = teacher.problem.derivation.completed
-            choose = arena.outward(
-                lambda x: teacher.choose(x._replace(obs=np.asarray(complete(x.obs, None, None))))
-            )
+            past = numbers[:, found.variables], np.take(found.actions, taken, mode="clip"), t
+            along = teacher.problem.derivation.along
+
+            def taught(sight: Sight) -> np.ndarray:
+                own, levels = np.split(sight.obs, [len(found.variables)], 1)
+                return teacher.choose(sight._replace(obs=np.hstack([along(own, *past), levels])))
+
+            choose = arena.outward(taught)
         else:
-            choose = users_function(teacher, problem, strict=False)
+            choose = UsersFunction(teacher, problem, strict=False)
+        obs = derivation.along(obs, numbers, taken, t)
         if not (parts := problem.actions.turns):
-            return View(derivation.completed(obs, None, None), legal), choose(sight)
+            return View(obs, legal), choose(sight)
         masks = legal.reshape(-1, *parts.exists.shape)
         levels = part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
         return View(np.hstack([obs, levels]), legal), levels

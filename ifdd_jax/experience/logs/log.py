@@ -59,6 +59,13 @@ class Log:
         """Where each of the `states` is in `frame`."""
         return np.append(self.source[:, 0], self.source[self.steps.cut, 1])
 
+    @functools.cached_property
+    def course(self) -> tuple[np.ndarray, np.ndarray]:
+        """The `states` in the order in which they came, and for each of those, its episode."""
+        steps = np.append(np.arange(len(self)), np.flatnonzero(self.steps.cut))
+        order = np.argsort(steps, kind="stable")
+        return order, self.episode[steps[order]]
+
     def logged(self) -> np.ndarray:
         """The logger's action in each of the `states`."""
         return self.taken[self.rows]

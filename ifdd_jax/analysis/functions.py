@@ -1,0 +1,76 @@
+"""A function of the user's, such as a baseline or a start, as something that chooses."""
+
+import inspect
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from .._backend.threads import in_caller
+from ..experience.rollouts import MOST_AT_ONCE, Sight
+from ..policy.linear import LinearPolicy
+from ..spaces.problem import Problem
+from .pasts import Pasts
+
+
+def policy_behind(given: object) -> LinearPolicy | None:
+    """The policy, if this is one, an actor, or the `predict` of either where there is a memory."""
+    is_predict = inspect.ismethod(given) and given.__name__ == "predict"
+    owner = given.__self__ if is_predict else given  # type: ignore[attr-defined]
+    policy = getattr(owner, "_acts_for", owner)
+    found = isinstance(policy, LinearPolicy) and (policy.has_memory or not is_predict)
+    return policy if found else None  # type: ignore[return-value]
+
+
+class UsersFunction:
+    """A `Chooser`, from `function(observation)` or `function(observation, legal)`.
+
+    Those are in the environment's forms. Unless it is `strict`, an illegal level of a part is left
+    to the caller. At most `width` episodes may be under way.
+    """
+
+    def __init__(self, function: Callable, problem: Problem, strict: bool = True) -> None:
+        if not callable(function):
+            raise ValueError(f"a policy must be a function of the observation, not {function!r}")
+        wanted = inspect.signature(function).parameters.values()
+        needed = [p for p in wanted if p.default is p.empty or p.name in ("legal", "mask")]
+        self._arguments, self._pasts = 1 + (len(needed) > 1), Pasts(function)
+        self._actions, self._strict = problem.actions, strict
+        self.width = MOST_AT_ONCE if self._pasts.side_by_side else 1
+
+    def _asked(self, sight: Sight, masks: Iterator[object]) -> list:
+        """Rows of the same episode must come in its order."""
+        if sight.t == 0:
+            self._pasts.forget()
+        calls = ((sight.own(i), legal)[: self._arguments] for i, legal in enumerate(masks))
+        return in_caller(self._pasts.each, sight.episodes.tolist(), calls)
+
+    def _in_turn(self, sight: Sight) -> np.ndarray:
+        """It is asked for the whole action, at the first part."""
+        parts = self._actions.parts
+        assert parts and sight.masks is not None
+        if sight.part == 0:
+            masks = (
+                [mask[:size] for mask, size in zip(x, parts.sizes, strict=True)]
+                for x in sight.masks
+            )
+            self._decided = np.array(list(map(parts.levels, self._asked(sight, masks))))
+        levels, part = self._decided[:, sight.part], parts.parts[sight.part]
+        illegal = ~sight.legal[np.arange(len(levels)), levels]
+        for i in np.flatnonzero(illegal)[:1] if self._strict else ():
+            raise ValueError(
+                f"the function chose {part.labels[levels[i]]} for {part.name!r} at {sight.own(i)}, "
+                "where that is not legal"
+            )
+        return levels
+
+    def __call__(self, sight: Sight) -> np.ndarray:
+        if self._actions.turns:
+            return self._in_turn(sight)
+        given = self._asked(sight, iter(sight.legal))
+        actions = np.array(list(map(self._actions.number, given)))
+        for i in np.flatnonzero(~sight.legal[np.arange(len(actions)), actions])[:1]:
+            raise ValueError(
+                f"the function chose {given[i]!r} at {sight.own(i)}, where it is not legal; let it "
+                "take a second argument, the mask of legal actions"
+            )
+        return actions
