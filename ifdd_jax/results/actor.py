@@ -1,7 +1,6 @@
 """`Actor`: a policy at work in an episode, or in a batch of them."""
 
 from types import ModuleType
-from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +16,7 @@ from ..spaces.actions import Action
 from ..spaces.forms import Observation
 from ..spaces.observations import Encoded
 from ..spaces.problem import Rows
-
-if TYPE_CHECKING:
-    from .policy import Policy
+from .decisions import Decisions
 
 
 class Actor:
@@ -29,7 +26,7 @@ class Actor:
     for `jit`, `vmap` and `scan`. If the policy has no memory, the past is empty.
     """
 
-    def __init__(self, policy: "Policy") -> None:
+    def __init__(self, policy: Decisions) -> None:
         self.policy = self._acts_for = policy
         self._past: Array | None = None
         self._latest: View | None = None  # the states of the last call, with their memories
