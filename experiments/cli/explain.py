@@ -142,11 +142,12 @@ def run(args: argparse.Namespace) -> None:
     if args.problem:
         env: AnyEnvironment | None = environment(args.problem, dict(args.option), {})
     else:
-        env = saved_environment(policy.problem, args.path)
+        env = saved_environment(policy.problem, args.path, dict(args.option))
     has_states = env is not None or isinstance(saved, FittedRun)
     if not has_states and (simplify or args.check):
         raise ValueError(
-            f"this needs the environment, which {args.path} does not hold; give --problem"
+            f"this needs the environment, which {args.path} does not hold; give --problem, or "
+            "for a registered one, each --option that it learned with"
         )
 
     if isinstance(policy, Tree):

@@ -62,7 +62,7 @@ def learn_into_folder(
     """Call `learn` with the file to save in, and report."""
     out = args.out or default_folder(args.domain, method, preset)
     origin = {"domain": args.domain, "method": method, "preset": preset, "seed": args.seed}
-    origin["options"] = dict(args.option)
+    origin["option_names"] = list(dict(args.option))  # Their values may be private.
     with folder.claimed(out, args.resume, args.overwrite) as place:
         run = learn(place / RUN_FILE)
         if jax.process_index() > 0:

@@ -19,6 +19,7 @@ from ...adapters.gym import from_gymnasium
 from ...adapters.gymnax import Theirs, from_gymnax
 from ...experience.python_envs import AnyEnvironment
 from ...settings import Plain
+from ...spaces.privacy import public
 from ...spaces.problem import Problem
 from .folder import SUMMARY_FILE
 
@@ -107,14 +108,20 @@ def saved_domain(problem: Problem) -> envs.Environment | None:
     return None
 
 
-def saved_environment(problem: Problem, path: Path) -> AnyEnvironment | None:
-    """A run's environment, if that can be had without running any code that a file names."""
+def saved_environment(problem: Problem, path: Path, options: Plain) -> AnyEnvironment | None:
+    """A run's environment, if that can be had without running any code that a file names.
+
+    The user must give its `options` again, unless the summary is of a release that stored them.
+    """
     summary = (path if path.is_dir() else path.parent) / SUMMARY_FILE
     facts = json.loads(summary.read_bytes()) if summary.exists() else {}
     # Gymnasium imports a module that an ID names, and an option's text may be a path.
-    plain = all(isinstance(x, bool | int | float) for x in facts.get("options", {"": ""}).values())
     registered = re.fullmatch(r"(gym|gymnax):[\w/-]+", facts.get("domain", ""))
-    if plain and registered and facts["environment"] == problem.environment:
-        given = {name: problem.environment[name] for name in ("horizon", "discount")}
-        return environment(facts["domain"], facts["options"], given)
-    return saved_domain(problem)
+    if not registered or public(facts.get("environment", {})) != problem.environment:
+        return saved_domain(problem)
+    stored = facts.get("options", {})
+    options = {k: x for k, x in stored.items() if isinstance(x, bool | int | float)} | options
+    if not {*stored, *facts.get("option_names", ())} <= options.keys():
+        return None
+    given = {name: problem.environment[name] for name in ("horizon", "discount")}
+    return environment(facts["domain"], options, given)

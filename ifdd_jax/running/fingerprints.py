@@ -11,6 +11,8 @@ from ..experience.outcome import Relay
 from ..experience.python_envs import AnyEnvironment
 from ..experience.simulator import Simulator
 from ..settings import Plain
+from ..spaces.privacy import digests
+from ..spaces.problem import attributes_of
 
 
 @functools.cache
@@ -22,8 +24,10 @@ def code_digest() -> str:
 
 
 def fingerprint(env: AnyEnvironment, world: Simulator | Relay) -> Plain:
-    """Facts by name. A resume compares those that both runs have."""
+    """Digests by name. A resume compares those that both runs have."""
+    found = digests(attributes_of(env))
     if not isinstance(world, Simulator):
-        return getattr(env, "fingerprint", {})
-    # Another version of JAX or of this library may trace the same environment differently.
-    return {} if world.calls_python else {f"what it computes (in {code_digest()})": world.digest}
+        return found | getattr(env, "fingerprint", {})
+    if not world.calls_python:  # Another JAX or library may trace the same environment differently.
+        found[f"what it computes (in {code_digest()})"] = world.digest
+    return found

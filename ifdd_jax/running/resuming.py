@@ -57,11 +57,8 @@ def continuing(plan: P, saved: Run, path: PathLike | None) -> P:
     old, new = then.pop("fingerprint", {}), now.pop("fingerprint", {})
     del then["interface"], now["interface"]
     now["parts"] = now.get("parts") if "parts" in then else None  # Older files list them jointly.
-    changed = differences(then, now) or [
-        f"the environment, in {name.partition(' (')[0]}"
-        for name in sorted(old.keys() & new.keys())
-        if old[name] != new[name]
-    ]
+    names = {name.partition(" (")[0] for name in old.keys() & new.keys() if old[name] != new[name]}
+    changed = differences(then, now) or [f"the environment, in {name}" for name in sorted(names)]
     if then["seeds"] == now["seeds"] and not np.array_equal(keys, budget.keys):
         changed.append("keys (the random seed)")
     if budget.steps < saved.steps:

@@ -6,8 +6,9 @@ import numpy as np
 
 from ..features.base import Snapshot
 from ..settings import Plain
+from ..spaces.privacy import digests, public
 
-VERSION = 3
+VERSION = 4
 
 _INDEXES_OF_1 = {f"model.table.{name}" for name in ("roles", "line", "allowed", "up_to", "index")}
 
@@ -46,7 +47,17 @@ def _from_2(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:
     return header, arrays
 
 
-_UPGRADES = {1: _from_1, 2: _from_2}
+def _from_3(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:
+    """Version 3 held all attributes and options of the environment in clear."""
+    facts = header["problem"]["environment"]
+    header = header | {"problem": header["problem"] | {"environment": public(facts)}}
+    if header["kind"] == "run":
+        fingerprint = digests(facts) | header["request"].get("fingerprint", {})
+        header["request"] = header["request"] | {"fingerprint": fingerprint}
+    return header, arrays
+
+
+_UPGRADES = {1: _from_1, 2: _from_2, 3: _from_3}
 
 
 def upgraded(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:

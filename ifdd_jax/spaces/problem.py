@@ -17,6 +17,7 @@ from .derived import Derivation, WeightedSum, variable_from
 from .forms import Observation, Piece
 from .observations import Encoded, ObservationSpace
 from .parts import Part, PartsSpace
+from .privacy import public
 
 SMOOTH = 3  # With so many binned variables, values are smooth, and a random action costs more.
 
@@ -50,6 +51,19 @@ def _actions_of(env: Any) -> ActionSpace:
     return own if own.turns else ActionSpace(names, own.values, own.kind, parts=own.parts)
 
 
+def attributes_of(env: Any) -> Plain:
+    """Its type and all that it says of itself, which only `privacy` may pass on to a file."""
+    env = getattr(env, "_extends", env)
+    declared = getattr(env, "_declared", env)
+    attributes = {
+        name: _plain(value)
+        for name, value in getattr(declared, "__dict__", {}).items()
+        if name not in ("variables", "action_names") and not name.startswith("_")
+    }
+    facts = {"horizon": int(env.horizon), "discount": float(env.discount)}
+    return attributes | {"type": type(declared).__name__} | facts
+
+
 class Rows(NamedTuple):
     obs: Array  # [row, variable]; under a trace, INVALID where the host would refuse
     legal: Array  # [row, action]
@@ -60,7 +74,7 @@ class Rows(NamedTuple):
 class Problem:
     observations: ObservationSpace
     actions: ActionSpace
-    environment: Plain  # its type and its attributes
+    environment: Plain  # what is public of it
     derived: tuple[Variable, ...] = ()  # They follow the observed variables.
 
     @classmethod
@@ -68,16 +82,9 @@ class Problem:
         """An adapter has `spaces` of its own, and a JAX environment speaks in codes."""
         if hasattr(env, "_extends"):
             return cls.of(env._extends).deriving(env._derived)
-        declared, actions = getattr(env, "_declared", env), _actions_of(env)
-        attributes = {
-            name: _plain(value)
-            for name, value in getattr(declared, "__dict__", {}).items()
-            if name not in ("variables", "action_names") and not name.startswith("_")
-        }
-        facts = {"horizon": int(env.horizon), "discount": float(env.discount)}
         own = getattr(env, "own_observations", None)
         observations = own() if own else ObservationSpace(env.variables)
-        return cls(observations, actions, {"type": type(declared).__name__} | attributes | facts)
+        return cls(observations, _actions_of(env), public(attributes_of(env)))
 
     @classmethod
     def from_dict(cls, plain: Plain) -> "Problem":

@@ -44,11 +44,14 @@ def test_a_policy_with_a_memory_opens(given):
 
 def test_a_run_with_a_model_opens(given):
     run = load("model")
-    assert [run.policy().predict(given["model"]).tolist(), run.returns.tolist()] == EXPECTED["model"]
+    assert [run.policy().predict(given["model"]).tolist(), run.returns.tolist()] == EXPECTED[
+        "model"
+    ]
     causes = [len(run.model.causes[f"stock{i}"]) for i in range(4)]
     assert [causes, len(run.model.rules)] == EXPECTED["model's causes"]
 
 
+@pytest.mark.filterwarnings("ignore::ifdd_jax.UnseenWarning")
 def test_a_fit_of_single_decisions_opens():
     random = np.random.default_rng(1)
     rows = pandas.DataFrame({"count": random.integers(0, 5, 200)})
