@@ -24,17 +24,16 @@ from ..spaces.actions import OWN_MASKS, ActionSpace
 from ..spaces.forms import Observation, flat_values
 from ..spaces.masks import KEYS, MaskOption, MaskReader
 from ..spaces.parts import PartsSpace
-from . import probing
+from . import horizons, probing
 from .adapter import Adapter, action_space
-from .entries import ByVariable, kind_of
+from .entries import ByVariable
 
 if TYPE_CHECKING:
     from gymnasium import Env, spaces
     from gymnasium.envs.registration import EnvSpec
 
-DEFAULT_HORIZON = 1000
 MAX_WORKERS = 256
-RESETS = 20  # in which a text must be the same, to be left out
+RESETS, TEXT_STEPS = 20, 200  # in which a text must be the same, to be left out
 _NUMBER = int, float
 _OLD_API = "as in Gymnasium, and not in the old Gym"
 
@@ -148,8 +147,17 @@ class _Instance:
             )
         return observation, float(reward), bool(terminated), bool(truncated), info
 
+    def _check_texts(self) -> None:
+        for key, text in self.adapter._texts.items():
+            if self.observation[key] != text:
+                raise ValueError(
+                    f"{key!r} was left out as always {text!r}, and is now "
+                    f"{self.observation[key]!r}; turn it into a number, or give ignore=[{key!r}]"
+                )
+
     def reset(self, seed: int) -> Step:
         self.observation, info = self.begin(seed)
+        self._check_texts()
         codes, clipped = self.encoded(self.observation)
         self.seen = Step(codes, self.legal(self.observation, info), clipped)
         return self.seen
@@ -158,6 +166,7 @@ class _Instance:
         self.observation, reward, terminated, truncated, info = self.move(action)
         if terminated:
             return Step(*self.seen[:3], reward, True, truncated)
+        self._check_texts()
         codes, clipped = self.encoded(self.observation)
         self.seen = Step(
             codes, self.legal(self.observation, info), clipped, reward, False, truncated
@@ -181,49 +190,42 @@ class _Instance:
             else codes
         )
 
+    def episode(
+        self, seed: int, generator: np.random.Generator, repeat: float
+    ) -> Iterator[tuple[Observation, float]]:
+        """The observations of a random policy, each with the reward before it.
+
+        The policy repeats its action with the chance `repeat`.
+        """
+        (observation, info), reward, action = self.begin(seed), 0.0, cast(int | list[int], -1)
+        for _ in range(int(self.adapter.horizon)):
+            yield observation, reward
+            if not len(legal := np.flatnonzero(list(self.legal(observation, info)))):
+                raise ValueError("the action mask allows no action, although the episode goes on")
+            free = (
+                self._given is None and action != -1
+                if isinstance(action, list)
+                else action in legal
+            )
+            if not (repeat and free and generator.random() < repeat):
+                action = self._at_random(legal, generator)
+            observation, reward, terminated, truncated, info = self.move(action)
+            if terminated or truncated:
+                break
+
     def walk(self, seed: int, repeat: float = 0.0) -> Iterator[tuple[Observation, float]]:
-        """The observations of a random policy, each with the reward before it."""
+        """Episodes without end, of which every other one repeats actions."""
         generator, steps = np.random.default_rng(seed), seed << 20
-        for episode in itertools.count():
-            (observation, info), reward, action = self.begin(steps), 0.0, cast(int | list[int], -1)
-            for _ in range(int(self.adapter.horizon)):
-                yield observation, reward
-                legal, steps = np.flatnonzero(list(self.legal(observation, info))), steps + 1
-                if not len(legal):
-                    raise ValueError(
-                        "the action mask allows no action, although the episode goes on"
-                    )
-                free = (
-                    self._given is None and action != -1
-                    if isinstance(action, list)
-                    else action in legal
-                )
-                if not (repeat and episode % 2 and free and generator.random() < repeat):
-                    action = self._at_random(legal, generator)
-                observation, reward, terminated, truncated, info = self.move(action)
-                if terminated or truncated:
-                    break
+        for count in itertools.count():
+            for seen in self.episode(steps, generator, repeat * (count % 2)):
+                yield seen
+                steps += 1
 
     def first_steps(self, _: None) -> str:
         return probing.first_steps(self.adapter._walk, self.env)
 
     def close(self) -> None:
         self.env.close()
-
-
-def _time_limits(env: "Env") -> list:
-    from gymnasium.wrappers import TimeLimit
-
-    return [layer for layer in probing.layers(env) if isinstance(layer, TimeLimit)]
-
-
-def _own_horizon(env: "Env") -> int:
-    limits = [layer._max_episode_steps for layer in _time_limits(env)]
-    if limit := min(limits, default=env.spec and env.spec.max_episode_steps):
-        return int(limit)
-    # It may count its steps by itself, and must not be cut off before.
-    counts = (getattr(env.unwrapped, n, 0) for n in ("max_steps", "max_episode_steps", "horizon"))
-    return max(DEFAULT_HORIZON, *(int(n) for n in counts if isinstance(n, int | np.integer)), 0)
 
 
 class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
@@ -247,19 +249,16 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         probing.check_kind(env := self.make())
         self.id = env.spec.id if env.spec else type(env.unwrapped).__name__
         self.options = env.spec.kwargs if env.spec else {}
-        self.horizon = _own_horizon(env) if horizon is None else whole("horizon", horizon)
+        declared = horizons.declared(env) if horizon is None else whole("horizon", horizon)
+        self.horizon = declared or horizons.DEFAULT
         self.discount = discount
         spec = env.spec and registry.get(env.spec.id)
-        self._aim = (
-            (spec.max_episode_steps or _own_horizon(env), spec.reward_threshold)
-            if spec
-            else (0, None)
-        )
+        self._aim = (spec.max_episode_steps, spec.reward_threshold) if spec else (0, None)
         self._choose_among(own := action_space(env.action_space))
         self.action_names, self._mask = own.names, mask
         if (names := getattr(env.unwrapped, "action_names", None)) is not None:
             self._name_actions(list(names))
-        space, self._mask_keys = env.observation_space, list[str]()
+        space, self._mask_keys, self._texts = env.observation_space, list[str](), dict[str, str]()
         if isinstance(space, Dict) and mask is not False:  # A mask is no variable.
             self._mask_keys = self._masks.keys_in(space.spaces, mask)
             space = Dict(
@@ -267,10 +266,15 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
             )
         env.close()
         self._fingerprint = probing.probe(self._new, self._walk, original)
+        if not declared:
+            self.horizon = horizons.found(self._episode)
+        if self._aim[0] is None and horizon in (None, horizons.DEFAULT):
+            self._aim = self.horizon, self._aim[1]
         if isinstance(space, Dict) and "encode" not in binning:
             given = binning.get("ignore", [])
             given = [given] if isinstance(given, str | int) else list(given)
-            if ignored := given + self._constant_texts(space, given):
+            self._texts = self._constant_texts(space, given)
+            if ignored := given + list(self._texts):
                 binning = binning | {"ignore": ignored}
         self._read(space, **binning)
         if workers:
@@ -279,6 +283,12 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
 
     def _walk(self, env: "Env", seed: int) -> Iterator[object]:
         return _Instance(self, env).walk(seed)
+
+    def _episode(self, seed: int, repeat: float) -> Iterator[object]:
+        unlimited = copy.copy(self)
+        unlimited.horizon = horizons.LONGEST + 1
+        with contextlib.closing(unlimited.open()) as instance:
+            yield from instance.episode(seed, np.random.default_rng(seed), repeat)
 
     def _vet(self, workers: Workers) -> None:
         """A worker imports modules afresh, so it lacks what this process has changed in them."""
@@ -293,24 +303,22 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
                     "afresh; set it up in the function that builds it, or leave workers out"
                 )
 
-    def _constant_texts(self, space: "spaces.Dict", given: list) -> list[str]:
-        """The entries of the observation that are no numbers, and the same in every episode."""
-        texts = [
-            k
-            for k, x in space.items()
-            if x.shape is None and kind_of(x) not in ("Dict", "Tuple") and k not in given
-        ]
-        if not texts:
-            return []
-        instance = self.open()
-        seen = [instance.begin(seed)[0] for seed in range(RESETS)]
-        instance.close()
-        constant = [key for key in texts if len({str(x[key]) for x in seen}) == 1]
-        for key in constant:
+    def _constant_texts(self, space: "spaces.Dict", given: list) -> dict[str, str]:
+        """The entries of the observation that are texts, and the same in every step."""
+        if not (keys := [k for k, x in space.items() if x.shape is None and k not in given]):
+            return {}
+        with contextlib.closing(self.open()) as instance:
+            first = instance.begin(0)[0]
+            texts = {key: first[key] for key in keys if isinstance(first[key], str)}
+            starts = (instance.begin(seed)[0] for seed in range(1, RESETS))
+            steps = (x for x, _ in itertools.islice(instance.walk(0), TEXT_STEPS))
+            for seen in itertools.chain(starts, steps) if texts else ():
+                texts = {key: text for key, text in texts.items() if seen[key] == text}
+        for key, text in texts.items():
             logging.getLogger("ifdd_jax").warning(
-                f"{key!r} is left out, since it is always {seen[0][key]!r}"
+                f"{key!r} is left out, since it is always {text!r}"
             )
-        return constant
+        return texts
 
     def _choose_among(self, actions: ActionSpace) -> None:
         super()._choose_among(actions)
@@ -345,7 +353,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
 
     def _new(self) -> "Env":
         env = self.make()
-        for layer in _time_limits(env):
+        for layer in horizons.time_limits(env):
             layer._max_episode_steps = int(self.horizon)
         return env
 
@@ -373,7 +381,7 @@ def from_gymnasium(
 
     Args:
         options: for `gymnasium.make`, with an ID.
-        horizon: the time limit; by default the environment's own, or else 1,000 steps.
+        horizon: the time limit; by default the environment's own, or 1,000 if it does not end.
         mask: where the legal actions are, if not in a usual place: a key or an attribute by name,
             or a function of the environment. False allows every action.
         workers: so many fresh processes step it, with the same results; by default, this one does.

@@ -1,5 +1,6 @@
 """The checks at the boundary with Gymnasium: its interface, its copies and its randomness."""
 
+import contextlib
 import copy
 import dis
 import functools
@@ -135,7 +136,11 @@ def probe(make: Callable[[], "Env"], walk: Walk, original: "Env | None") -> Plai
     uses_global = _global_randomness() != before
     used = _numbers(first.unwrapped)
     settings = {k: v for k, v in fresh[0].items() if v == fresh[1].get(k) == used.get(k)}
-    shared = alone == again and not uses_global and trace(first, walk(second, 1)) != alone
+    repeats = alone == again and not uses_global
+    if shared := repeats and trace(first, walk(second, 1)) != alone:
+        # Its own earlier episodes may be the cause, as in Box2D. One with the same past tells.
+        with contextlib.closing(make()) as control:
+            repeats = shared = [trace(control) for _ in range(3)][-1] == alone
     for env in (first, second):
         env.close()
 
@@ -148,7 +153,7 @@ def probe(make: Callable[[], "Env"], walk: Walk, original: "Env | None") -> Plai
             "two instances of the environment share state, so one's steps change the other's; "
             "keep all state in the instance, and none in its class or in globals"
         )
-    if alone == again and not uses_global:
+    if repeats:
         return settings | {"its first steps": alone}
     cause = "uses global randomness" if uses_global else "does not repeat an episode from its seed"
     caveat = (
