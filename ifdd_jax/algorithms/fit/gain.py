@@ -12,6 +12,7 @@ from .valuation import Worth
 
 FEWEST_EPISODES, FEWEST_STEPS = 10, 30  # the latter weighted by their influence
 UNTRIED = 0.05  # the share of the states in which the policy may do what the logger does not
+OFF_LOG = 0.1  # the share of its discounted time that it may spend off the log
 # In sequences, the linear model may miss this share of the gain, and more where the policy does
 # what the logger seldom did, since that leads beyond the log's states.
 MODEL_ERROR, RARE, STRAYING = 0.02, 0.5, 0.6
@@ -32,6 +33,11 @@ def why_declined(worth: Worth) -> str | None:
         return f"only {len(worth.sums)} episodes are held out"
     if (untried := (worth.support == 0).mean()) > UNTRIED:
         return f"in {untried:.0%} of the states, the logger hardly ever does as it does"
+    if (off_log := worth.off_log.max()) > OFF_LOG:
+        return (
+            f"for about {off_log:.0%} of its time it goes where the log does not show what "
+            "follows, so it may be far worse than the logger"
+        )
     if np.isnan(worth.leeway):
         return "the values do not converge; lower the discount"
     if effective < FEWEST_STEPS:
@@ -50,7 +56,7 @@ class Comparison(NamedTuple):
         """What the model may be off by."""
         gain = (worth.sums - self.logger.sums).sum() / worth.counts.sum()
         share = MODEL_ERROR + STRAYING * (worth.support < RARE).mean()
-        return float(np.hypot(share * gain, worth.leeway)) * self.sequences
+        return math.hypot(share * gain, worth.leeway, worth.at_stake.max()) * self.sequences
 
     def _widened(self, found: Interval, unrest: float, *worths: Worth) -> Interval:
         margin = found.margin * (1 + unrest) ** 0.5

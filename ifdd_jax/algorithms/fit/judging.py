@@ -1,6 +1,7 @@
 """Cross-fitting: each episode judges a policy that was learned as ours was, but without it."""
 
 import dataclasses
+import statistics
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from ...experience.logs.log import Log
 from ...features.conditions.design import Matrix
 from ...settings import Plain
 from ...spaces.choice import best_legal
+from .coverage import time_off_log
 from .departures import departing, departures
 from .fixed import LOGGED, Fixed, actions_of
 from .gain import DECLINED, Comparison, pooled
@@ -76,10 +78,29 @@ def verdict(study: Study, learned: Learned, final: Learned, caps: np.ndarray) ->
     return Verdict(worths, single and single[0], held, departs_with, squares)
 
 
+def _covered(worth: Worth, study: Study, actions: np.ndarray) -> Worth:
+    """With the time off the log of a policy that has these actions in the `states` of the study."""
+    if not (discount := study.fitter.discount):
+        return worth
+    chosen = np.zeros(len(study.train.frame), int)
+    chosen[study.train.rows] = actions
+    off_log = np.array([time_off_log(study.train, chosen, discount)])
+    least = study.train.steps.reward.min()
+    worst = min(least, least * study.train.reach(discount))
+    value = worth.sums.sum() / worth.counts.sum()
+    return worth._replace(off_log=off_log, at_stake=off_log * max(0.0, value - worst))
+
+
 def tables(study: Study, final: Learned, verdicts: Iterable[Verdict]) -> dict[str, list[Plain]]:
     """Those of a run. `study` is the one that the `final` policy is from."""
     worths, singles, helds, departs_with, squares = zip(*verdicts, strict=True)
     (ours, logger, *single) = map(pooled, zip(*worths, strict=False))
+    log = study.train
+    ours = _covered(ours, study, final.choose(log.states))
+    if single:
+        action = statistics.mode(singles)
+        always = np.where(log.states.legal[:, action], action, log.logged())
+        single = [_covered(single[0], study, always)]
     (usual, unrest) = np.sum(squares, 0)
     # Policies that share more rows differ less, although they are no more stable.
     unrest = (LEAST_UNREST + min(1.0, unrest / (usual or 1))) * UNREST * (len(worths) - 1)
@@ -116,6 +137,8 @@ def of_fixed(
     if not (worths := crossed(study, worth)):
         return DECLINED
     ours, logger = map(pooled, zip(*worths, strict=True))
+    if policy != LOGGED:
+        ours = _covered(ours, study, chosen[study.train.rows])
     comparison = Comparison(logger, fitter.discount > 0)
     first, second = comparison.estimates(ours)
     return [first | {"gain": comparison.lead(ours, logger)}, second]

@@ -33,6 +33,8 @@ class Worth(NamedTuple):
     support: np.ndarray  # [step]: the logger's chance of the policy's action, over an even share
     jolt: np.ndarray  # [fold]: what one more row with a rare reward would add
     leeway: np.ndarray  # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
+    off_log: np.ndarray = np.zeros(1)  # the share of its time in which no row shows what follows
+    at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time had the worst reward
 
 
 def _by_episode(log: Log, values: np.ndarray, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:

@@ -1,0 +1,37 @@
+import numpy as np
+import pandas
+
+import ifdd_jax as ifdd
+
+DISCOUNT = 0.9
+
+
+def ladder(top, episodes=300):
+    """Climbing pays. The logger tosses a coin, and never climbs on from the rung `top`."""
+    generator, rows = np.random.default_rng(0), []
+    for episode in range(episodes):
+        rung = 0
+        for t in range(30):
+            climbs = int(rung < top and generator.random() < (0.5 if rung < 4 else 0.2))
+            rows.append((episode, rung, climbs, float(climbs), t == 29))
+            rung = (rung + 1) % 8 * climbs
+    return pandas.DataFrame(rows, columns=["episode", "rung", "action", "reward", "truncated"])
+
+
+def estimate(log):
+    return ifdd.estimate(log, lambda obs: 1, DISCOUNT)[0]
+
+
+def test_no_gain_is_given_for_a_policy_that_climbs_beyond_the_log():
+    log = ladder(top=5)
+    assert (log.rung == 5).mean() < 0.01  # so the logger supports it in nearly every row
+    found = estimate(log)
+    assert "where the log does not show" in found["declined"] and np.isnan(found["gain"].mean)
+
+
+def test_a_log_that_covers_its_course_gives_its_value():
+    log = ladder(top=5)
+    found = ifdd.estimate(log, lambda obs: int(obs[0] < 3), DISCOUNT)[0]
+    truth = sum(DISCOUNT**t * (t % 4 < 3) for t in range(30))
+    assert abs(found["discounted return"].mean - truth) < found["discounted return"].margin < 1
+    assert found["gain"].mean > found["gain"].margin
