@@ -14,8 +14,9 @@ import numpy as np
 from .._backend.pytrees import Array
 from ..envs.base import MAX_ACTIONS, MAX_PARTS, Range, Variable, whole
 from ..experience.rebinning import FITTING_STEPS
-from ..spaces.actions import OWN_MASKS, ActionSpace
+from ..spaces.actions import ActionSpace
 from ..spaces.forms import Observation, Piece
+from ..spaces.masks import LISTED_KINDS
 from ..spaces.observations import Encoded, ObservationSpace
 from ..spaces.parts import Part, PartsSpace, Slot
 from .entries import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
@@ -170,6 +171,8 @@ class Adapter:
 
 def _slots(space: Space, path: tuple = ()) -> Iterator[tuple[Slot, list[Part]]]:
     kind = kind_of(space)
+    if kind == "Dict" and not all(isinstance(key, str) for key in space.spaces):
+        raise ValueError(f"the keys of a Dict action must be texts, not {list(space.spaces)}")
     if kind in ("Tuple", "Dict"):
         for key, inner in space.spaces.items() if kind == "Dict" else enumerate(space.spaces):
             yield from _slots(inner, (*path, key))
@@ -210,5 +213,5 @@ def action_space(space: Space) -> ActionSpace:
     if parts.count > MAX_ACTIONS or (parts.continuous and len(parts) > 1):
         return ActionSpace.in_turn(parts)
     listed = ActionSpace.jointly(parts)
-    names = listed.names if kind not in OWN_MASKS else list(map(str, listed.values))
+    names = listed.names if kind not in LISTED_KINDS else list(map(str, listed.values))
     return ActionSpace(names, listed.values, kind, parts=None if kind == "Discrete" else parts)

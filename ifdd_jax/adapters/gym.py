@@ -20,9 +20,10 @@ from ..envs.base import whole
 from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
 from ..settings import Plain
-from ..spaces.actions import OWN_MASKS, ActionSpace
+from ..spaces import part_masks
+from ..spaces.actions import ActionSpace
 from ..spaces.forms import Observation, flat_values
-from ..spaces.masks import KEYS, MaskOption, MaskReader
+from ..spaces.masks import KEYS, MaskOption
 from ..spaces.parts import PartsSpace
 from . import horizons, probing
 from .adapter import Adapter, action_space
@@ -54,7 +55,8 @@ class _Instance:
         self.adapter, self.env, option = adapter, env, adapter._mask
         self.keys = () if option is False else (option,) if isinstance(option, str) else KEYS
         names = (name for name in self.keys if name in MASK_NAMES or option == name)
-        self.has_parts, self.in_turn = bool(adapter._actions.parts), bool(adapter._actions.turns)
+        self.has_parts = bool(adapter._actions.parts)
+        self.action_space: spaces.Space | None = env.action_space
         self.everything = adapter._masks.everything.tobytes()
         self.attributes = [name for name in names if env.has_wrapper_attr(name)]
 
@@ -90,17 +92,13 @@ class _Instance:
 
     def legal(self, observation: Observation, info: Mapping) -> bytes:
         name, given = self.given(observation, info)
-        self._given, actions = given, self.adapter._actions
-        if given is None or self.in_turn:
-            return self.everything
-        if self.has_parts and (callable(given) or actions.kind not in OWN_MASKS):
-            return np.asarray(actions.joint_mask(given, (), np), bool).tobytes()
-        return self.adapter._masks.flags(name, given)
+        reader, in_turn = self.adapter._masks, bool(self.adapter._actions.turns)
+        self._given = reader.as_mask(name, given) if in_turn else given
+        return self.everything if given is None or in_turn else reader.flags(name, given)
 
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         assert self.adapter._actions.parts
-        given = self._given(chosen.copy()) if callable(self._given) else self._given
-        return self.adapter._actions.parts.of_gymnasium(given, chosen)
+        return np.asarray(part_masks.by_part(self.adapter._actions.parts, self._given, chosen))
 
     def _at_random(self, legal: np.ndarray, random: np.random.Generator) -> int | list[int]:
         if not (parts := self.adapter._actions.turns):
@@ -128,6 +126,11 @@ class _Instance:
             own = cast(PartsSpace, self.adapter._actions.parts).own(np.array(action))
         else:
             own = self.adapter.actions[action]
+        if (space := self.env.action_space) is not self.action_space and not space.contains(own):
+            raise ValueError(
+                f"the action space has changed to {space}, which lacks the action {own!r}; keep it "
+                "fixed, and give the legal actions as action_mask in info"
+            )
         result = self.env.step(
             own
             if isinstance(own, int)
@@ -198,6 +201,7 @@ class _Instance:
         The policy repeats its action with the chance `repeat`.
         """
         (observation, info), reward, action = self.begin(seed), 0.0, cast(int | list[int], -1)
+        self.action_space = None  # Each action is checked, since the space may change in place.
         for _ in range(int(self.adapter.horizon)):
             yield observation, reward
             if not len(legal := np.flatnonzero(list(self.legal(observation, info)))):
@@ -322,7 +326,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
 
     def _choose_among(self, actions: ActionSpace) -> None:
         super()._choose_among(actions)
-        self._masks = MaskReader("Discrete", [0]) if actions.turns else actions.masks
+        self._masks = actions.masks
         if not actions.turns:
             nested = actions.parts and actions.parts.slots[0].path
             listed = (
@@ -338,9 +342,9 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         if not (parts := self._actions.parts):
             return False
         instance = self.open()
-        given = instance.given(*instance.begin(0))[1]
+        name, given = instance.given(*instance.begin(0))
         instance.close()
-        return callable(given) or (hasattr(given, "__len__") and len(given) == parts.count)
+        return part_masks.depends_on_chosen(parts, self._masks.as_mask(name, given))
 
     @property
     def reward_threshold(self) -> float | None:

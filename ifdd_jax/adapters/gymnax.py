@@ -13,6 +13,7 @@ from .._backend.pytrees import Array, select
 from ..envs.base import MAX_STEPS, Environment, EnvState, Stepped, whole
 from ..envs.check import MASK_NAMES
 from ..settings import Plain
+from ..spaces import part_masks
 from ..spaces.forms import Observation
 from ..spaces.masks import KEYS
 from ..spaces.parts import PartsSpace
@@ -148,13 +149,13 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
         return None
 
     def _masks_at(self, state: EnvState, chosen: jax.Array) -> Array:
-        return cast(PartsSpace, self._actions.parts).masks(self._legal(state), jnp)
+        return part_masks.in_jax(cast(PartsSpace, self._actions.parts), self._legal(state))
 
     def legal_actions(self, state: EnvState) -> jax.Array:
         if self._actions.turns or (given := self._legal(state)) is None:
             return super().legal_actions(state)
         if self._actions.parts:
-            return jnp.asarray(self._actions.joint_mask(given, (), jnp), bool)
+            return jnp.asarray(part_masks.jointly(self._actions.parts, given, (), jnp), bool)
         return jnp.asarray(given, bool).reshape(-1)
 
 

@@ -16,7 +16,7 @@ from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
 from ..policy.linear import LinearPolicy
-from ..spaces.actions import OWN_MASKS, ActionSpace
+from ..spaces.actions import ActionSpace
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
@@ -58,7 +58,7 @@ def _action_columns(
     actions: ActionSpace, taken: np.ndarray, legal: np.ndarray
 ) -> tuple[dict, dict]:
     """Those of the actions, and those of the legal ones if not all are."""
-    if not (parts := actions.parts) or (actions.kind in OWN_MASKS and not actions.turns):
+    if not (parts := actions.parts) or not actions.has_columns_by_part:
         own, masks = actions.values[taken], dict(zip(actions.legal_columns, legal.T, strict=True))
         return {
             "action": own if own.ndim == 1 else list(map(tuple, own.tolist()))

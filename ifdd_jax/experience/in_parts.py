@@ -10,6 +10,7 @@ import numpy as np
 from .._backend.pytrees import Array
 from ..envs.base import MAX_ACTIONS, Environment, EnvState, Stepped
 from ..envs.check import check_attributes
+from ..spaces import part_masks
 from ..spaces.actions import ActionSpace
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import declared_space
@@ -53,11 +54,7 @@ class InParts(Environment):
     def _masks_at(self, state: EnvState, chosen: Array) -> Array:
         """bool[part, level]"""
         given = self._declared.legal_actions(*(state, chosen)[: 1 + self._dependent])
-        if (masks := self._parts.masks(given, jnp)).ndim != 2:
-            raise ValueError(
-                f"legal_actions must give one mask a part, not the shape {masks.shape}"
-            )
-        return masks
+        return part_masks.in_jax(self._parts, given)
 
     def legal_actions(self, state: EnvState) -> jax.Array:
         if self._action_shape:

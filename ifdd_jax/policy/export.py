@@ -10,7 +10,7 @@ from ..features.baselines.tabular import StateTable
 from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
-from ..spaces import standalone
+from ..spaces import mask_forms, standalone
 from ..spaces.derived import Derivation, Recalled, WeightedSum, worths
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
@@ -50,9 +50,12 @@ _ONE_CHOICE = '''def decide(observation, legal, past):
     observation = by_name(observation, [variable["name"] for variable in VARIABLES])
     if hasattr(observation, "keys"):
         observation = {key: observation[key] for key in observation.keys()}
-        legal = carried(observation, MASK_KEYS, LEGAL_COLUMNS) if legal is None else legal
-    if legal is not None and JOINT:
-        legal = joint_flags(legal, *JOINT)
+        if legal is None:
+            legal = carried(observation, MASK_KEYS, LEGAL_COLUMNS)
+            if MASKED and WHOLE_COLUMNS and not set(MASK_KEYS) & set(map(folded, observation)):
+                legal = Joint(legal)
+    if legal is not None and MASKED:
+        legal = open_combinations(legal, MASKED)
     elif legal is not None and "unseen" in VARIABLES[0]:
         legal = listed(legal, ACTIONS)
     x = encode(observation, VARIABLES, PATHS)
@@ -73,9 +76,8 @@ _IN_PARTS = '''def decide(observation, legal, past):
         legal = next((named[key] for key in MASK_KEYS if key in named), flags)
     x = derived(encode(observation, VARIABLES, PATHS), [], [], DERIVED)
     chosen = [-1] * len(PARTS)
-    for p, (name, values, ranking) in enumerate(PARTS):
-        given = legal(list(chosen)) if callable(legal) else legal
-        mask = mask_of(given, p, name, [len(part[1]) for part in PARTS])
+    for p, (_, values, ranking) in enumerate(PARTS):
+        mask = open_levels(legal, MASKED, chosen)[p]
         chosen[p] = first_legal(ranking(x + chosen), mask, range(len(values)))
     values = [part[1][level] for part, level in zip(PARTS, chosen)]
     return nested([(path, filled(places, values)) for path, places in SLOTS])'''
@@ -123,8 +125,9 @@ def _problem(problem: Problem) -> Iterator[str]:
     yield f"PATHS = {[list(piece.path) for piece in space.pieces]!r}"
     if not problem.actions.turns:
         yield f"ACTIONS = {problem.actions.each_own()!r}"
-        listed = problem.actions.parts
-        yield f"JOINT = {listed and (listed.names, list(listed.sizes))!r}"
+        by_part = problem.actions.has_columns_by_part
+        yield f"WHOLE_COLUMNS = {not by_part}  # whether LEGAL_COLUMNS are those of whole actions"
+    yield f"MASKED = {problem.actions.parts and problem.actions.parts.masked!r}"
     yield from _derived(problem.derivation)
     own = set(map(standalone.folded, space.names))
     yield f"MASK_KEYS = {[key for key in problem.actions.mask_keys if key not in own]!r}"
@@ -193,9 +196,9 @@ def in_parts(space: PartsSpace, each: list[Iterator[str]]) -> Iterator[str]:
 
 def source(problem: Problem, policy: Iterator[str]) -> str:
     """The whole file, around the lines of `rules` or `branches`."""
-    runtime = inspect.getsource(standalone).split('"""', 2)[2]
+    modules = [standalone, mask_forms] if problem.actions.parts else [standalone]
     parts = (
-        _HEAD + runtime,
+        _HEAD + "\n".join(inspect.getsource(x).split('"""', 2)[2] for x in modules),
         _IN_PARTS if problem.actions.turns else _ONE_CHOICE,
         _ACTING,
         "\n".join([*_problem(problem), "", *policy]),

@@ -26,8 +26,10 @@ from ..policy.tree import Node
 from ..report.listing import Listing
 from ..saving import snapshots
 from ..settings import Plain
+from ..spaces import part_masks
 from ..spaces.actions import Action, ActionSpace
 from ..spaces.forms import Observation
+from ..spaces.mask_forms import Joint
 from ..spaces.observations import INVALID
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
@@ -82,35 +84,17 @@ class PolicyInParts(Policy):
         """The level of the part whose turn it is."""
         return self._each[cast(Sight, states).part].choose(states)
 
-    def _masks(
-        self, legal: Observation, shape: tuple[int, ...]
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """[row, part, level], from what `predict` takes."""
-        space = self._space
-
-        def masks(chosen: np.ndarray) -> np.ndarray:
-            given = legal(chosen.reshape(*shape, -1).copy()) if callable(legal) else legal
-            if (
-                shape
-                and isinstance(given, np.ndarray)
-                and given.shape[:-1] == shape
-                and given.shape != space.exists.shape
-            ):
-                return np.array(
-                    list(map(space.of_gymnasium, given.reshape(len(chosen), -1), chosen))
-                )
-            found = space.masks(given) if shape else space.of_gymnasium(given, chosen[0])
-            return np.broadcast_to(found, (*shape, *space.exists.shape)).reshape(
-                -1, *space.exists.shape
-            )
-
-        return masks
-
     def _decided(self, obs: np.ndarray, legal: Observation, shape: tuple[int, ...]) -> View:
         obs = np.asarray(self.problem.derivation.summed(obs))
         sight = Sight(obs, np.ones((len(obs), 1), bool), obs.__getitem__)
-        dependent = callable(legal) or getattr(legal, "shape", ())[-1:] == (self._space.count,)
-        return part_by_part(self._space, self.choose, sight, self._masks(legal, shape), dependent)
+        space = self._space
+
+        def masks(chosen: np.ndarray) -> np.ndarray:
+            found = part_masks.by_part(space, legal, chosen.reshape(*shape, len(space)))
+            return np.asarray(found).reshape(-1, *space.exists.shape)
+
+        dependent = part_masks.depends_on_chosen(space, legal, shape)
+        return part_by_part(space, self.choose, sight, masks, dependent)
 
     def predict(self, observation: Observation, legal: Observation = None) -> Action:
         """`legal` has a mask for each part, or is a function from the levels so far to those."""
@@ -125,9 +109,8 @@ class PolicyInParts(Policy):
         levels, sound = jnp.full((len(obs), count), -1, jnp.int32), (obs != INVALID).all(1)
         obs = problem.derivation.summed(obs, jnp)
         for p, policy in enumerate(self._each):
-            given = legal(levels.reshape(*shape, count)) if callable(legal) else legal
-            mask = jnp.asarray(self._space.masks(given, jnp))[..., p, : self._space.sizes[p]]
-            mask = jnp.broadcast_to(mask, (*shape, mask.shape[-1])).reshape(len(obs), -1)
+            masks = part_masks.by_part(self._space, legal, levels.reshape(*shape, count), jnp)
+            mask = masks[..., p, : self._space.sizes[p]].reshape(len(obs), -1)
             level = jnp.asarray(policy.predict(jnp.hstack([jnp.maximum(obs, -1), levels]), mask))
             levels, sound = levels.at[:, p].set(level), sound & (level >= 0)
         own = self._space.own(levels.reshape(*shape, count))
@@ -157,7 +140,7 @@ class PolicyInParts(Policy):
     ) -> int:
         """The number of the combination that `predict` chooses, if there are few enough to list."""
         codes, legal = self.problem.observations.own_codes(obs), self._joint.checked_mask(legal)
-        levels = self._decided(codes[None], legal, ()).obs[0, -len(self._space) :]
+        levels = self._decided(codes[None], Joint(legal), ()).obs[0, -len(self._space) :]
         return int(np.ravel_multi_index(tuple(levels), self._space.sizes))
 
     def _by_part(self, table: Callable[[Policy, int], Listing]) -> Listing:

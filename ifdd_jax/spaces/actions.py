@@ -11,14 +11,15 @@ import numpy as np
 
 from .._backend.pytrees import Array, is_traced
 from ..envs.base import whole
+from . import part_masks
 from .forms import Observation
-from .masks import KEYS, MaskReader
+from .mask_forms import Joint
+from .masks import KEYS, LISTED_KINDS, MaskReader
 from .parts import PartsSpace
 from .standalone import flag_of, flat, folded, listed
 
 Action = int | float | str | Array
 """One action as the environment takes it, or an array of them."""
-OWN_MASKS = "MultiDiscrete", "MultiBinary"  # the kinds whose masks `MaskReader` knows
 VALUE = "(value)"
 LEGAL_PREFIX = "legal_"  # In a table, the column `legal_left` says where `left` is legal.
 
@@ -83,9 +84,12 @@ class ActionSpace:
 
     @functools.cached_property
     def masks(self) -> MaskReader:
-        if self.logged or (self.parts and self.kind not in OWN_MASKS):
-            return MaskReader("Discrete", range(len(self)))
-        return MaskReader(self.kind, list(self.values))
+        return MaskReader(self.values.tolist(), self.parts)
+
+    @property
+    def has_columns_by_part(self) -> bool:
+        """Whether a table has columns for each part, or else for the action as a whole."""
+        return bool(self.parts and (self.turns or self.kind not in LISTED_KINDS))
 
     @property
     def mask_keys(self) -> list[str]:
@@ -95,7 +99,7 @@ class ActionSpace:
 
     @functools.cached_property
     def legal_columns(self) -> list[str]:
-        if self.parts and (self.turns or self.kind not in OWN_MASKS) and len(self.parts) > 1:
+        if self.parts and self.has_columns_by_part and len(self.parts) > 1:
             return list(itertools.chain(*self.parts.legal_columns))
         values = self.values.tolist()
         return [f"{LEGAL_PREFIX}{tuple(x) if isinstance(x, list) else x}" for x in values]
@@ -160,18 +164,19 @@ class ActionSpace:
         if isinstance(observation, list | tuple) and observation:
             rows = observation if isinstance(observation[0], Mapping) else [None]
             masks = [self.carried(row, variables) for row in rows]
-            return None if masks[0] is None else masks
+            return None if masks[0] is None else part_masks.ByRow(masks)
         given = observation.keys() if hasattr(observation, "keys") else ()
         keys = {folded(key): key for key in given if key not in variables}
         for name in filter(keys.__contains__, self.mask_keys):
             found = observation[keys[name]]
-            return list(found) if hasattr(observation, "columns") else found
+            return part_masks.ByRow(found) if hasattr(observation, "columns") else found
         columns = [keys.get(folded(name)) for name in self.legal_columns] if keys else []
         if not any(columns):
             return None
         flags = [np.asarray(True if key is None else observation[key]) for key in columns]
         flags = [x if x.dtype.kind in "iub" else np.vectorize(flag_of, "?")(x) for x in flags]
-        return np.stack(np.broadcast_arrays(*flags), -1)
+        stacked = np.stack(np.broadcast_arrays(*flags), -1)
+        return Joint(stacked) if self.parts and not self.has_columns_by_part else stacked
 
     def _listed(self, legal: Observation, shape: tuple[int, ...]) -> Array:
         """Flags, from whatever a log's column of legal actions may hold."""
@@ -188,37 +193,11 @@ class ActionSpace:
             return np.array([self._listed(cell, shape[1:]) for cell in cells])
         return np.array(listed(cells, actions))
 
-    def joint_mask(self, legal: Observation, shape: tuple[int, ...], xp: ModuleType) -> Array:
-        """The joint mask, from one for each part, or from a function of what is chosen."""
-        assert self.parts
-        parts, joint = self.parts, self.parts.joint
-        if not callable(legal):
-            if (
-                getattr(legal, "shape", ())[-1:] == (len(self),) != (sum(parts.sizes),)
-                and legal.shape[-2:] != parts.exists.shape
-            ):
-                return legal
-            return xp.all(parts.masks(legal, xp)[..., np.arange(len(parts)), joint], -1)
-
-        @functools.cache
-        def after(before: tuple[int, ...]) -> Array:
-            chosen = np.array([*before, *[-1] * (len(parts) - len(before))], np.int32)
-            return parts.masks(legal(np.broadcast_to(chosen, (*shape, len(parts)))), xp)
-
-        each = ([after(tuple(x[:p]))[..., p, x[p]] for p in range(len(x))] for x in joint.tolist())
-        return xp.stack([xp.stack(xp.broadcast_arrays(*flags)).all(0) for flags in each], -1)
-
     def read_masks(self, legal: Observation, shape: tuple[int, ...], xp: ModuleType) -> Array:
         """bool[row, action], for a batch of this `shape`."""
         count, values = len(self), self.values
-        if self.parts and (
-            callable(legal)
-            or (legal is not None and (self.kind not in OWN_MASKS or isinstance(legal, Mapping)))
-        ):
-            legal = self.joint_mask(legal, shape, xp)
-        elif legal is not None and xp is np and self.kind in OWN_MASKS:
-            each = legal if shape else [legal]
-            legal = np.reshape([self.masks.read("mask", one) for one in each], (*shape, count))
+        if self.parts and legal is not None:
+            legal = part_masks.jointly(self.parts, legal, shape, xp)
         if legal is not None and xp is np and self.logged and not self.parts:
             legal = self._listed(legal, shape)
         mask = xp.ones(count, bool) if legal is None else xp.asarray(legal)

@@ -7,10 +7,18 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ..envs.check import MASK_NAMES
+from . import part_masks
+from .forms import Observation
+from .mask_forms import Joint, checked_flags, mask_shape
+from .parts import PartsSpace
 
 MaskOption = str | Callable | bool | None
 """Where the legal actions are: a name, a function of the environment, False for nowhere."""
 
+LISTED_KINDS = (
+    "MultiDiscrete",
+    "MultiBinary",
+)  # Their actions are lists, also in a log's one column.
 OTHER_NAMES = "admissible_actions", "allowed_actions", "feasible_actions", "legal_actions_mask"
 KEYS = (*MASK_NAMES[1:], MASK_NAMES[0], *OTHER_NAMES, "mask")
 _SUSPECT = re.compile(
@@ -20,16 +28,15 @@ _SUSPECT = re.compile(
 
 
 class MaskReader:
-    """For one `kind` of action space, whose actions are listed in the learner's order."""
+    """Reads the legal actions of one state, as a Python simulator gives them."""
 
-    def __init__(self, kind: str, actions: Sequence) -> None:
-        self.kind, self.actions, self.count = kind, actions, len(actions)
-        low, high = np.ravel(actions[0]).astype(int), np.ravel(actions[-1]).astype(int)
-        self.sizes = high - low + 1
-        self.numbers = {tuple(np.ravel(a).tolist()): i for i, a in enumerate(actions)}
-        self.digits = np.array(list(self.numbers)) - low  # [action, part]
-        self.lengths = {self.count, int(self.sizes.sum())}
-        self.lengths |= {len(self.sizes)} if self.kind == "MultiBinary" else set()
+    def __init__(self, actions: Sequence, parts: PartsSpace | None = None) -> None:
+        """`actions` are in the learner's order and in their own form."""
+        self.parts, self.count = parts, len(actions)
+        self.numbers = {} if parts else {action: i for i, action in enumerate(actions)}
+        self.lengths = {parts.count, sum(parts.sizes)} if parts else {self.count}
+        if parts and parts.kind == "MultiBinary":
+            self.lengths.add(len(parts))
         self.everything = np.ones(self.count, bool)
 
     def keys_in(self, spaces: Mapping[str, object], option: MaskOption) -> list[str]:
@@ -56,11 +63,14 @@ class MaskReader:
     def _lists_actions(self, name: str, given: object) -> bool:
         if isinstance(given, set | frozenset | range):
             return True
-        if "mask" in name.lower() or (self.kind != "Discrete" and isinstance(given, tuple)):
+        if "mask" in name.lower() or callable(given) or mask_shape(given, 0) is None:
             return False
         array = np.asarray(given)
         if array.dtype.kind == "b" or array.dtype == np.int8:
             return False
+        if self.parts:
+            has_rows = array.ndim > 1 and array[0].size == len(self.parts)
+            return has_rows and self.parts.kind in LISTED_KINDS and not isinstance(given, tuple)
         if array.dtype == np.uint8 and array.shape == (self.count,) and array.max() <= 1:
             return False
         if array.ndim != 1 or len(array) not in self.lengths or not np.isin(array, (0, 1)).all():
@@ -71,35 +81,37 @@ class MaskReader:
 
     def flags(self, name: str, given: object) -> bytes:
         """`read` as bytes, and quick for the commonest form, which comes at every step."""
-        if type(given) is np.ndarray and given.shape == (self.count,) and self.kind == "Discrete":
+        if type(given) is np.ndarray and given.shape == (self.count,) and not self.parts:
             flags = given.tobytes()
             if len(flags) == self.count and not flags.strip(b"\0\1"):
                 return flags
         return self.read(name, given).tobytes()
 
-    def read(self, name: str, given: object) -> np.ndarray:
+    def _number(self, name: str, action: object) -> int:
+        if self.parts:
+            return int(np.ravel_multi_index(tuple(self.parts.levels(action)), self.parts.sizes))
+        if np.size(action) != 1 or (number := self.numbers.get(np.asarray(action).item())) is None:  # type: ignore[arg-type]
+            raise ValueError(f"{name} lists {action!r}, which is not an action")
+        return number
+
+    def as_mask(self, name: str, given: Observation) -> Observation:
+        """A list of actions as flags. A mask stays as it is, unless it is ambiguous."""
+        if not self._lists_actions(name, given):
+            if self.parts:
+                part_masks.refuse_ambiguous(self.parts, given, name)
+            return given
+        legal = np.zeros(len(self.parts.joint) if self.parts else self.count, bool)
+        legal[[self._number(name, action) for action in given]] = True
+        return Joint(legal) if self.parts else legal
+
+    def read(self, name: str, given: Observation) -> np.ndarray:
         """bool[action]"""
-        if self._lists_actions(name, given):
-            legal = np.zeros(self.count, bool)
-            for action in given:  # type: ignore[attr-defined]
-                if (number := self.numbers.get(tuple(np.ravel(action).tolist()))) is None:
-                    raise ValueError(f"{name} lists {action!r}, which is not an action")
-                legal[number] = True
-            return legal
-        by_part = isinstance(given, tuple | list) and len(given) and np.ndim(given[0])
-        mask = np.concatenate([np.ravel(x) for x in given]) if by_part else np.ravel(given)  # type: ignore
-        values = set(mask.tolist())
-        if self.kind == "MultiBinary" and len(mask) == len(self.sizes) and values <= {0, 1, 2}:
-            # In Gymnasium's integers, 2 leaves a bit free. Flags say which bits may be on.
-            mask = 2 * mask if mask.dtype.kind == "b" else mask
-            return ((self.digits == mask) | (mask == 2)).all(1)
-        if mask.dtype.kind == "f" and -np.inf in values and values <= {0, -np.inf}:
-            mask, values = mask == 0, {0}
-        if values <= {0, 1} and self.kind != "Discrete" and len(mask) == self.sizes.sum():
-            return (mask > 0)[self.digits + np.cumsum(self.sizes) - self.sizes].all(1)
-        if values <= {0, 1} and len(mask) == self.count:
-            return mask > 0
-        raise ValueError(
-            f"the action mask {name} must be a bool mask with "
-            f"{' or '.join(map(str, sorted(self.lengths)))} entries, not {given!r}"
-        )
+        given = self.as_mask(name, given)
+        if self.parts:
+            return np.asarray(part_masks.jointly(self.parts, given))
+        if (shape := mask_shape(given, 0)) is None or math.prod(shape) != self.count:
+            raise ValueError(
+                f"the action mask {name} must be a bool mask with {self.count} entries, "
+                f"not {given!r}"
+            )
+        return np.array(checked_flags(np.ravel(given).tolist(), name))

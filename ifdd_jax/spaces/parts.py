@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from types import ModuleType
 from typing import NamedTuple, NoReturn
 
 import jax.numpy as jnp
@@ -18,6 +17,7 @@ from .._backend.pytrees import Array, is_traced
 from ..envs.base import MAX_ACTIONS, MAX_PARTS, Range, Variable, edge_names, whole
 from ..settings import Plain
 from .forms import Observation, Piece
+from .mask_forms import MaskedPart
 from .standalone import nested, text_of
 
 LEVELS = 33
@@ -198,68 +198,14 @@ class PartsSpace:
             [part.level(x) for part, x in zip(self.parts, given, strict=True)], np.int32
         )
 
-    def from_joint(self, legal: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """The masks that leave an action of the joint mask `legal` open, after what is `chosen`."""
-        possible = self.joint[legal & ((self.joint == chosen) | (chosen < 0)).all(1)]
-        return (possible.T[..., None] == np.arange(max(self.sizes))).any(1)
-
-    def _by_part(self, given: Observation, xp: ModuleType) -> list:
-        if isinstance(given, Mapping):
-            if given.keys() <= set(self.names):
-                return [given.get(name) for name in self.names]
-            given = [Piece(slot.path, (), None).of(given) for slot in self.slots]
-        if (
-            isinstance(given, list | tuple)
-            and len(given) == len(self)
-            and all(x is None or np.ndim(x) for x in given)
-        ):
-            return list(given)
-        if isinstance(given, list | tuple) and len(given) == len(self.slots) > 1:
-            given = xp.concatenate([xp.ravel(xp.asarray(x)) for x in given])
-        array, ends = xp.asarray(given), np.cumsum(self.sizes).tolist()
-        if array.shape[-2:] == self.exists.shape:
-            return [array[..., p, :size] for p, size in enumerate(self.sizes)]
-        if array.shape[-1:] == (ends[-1],):
-            return xp.split(array, ends[:-1], axis=-1)
-        raise ValueError(
-            f"the legal actions must be a mask for each of the {len(self)} parts, with "
-            f"{', '.join(map(str, self.sizes[:12]))} entries, or those joined; not the "
-            f"shape {array.shape}"
-        )
-
-    def masks(self, given: Observation, xp: ModuleType = np) -> Array:
-        """bool[…, part, level], from a mask for each part: listed, by name, stacked or joined."""
-        if given is None:
-            return self.exists
-        if getattr(given, "shape", ())[-2:] == self.exists.shape and given.dtype == bool:
-            return given & xp.broadcast_to(self.exists, given.shape)
-        masks = []
-        for part, mask in zip(self.parts, self._by_part(given, xp), strict=True):
-            mask = xp.ones(len(part.values), bool) if mask is None else xp.asarray(mask)
-            flags = mask.dtype.kind in "iufb" and (xp is not np or np.isin(mask, (0, 1)).all())
-            if mask.shape[-1:] != (len(part.values),) or not flags:
-                raise ValueError(
-                    f"the mask of {part.name!r} must have {len(part.values)} flags, not "
-                    f"{mask.dtype} with the shape {mask.shape}"
-                )
-            padding = [(0, 0)] * (mask.ndim - 1) + [(0, max(self.sizes) - len(part.values))]
-            masks.append(xp.pad(mask != 0, padding))
-        return xp.stack(xp.broadcast_arrays(*masks), -2)
-
-    def of_gymnasium(self, given: Observation, chosen: np.ndarray) -> np.ndarray:
-        """`masks` for one state on the host, which may also be in Gymnasium's further forms."""
-        is_flat = (
-            given is not None
-            and not isinstance(given, Mapping)
-            and not np.ndim(given[0])
-            and given[0] is not None
-        )
-        if is_flat and self.kind == "MultiBinary" and len(given) == len(self):
-            bits = np.asarray(given) * (2 if np.asarray(given).dtype == bool else 1)
-            return np.stack([bits != 1, bits != 0], 1)
-        if is_flat and len(given) == self.count != sum(self.sizes):
-            return self.from_joint(np.asarray(given) != 0, chosen)
-        return np.asarray(self.masks(given))
+    @functools.cached_property
+    def masked(self) -> list[MaskedPart]:
+        """The parts, for the parser of masks."""
+        slots = [(slot, index) for slot in self.slots for index in np.ndindex(slot.shape)]
+        return [
+            MaskedPart(name, size, (*slot.path, *index), size == 2 and slot.dtype == "int8")
+            for name, size, (slot, index) in zip(self.names, self.sizes, slots, strict=True)
+        ]
 
     def refuse_stuck(self, part: int) -> NoReturn:
         raise ValueError(

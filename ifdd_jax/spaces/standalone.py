@@ -5,8 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
-from itertools import product
-from math import isclose, prod
+from math import isclose
 from operator import getitem
 from re import split
 from warnings import warn
@@ -230,34 +229,6 @@ def nested(pieces: list[tuple]) -> object:
 def filled(places: object, values: list) -> object:
     """Nested lists of places, with the values at those places."""
     return [filled(x, values) for x in places] if isinstance(places, list) else values[places]  # type: ignore[call-overload]
-
-
-def mask_of(legal: object, part: int, name: str, sizes: list[int]) -> list | None:
-    """One part's flags, from those of all: by name, listed or joined."""
-    if isinstance(legal, Mapping):
-        return legal.get(name)
-    rows = legal.tolist() if hasattr(legal, "tolist") else legal
-    if len(rows) == len(sizes) and (rows[part] is None or hasattr(rows[part], "__len__")):  # type: ignore
-        return None if rows[part] is None else flat(rows[part])[: sizes[part]]  # type: ignore[index]
-    if len(flat(rows)) != sum(sizes):
-        raise ValueError(f"legal must have a mask for each of the {len(sizes)} parts")
-    return flat(rows)[sum(sizes[:part]) :][: sizes[part]]
-
-
-def joint_flags(legal: object, names: list[str], sizes: list[int]) -> object:
-    """A flag for each combination of the parts, if `legal` has flags by part."""
-    if (
-        not callable(legal)
-        and not isinstance(legal, Mapping)
-        and len(flat(legal)) == prod(sizes) != sum(sizes)
-    ):
-        return legal
-
-    def allows(levels: tuple, p: int) -> bool:
-        given = legal([*levels[:p], *[-1] * (len(sizes) - p)]) if callable(legal) else legal
-        return (mask := mask_of(given, p, names[p], sizes)) is None or bool(mask[levels[p]])
-
-    return [all(allows(x, p) for p in range(len(x))) for x in product(*map(range, sizes))]
 
 
 def first_legal(ranking: list[int], legal: object, actions: list) -> object:

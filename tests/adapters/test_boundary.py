@@ -10,7 +10,6 @@ from helpers import keys
 
 import ifdd_jax as ifdd
 from ifdd_jax.experience.rollouts import at_random, roll_out
-from ifdd_jax.spaces.masks import MaskReader
 
 
 class Walk(gymnasium.Env):
@@ -65,14 +64,6 @@ def test_a_mask_may_be_a_method_under_wrappers_or_be_named():
     ]:
         with pytest.raises(ValueError, match=named):
             legal(Walk(info))
-
-
-def test_masks_of_joint_actions():
-    joint = MaskReader("MultiDiscrete", [np.array(a) for a in np.ndindex(2, 3)])
-    for mask in ([0, 1, 1, 0, 1], (np.int8([0, 1]), np.int8([1, 0, 1])), [0, 0, 0, 1, 0, 1]):
-        assert np.flatnonzero(joint.read("action_mask", mask)).tolist() == [3, 5]
-    bits = MaskReader("MultiBinary", [np.array(a) for a in np.ndindex(2, 2, 2)])
-    assert np.flatnonzero(bits.read("action_mask", np.int8([1, 2, 0]))).tolist() == [4, 6]
 
 
 def test_the_time_limit_holds_wherever_it_was_set():

@@ -16,9 +16,11 @@ from ...experience.steps import View
 from ...policy.tree import Node
 from ...report.statistics import interval
 from ...settings import Plain
+from ...spaces import part_masks
 from ...spaces.actions import ActionSpace
 from ...spaces.choice import best_legal
 from ...spaces.forms import Observation
+from ...spaces.mask_forms import Joint
 from ...spaces.parts import PartsSpace
 from ...spaces.problem import Problem
 from ..arena import Arena, OutOfSteps, sample
@@ -215,7 +217,7 @@ def _on_states(
     space = lesson.space
     if not lesson.policy.problem.actions.turns:
         none = np.full((len(states.obs), len(space)), -1, np.int32)
-        masks = np.array([space.from_joint(legal, none[0]).ravel() for legal in states.legal])
+        masks = part_masks.by_part(space, Joint(states.legal), none).reshape(len(none), -1)
         states = lesson.again(View(np.hstack([states.obs, none]), masks), lesson.choose)
     held, groves, rows = len(states.obs) // 4, [], list[Plain]()
     for size in [leaves] if leaves else SIZES[:-1]:

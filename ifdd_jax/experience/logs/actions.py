@@ -6,6 +6,7 @@ import numpy as np
 
 from ..._backend import memory
 from ...envs.base import MAX_ACTIONS, whole
+from ...spaces import part_masks
 from ...spaces.actions import LEGAL_PREFIX, ActionSpace
 from ...spaces.parts import JOINT, Part, PartsSpace, Slot
 from ...spaces.standalone import folded, listed
@@ -127,7 +128,7 @@ def logged_actions(frame: "DataFrame", names: list[str], mask: str | None) -> Ta
     )
     masks = np.tile(parts.exists, (len(frame), 1, 1))
     for cell, rows in frame.groupby(frame[mask].to_numpy()).indices.items() if mask else ():
-        masks[rows] = parts.masks(np.ravel(cell))
+        masks[rows] = part_masks.by_part(parts, np.ravel(cell), np.full(len(parts), -1))
     found = [
         _flags(frame, x, table.iloc[:, p], codes[p], masks[:, p])
         for p, x in enumerate(parts.legal_columns)
