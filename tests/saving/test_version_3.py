@@ -62,6 +62,11 @@ def test_a_fit_of_single_decisions_opens():
     assert [swaps.tolist(), list(run.gain[:2])] == EXPECTED["decisions"]
 
 
+def test_a_new_pickle_names_no_inner_module():
+    data = pickle.dumps(pickle.loads((FOLDER / "learner.pickle").read_bytes()))
+    assert b"ifdd_jax" in data and b"ifdd_jax." not in data and pickle.loads(data).steps
+
+
 def test_a_pickled_learner_opens():
     policy = pickle.loads((FOLDER / "learner.pickle").read_bytes()).policy()
     q = [policy.q_values(obs) for obs in np.random.default_rng(0).integers(0, 4, (12, 4))]

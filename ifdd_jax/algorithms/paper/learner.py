@@ -20,7 +20,7 @@ from ...results.run import advice
 from ...saving import archive, snapshots
 from ...saving.archive import PathLike
 from ...saving.snapshots import reindexed
-from ...saving.versions import upgraded
+from ...saving.versions import VERSION, upgraded
 from ...settings import Plain, per_seed
 from ...spaces.actions import ActionSpace
 from ...spaces.observations import ObservationSpace
@@ -115,7 +115,8 @@ class Learner:
 
     def __reduce__(self) -> tuple:
         header, arrays = self._contents()
-        return type(self).from_saved, (header, jax.tree.map(np.array, arrays))
+        contents = header | {"version": VERSION}, jax.tree.map(np.array, arrays)
+        return type(self).from_saved, contents
 
     def act(
         self, obs: npt.ArrayLike, legal: npt.ArrayLike | None = None, greedy: bool = False
@@ -277,3 +278,6 @@ def _reward(reward: ArrayLike) -> int:
     if value.size != 1 or value.dtype.kind not in "iufb" or not abs(value.item()) < LARGEST_REWARD:
         raise ValueError(f"reward must be one finite number within ±1e30, not {reward!r}")
     return value.astype(np.float32).view(np.int32).item()
+
+
+Learner.__module__ = "ifdd_jax"  # A pickle then has the public name, which outlasts this module's.
