@@ -44,15 +44,15 @@ def interval(values: npt.ArrayLike) -> Interval:
 
 
 def ratio(
-    sums: np.ndarray, counts: np.ndarray, jolt: float = 0.0, level: float = 0.975
+    sums: np.ndarray, counts: np.ndarray, tail_correction: float = 0.0, level: float = 0.975
 ) -> Interval:
-    """Σ `sums` / Σ `counts` of independent groups, of which one more might have added `jolt`."""
+    """Σ `sums` / Σ `counts` of independent groups. One more might have added `tail_correction`."""
     from scipy.special import stdtrit
 
     if (groups := int(np.count_nonzero(counts))) < 2:
         return UNKNOWN
     mean = float(sums.sum() / counts.sum())
-    squares = ((sums - mean * counts) ** 2).sum() * groups / (groups - 1) + jolt**2
+    squares = ((sums - mean * counts) ** 2).sum() * groups / (groups - 1) + tail_correction**2
     return Interval(
         mean, float(stdtrit(groups - 1, level) * squares**0.5 / counts.sum()), mean, groups
     )

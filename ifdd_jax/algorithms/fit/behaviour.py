@@ -1,4 +1,4 @@
-"""Who wrote the log: the chance of each action, as a softmax over discovered features."""
+"""Behaviour cloning: the policy that wrote a log, as a softmax over discovered features."""
 
 from typing import NamedTuple
 
@@ -80,8 +80,8 @@ def _regression(
 
 
 def _likeliest(
-    phi: Matrix, gram: np.ndarray, legal: np.ndarray, families: np.ndarray, start: "Logger"
-) -> "Logger":
+    phi: Matrix, gram: np.ndarray, legal: np.ndarray, families: np.ndarray, start: "BehaviourPolicy"
+) -> "BehaviourPolicy":
     """With the ridges that the log supports, if the loss is a parabola around the `start`."""
     (weights, ridge), actions = start, legal.shape[1]
     chance = chances(phi.times(weights), legal)
@@ -92,15 +92,17 @@ def _likeliest(
         weights, freedom = spread @ pull, (actions - 1) * (1 - ridge * np.diag(spread))
         ridge = likeliest_ridges(families, freedom, (weights**2).sum(1), (RIDGE, 30 * len(legal)))
         ridge[0] = RIDGE
-    return Logger(weights, ridge)
+    return BehaviourPolicy(weights, ridge)
 
 
-class Logger(NamedTuple):
+class BehaviourPolicy(NamedTuple):
     weights: np.ndarray  # [feature, action]: of the logits
     ridge: np.ndarray  # [feature]
 
     @classmethod
-    def of(cls, log: Log, design: Design, room: int, generator: np.random.Generator) -> "Logger":
+    def of(
+        cls, log: Log, design: Design, room: int, generator: np.random.Generator
+    ) -> "BehaviourPolicy":
         """With up to `room` more features in `design`."""
         return cls.imitating(*log.sample(generator, MOST_ROWS).steps[:2], design, room, generator)
 
@@ -112,7 +114,7 @@ class Logger(NamedTuple):
         design: Design,
         room: int,
         generator: np.random.Generator,
-    ) -> "Logger":
+    ) -> "BehaviourPolicy":
         obs, legal = states
         weights, rounds = np.zeros((design.count, legal.shape[1])), _afforded(ROUNDS, legal)
         share = room // rounds
@@ -137,7 +139,9 @@ class Logger(NamedTuple):
             found = cls(_regression(phi, legal, action, weights, ridge), ridge)
         return found
 
-    def refitted(self, log: Log, design: Design, generator: np.random.Generator) -> "Logger":
+    def refitted(
+        self, log: Log, design: Design, generator: np.random.Generator
+    ) -> "BehaviourPolicy":
         """With the same features, and weights from other rows."""
         (obs, legal), action = log.sample(generator, MOST_ROWS).steps[:2]
         weights = _regression(design.matrix(obs), legal, action, self.weights, self.ridge)

@@ -7,31 +7,31 @@ from ...features.conditions.design import Matrix
 from ...report.statistics import UNKNOWN
 from ...settings import Plain
 from ...spaces.choice import best_legal
+from .fold import Fold
 from .methods import Learned
-from .study import Study
 
 MOST_ROWS, SHOWN = 100_000, 12  # behind the table; in it
 USUAL = 0.75  # An action that the logger takes with a smaller chance is a departure.
 
 
-def departing(study: Study, held: HeldOut) -> np.ndarray:
+def departing(fold: Fold, held: HeldOut) -> np.ndarray:
     """[held step]: the action with which its own fold's policy departs there, or else -1."""
     chosen = best_legal(held.preferences, held.legal)
-    return np.where(study.chances(study.held)[np.arange(len(chosen)), chosen] < USUAL, chosen, -1)
+    return np.where(fold.chances(fold.held)[np.arange(len(chosen)), chosen] < USUAL, chosen, -1)
 
 
 def departures(
-    study: Study, learned: Learned, held: HeldOut | None, departs_with: np.ndarray, tables: int = 1
+    fold: Fold, learned: Learned, held: HeldOut | None, departs_with: np.ndarray, tables: int = 1
 ) -> list[Plain]:
     """A row for each action. The intervals of so many `tables` hold all at once.
 
     `tried` counts the rows in which the logger took the action there all the same.
     """
-    whole, names = len(study.train), study.train.problem.action_names
-    log = study.train.part(np.arange(0, whole, 1 + whole // MOST_ROWS))
+    whole, names = len(fold.train), fold.train.problem.action_names
+    log = fold.train.part(np.arange(0, whole, 1 + whole // MOST_ROWS))
     obs, logged = log.steps.state.obs, log.steps.action
     chosen = learned.choose(log.steps.state)
-    departs = study.chances(log)[np.arange(len(log)), chosen] < USUAL
+    departs = fold.chances(log)[np.arange(len(log)), chosen] < USUAL
     phi = Matrix(learned.table, obs, np.where(departs, chosen, len(names)))
     counts, found = phi.totals(np.ones(len(log)), len(names) + 1), []
     shown = [a for a in np.argsort(-counts[:-1, 0], kind="stable")[:SHOWN] if counts[a, 0]]

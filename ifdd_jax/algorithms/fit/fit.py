@@ -38,7 +38,7 @@ from .methods import TAKEN_BY, Fitter, Learned, Round
 from .result import FittedRun, arrays_of, facts_of
 
 if TYPE_CHECKING:
-    from .study import Study
+    from .fold import Fold
 
 HELD_OUT = 0.2  # of the episodes, for the batch methods
 
@@ -63,50 +63,50 @@ def checked(discount: float | None, policy: object, settings: Plain) -> Fitter:
 
 
 def _learned(
-    study: "Study",
+    fold: "Fold",
     policy: Policy | Callable | None,
     caps: np.ndarray,
     note: Callable[[Round], None],
 ) -> Learned:
     from .batch.rounds import least_squares
 
-    if study.fitter.method == "cautious":
-        return study.learn(caps, note)
-    fixed = policy or (LOGGED if study.fitter.method == "lstd" else None)
-    actions = None if fixed is None else actions_of(fixed, study.train)
+    if fold.fitter.method == "cautious":
+        return fold.learn(caps, note)
+    fixed = policy or (LOGGED if fold.fitter.method == "lstd" else None)
+    actions = None if fixed is None else actions_of(fixed, fold.train)
     if actions is not None and actions.min() < 0:
         raise ValueError("the policy takes an action that the log never shows")
-    return least_squares(study.train, study.fitter, actions, note)
+    return least_squares(fold.train, fold.fitter, actions, note)
 
 
 def _judged(
-    study: "Study",
+    fold: "Fold",
     learned: Learned,
-    learn: Callable[["Study"], Learned],
+    learn: Callable[["Fold"], Learned],
     caps: np.ndarray,
     crossed: bool,
     done: Callable[[], object],
 ) -> tuple[dict[str, list[Plain]], HeldOut | None]:
     """The tables of a run, and the rows by which its trees are pruned."""
-    from . import judging
+    from . import cross_fitting
 
-    verdicts = [judging.verdict(study, learned, learned, caps)] if len(study.held) else []
+    verdicts = [cross_fitting.verdict(fold, learned, learned, caps)] if len(fold.held) else []
 
-    def verdict(fold: "Study") -> judging.Verdict:
-        found = judging.verdict(fold, learn(fold), learned, caps)
+    def verdict(inner: "Fold") -> cross_fitting.Verdict:
+        found = cross_fitting.verdict(inner, learn(inner), learned, caps)
         done()
         return found
 
-    verdicts += judging.crossed(study, verdict) if crossed else []
+    verdicts += cross_fitting.crossed(fold, verdict) if crossed else []
     if not verdicts:
-        return judging.unjudged(study, learned), None
+        return cross_fitting.unjudged(fold, learned), None
     rows = verdicts[0].held
-    if len(verdicts) > min(judging.FOLDS):  # So small a fold would support hardly any split.
-        fold = study.on(*study.train.split(study.generator, 0.5), *study.generator.spawn(1))
-        rows = judging.kept(fold, learn(fold), caps)[0]
-    return judging.tables(
-        study, learned, verdicts
-    ), rows if study.fitter.method == "cautious" else None
+    if len(verdicts) > min(cross_fitting.FOLDS):  # So small a fold would support hardly any split.
+        inner = fold.on(*fold.train.split(fold.generator, 0.5), *fold.generator.spawn(1))
+        rows = cross_fitting.kept(inner, learn(inner), caps)[0]
+    return cross_fitting.tables(
+        fold, learned, verdicts
+    ), rows if fold.fitter.method == "cautious" else None
 
 
 def _caps(log: Log, fitter: Fitter, limit: Limit | None) -> np.ndarray:
@@ -128,33 +128,35 @@ def fit_log(
     model: bool | None = None,
 ) -> FittedRun:
     """`fit`, once the log is read and the settings are checked."""
-    from . import cautious  # SciPy's solvers take a moment to import.
-    from . import planned as planning
-    from .parts import PartsStudy
-    from .study import Study
+    from . import (
+        fitted_q,  # SciPy's solvers take a moment to import.
+        model_based,
+    )
+    from .fold import Fold
+    from .parts import FactoredFold
 
     words, began, rounds = one_key(key), time.perf_counter(), list[Plain]()
     caps, generator = _caps(log, fitter, limit), np.random.default_rng(words)
-    planned = {"cautious": cautious.ROUNDS + 5, "lstd": 0, "lspi": 0}.get(
+    planned = {"cautious": fitted_q.ROUNDS + 5, "lstd": 0, "lspi": 0}.get(
         fitter.method, fitter.rounds
     )
     sequences = fitter.discount > 0 and fitter.method == "cautious"
     cause = (
-        planning.hindrance(log, bool(model))
+        model_based.hindrance(log, bool(model))
         if sequences
         else "it is for sequences and the default method"
     )
     if model and cause:
         raise ValueError(f"no model can be learned of this log, since {cause}; leave model out")
-    problem = log.problem if cause or model is False else planning.timed(log, fitter.discount)
+    problem = log.problem if cause or model is False else model_based.timed(log, fitter.discount)
     crossed = (
         fitter.held_out is None and fitter.method == "cautious" and not log.problem.actions.turns
     )
     blas = plain_blas() if fitter.method == "cautious" else contextlib.nullcontext()
     with blas, progress_bar(planned + 3, "round", progress) as bar:
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
-        start: Callable = PartsStudy if log.problem.actions.turns else Study.of
-        study = start(*log.split(generator, share), fitter, generator)
+        start: Callable = FactoredFold if log.problem.actions.turns else Fold.of
+        fold = start(*log.split(generator, share), fitter, generator)
         ready = time.perf_counter()
         bar.update()
 
@@ -164,24 +166,24 @@ def fit_log(
             bar.update()
 
         modelling = meanwhile(
-            lambda: None if problem is log.problem else planning.modelled(study.train, problem)
+            lambda: None if problem is log.problem else model_based.modelled(fold.train, problem)
         )
         plan = None
-        if isinstance(study, PartsStudy):
-            learned, trained = study.learn(note), time.perf_counter()
-            tables, held, world = study.tables(), None, modelling.result()
+        if isinstance(fold, FactoredFold):
+            learned, trained = fold.learn(note), time.perf_counter()
+            tables, held, world = fold.tables(), None, modelling.result()
         else:
-            learned, world = _learned(study, policy, caps, note), modelling.result()
-            plan = world and planning.better(study, problem, world, learned)
+            learned, world = _learned(fold, policy, caps, note), modelling.result()
+            plan = world and model_based.better(fold, problem, world, learned)
             learned, trained = plan or learned, time.perf_counter()
 
-            def learn(fold: Study) -> Learned:
-                return planning.of_fold(fold, problem) if plan else fold.learn(caps)
+            def learn(inner: Fold) -> Learned:
+                return model_based.of_fold(inner, problem) if plan else inner.learn(caps)
 
-            tables, held = _judged(study, learned, learn, caps, crossed, bar.update)
+            tables, held = _judged(fold, learned, learn, caps, crossed, bar.update)
         bar.update(bar.total - bar.n)
 
-    fitted = study.fitter
+    fitted = fold.fitter
     if fitter.method != "cautious" or log.problem.actions.turns or plan:
         room = max(int(learned.table.count), learned.table.capacity - 32)
         fitted = fitted.replace(features=Conditions(max_features=room))
@@ -191,7 +193,7 @@ def fit_log(
         train=trained - began, host=trained - began, evaluate=time.perf_counter() - trained
     )
     arrays = arrays_of(log, learned, facts, held, words)
-    arrays |= study.arrays() if isinstance(study, PartsStudy) else {}
+    arrays |= fold.arrays() if isinstance(fold, FactoredFold) else {}
     arrays |= lane(as_arrays(world), None)
     return FittedRun(arrays, fitted, problem, request, len(log), tuple(range(len(rounds))), seconds)
 
@@ -258,14 +260,14 @@ def estimate(
         logger.warning(note)
     for trouble in log.troubles:
         warnings.warn(trouble, status.TrainingWarning, stacklevel=2)
-    from .judging import of_fixed
-    from .parts import PartsStudy
+    from .cross_fitting import of_fixed
+    from .parts import FactoredFold
 
     generator = np.random.default_rng(one_key(key))
     if not log.problem.actions.turns:
         with plain_blas():
             return Listing.from_rows(of_fixed(log, policy, fitter, generator))
-    study = PartsStudy(*log.split(generator, 0.7), fitter, generator)
-    found = study.tables(levels_of(policy, study.held) if len(study.held) else None)
+    fold = FactoredFold(*log.split(generator, 0.7), fitter, generator)
+    found = fold.tables(levels_of(policy, fold.held) if len(fold.held) else None)
     gain = next((row["the policy leads by"] for row in found["baselines"]), None)
     return Listing.from_rows([found["estimates"][0] | {"gain": gain}, found["estimates"][1]])

@@ -1,10 +1,9 @@
-"""`fit` where the parts of an action are chosen in turn, as in `solve`.
+"""`fit` for autoregressive parts: one step of policy improvement over the behaviour policy.
 
-Each part is a single decision, whose reward is its TD error under the logger's values. So the
-policy improves on the logger by one step, and stays near the log.
+Each part is a contextual bandit, whose reward is its TD error under the behaviour policy's values.
 
-The logger hardly ever takes a whole action of the policy's. For single decisions, the estimate adds
-up what held-out rows say of each part, which assumes that their effects add up. In sequences, only
+A log hardly ever has a whole action of the policy's. For single decisions, the estimate adds up
+what held-out rows say of each part, which assumes that their effects add up. In sequences, only
 the departures are judged.
 """
 
@@ -28,17 +27,19 @@ from ...saving import snapshots
 from ...settings import Plain
 from ...spaces.choice import best_legal
 from ...spaces.parts import PartsSpace
-from . import behaviour, single, valuation
+from . import bandit, behaviour, off_policy
 from .departures import departing, departures
+from .fold import Fold
 from .gain import DECLINED, Comparison, pooled
 from .methods import Fitter, Learned, Round
+from .off_policy import LinearModel, OffPolicyEstimate
 from .regression import inverse
-from .study import Study
-from .valuation import Forecast, Worth
 
 SWEEPS = 3  # of the model of luck
 NO_ESTIMATE = "in sequences, a whole action of so many parts is too seldom the logged one"
-FEWEST_TRIES = 30  # rows with a value of a variable in which the logger did something else
+FEWEST_TRIES = (
+    30  # rows with a value of a variable in which the behaviour policy did something else
+)
 ROOM = 120  # for each part's own conditions and discoveries
 
 
@@ -47,7 +48,7 @@ def _changes(log: Log) -> np.ndarray:
     return change * ~log.steps.terminated[:, None]
 
 
-class PartsStudy:
+class FactoredFold:
     def __init__(
         self, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator
     ) -> None:
@@ -57,27 +58,29 @@ class PartsStudy:
         first = (
             initial_conditions(train.problem.variables)[:1]
             if fitter.discount
-            else single.first_conditions(train)
+            else bandit.first_conditions(train)
         )
         self.features = Conditions(max_features=len(first) + (fitter.features.max_features or ROOM))
-        studies = [self._study(p, first) for p in range(len(self.space))]
+        folds = [self._fold(p, first) for p in range(len(self.space))]
         others = [
             (
                 x.chances(self._of_part(train, p)).cumsum(1)[:, :-1]
                 < generator.random((len(train), 1))
             ).sum(1)
-            for p, x in enumerate(studies)
+            for p, x in enumerate(folds)
         ]
         self.credit, z = credit.say(
             cast(np.ndarray, train.levels), np.stack(others, 1), _changes(train)
         )
-        for study, own in zip(studies, z, strict=True):
-            study.design.take(credit.own_conditions(train.problem.variables, own)[: ROOM // 3])
-            study.design.initial = study.design.count  # Each variable is a family of its own.
-            study.logger = study.logger._replace(weights=study.design.widened(study.logger.weights))
-        self.studies, self.learned = studies, list[Learned]()
-        self.design = valuation.features_for(train, np.ones(len(train)), fitter.discount)
-        self.usual = Forecast(train, np.ones(len(train)), self.design, fitter.discount).followed()
+        for fold, own in zip(folds, z, strict=True):
+            fold.design.take(credit.own_conditions(train.problem.variables, own)[: ROOM // 3])
+            fold.design.initial = fold.design.count  # Each variable is a family of its own.
+            fold.behaviour_policy = fold.behaviour_policy._replace(
+                weights=fold.design.widened(fold.behaviour_policy.weights)
+            )
+        self.folds, self.learned = folds, list[Learned]()
+        self.design = off_policy.features_for(train, np.ones(len(train)), fitter.discount)
+        self.usual = LinearModel(train, np.ones(len(train)), self.design, fitter.discount).solve()
 
     def _of_part(self, log: Log, p: int, reward: np.ndarray | None = None) -> Log:
         """Its choices as single decisions."""
@@ -90,13 +93,18 @@ class PartsStudy:
             log, problem=self.problems[p], steps=steps, levels=None, masks=None
         )
 
-    def _study(self, p: int, first: np.ndarray) -> Study:
+    def _fold(self, p: int, first: np.ndarray) -> Fold:
         log = self._of_part(self.train, p)
-        given = (resolved(self.fitter.relevance), first, single.LEAST_Z)
+        given = (resolved(self.fitter.relevance), first, bandit.LEAST_Z)
         design = Design(log.problem, self.features, self.space.sizes[p], *given)
-        logger = behaviour.Logger.of(log, design, ROOM // 3, self.generator)
-        return Study(
-            self.train, self.held, self.fitter.replace(discount=0), design, logger, self.generator
+        behaviour_policy = behaviour.BehaviourPolicy.of(log, design, ROOM // 3, self.generator)
+        return Fold(
+            self.train,
+            self.held,
+            self.fitter.replace(discount=0),
+            design,
+            behaviour_policy,
+            self.generator,
         )
 
     def _errors(self, log: Log) -> tuple[np.ndarray, np.ndarray]:
@@ -120,9 +128,9 @@ class PartsStudy:
         return error, own - phi.times(spread @ phi.totals(own)[0])
 
     def _wary(self, learned: Learned, log: Log, p: int) -> Learned:
-        """Do as the logger did where a variable that the part moves has a value that is rare.
+        """Keep to the behaviour policy where a variable that the part moves has a rare value.
 
-        Conditions on ranges would carry a lesson there from where the logger keeps the variable.
+        Conditions on ranges would otherwise extrapolate there from the common values.
         """
         obs, width = log.steps.state.obs, self.space.sizes[p]
         rare, actions = list[tuple](), list[np.integer]()
@@ -145,44 +153,46 @@ class PartsStudy:
         )
 
     def learn(self, report: Callable[[Round], None]) -> Learned:
-        """The parts. Returns the logger's value."""
+        """The parts. Returns the behaviour policy's value."""
         (error, rewards), values = self._errors(self.train), self.usual.values[-1][:, None]
-        for p, study in enumerate(self.studies):
-            own = dataclasses.replace(study, train=self._of_part(self.train, p, rewards[:, p]))
+        for p, fold in enumerate(self.folds):
+            own = dataclasses.replace(fold, train=self._of_part(self.train, p, rewards[:, p]))
             self.learned.append(self._wary(own.learn(np.ones(1)), own.train, p))
             report(Round.of(sum(len(x.weights) for x in self.learned), error))
         return Learned(self.design.table, values, values, [], bool(np.isnan(self.usual.value)))
 
-    def _worth(self, weights: np.ndarray, support: np.ndarray) -> Worth:
+    def _estimate(self, weights: np.ndarray, support: np.ndarray) -> OffPolicyEstimate:
         if self.fitter.discount:
-            model = Forecast(self.held, weights, self.design, self.fitter.discount)
-            return pooled([model.worth(self.usual, support)])
+            model = LinearModel(self.held, weights, self.design, self.fitter.discount)
+            return pooled([model.estimate(self.usual, support)])
         expected = self.design.matrix(self.held.steps.state.obs).times(self.usual.values[-1])
-        return pooled([valuation.of_decisions(self.held, expected, weights, support)])
+        return pooled([off_policy.of_decisions(self.held, expected, weights, support)])
 
     def tables(self, fixed: np.ndarray | None = None) -> dict[str, list[Plain]]:
-        """Those of a run, or for a policy with the levels `fixed[held step, part]`."""
+        """The tables of a run, or those of a policy with the levels `fixed[held step, part]`."""
         held, rows, listed = self.held, np.arange(len(self.held)), list[Plain]()
         if not len(held):
             return {"estimates": DECLINED, "baselines": [], "departures": []}
         (weights, support), rewards = np.ones((2, len(held))), self._errors(held)[1]
-        for p, study in enumerate(self.studies):
+        for p, fold in enumerate(self.folds):
             sides = self._of_part(self.train, p), self._of_part(held, p, rewards[:, p])
-            study = dataclasses.replace(study, train=sides[0], held=sides[1])
+            fold = dataclasses.replace(fold, train=sides[0], held=sides[1])
             if fixed is None:
-                evidence = study.held_out(self.learned[p], np.ones(1))
+                evidence = fold.held_out(self.learned[p], np.ones(1))
                 found = departures(
-                    study, self.learned[p], evidence, departing(study, evidence), len(self.space)
+                    fold, self.learned[p], evidence, departing(fold, evidence), len(self.space)
                 )
                 listed += [{"part": self.space.names[p]} | row for row in found[:2]]
             ours = (
                 best_legal(evidence.preferences, evidence.legal) if fixed is None else fixed[:, p]
             )
-            weights += (ours == sides[1].steps.action) / study.propensities(sides[1]) - 1
-            support = np.minimum(support, study.support[rows, ours] > 0)
+            weights += (ours == sides[1].steps.action) / fold.propensities(sides[1]) - 1
+            support = np.minimum(support, fold.support[rows, ours] > 0)
         ones = np.ones(len(held))
-        comparison = Comparison(logger := self._worth(ones, ones), self.fitter.discount > 0)
-        policy = logger if self.fitter.discount else self._worth(weights, support)
+        comparison = Comparison(
+            behaviour_policy := self._estimate(ones, ones), self.fitter.discount > 0
+        )
+        policy = behaviour_policy if self.fitter.discount else self._estimate(weights, support)
         estimates, baselines = comparison.estimates(policy), comparison.baselines(policy, {})
         if self.fitter.discount:
             estimates[0] |= {"discounted return": None, "declined": NO_ESTIMATE}

@@ -19,7 +19,7 @@ BUNDLE = 1 << 18  # entries of the matrices that are inverted in one call
 
 
 def _inverted(lower: np.ndarray) -> np.ndarray:
-    """Triangular matrices, in place. SciPy's routine would hold Python's lock."""
+    """Invert lower triangular matrices in place. SciPy's routine would hold Python's lock."""
     if (half := lower.shape[-1] // 2) <= 12:
         lower[:] = np.linalg.inv(lower)
     else:
@@ -34,7 +34,7 @@ def _root_of_inverse(matrix: np.ndarray) -> np.ndarray:
 
 
 def inverse(matrix: np.ndarray) -> np.ndarray:
-    """Of a positive definite matrix."""
+    """Invert a positive definite matrix by its Cholesky factor."""
     return (root := _root_of_inverse(matrix)).T @ root
 
 

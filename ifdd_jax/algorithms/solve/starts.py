@@ -159,7 +159,7 @@ class Start:
         self, plan: SolvingPlan, like: ValueModel, real: Real
     ) -> tuple[ValueModel, np.float32]:
         """A model that acts as the start does, and the share of real states in which it does."""
-        from ..fit.behaviour import Logger
+        from ..fit.behaviour import BehaviourPolicy
 
         problem, generator, found, agrees = plan.budget.problem, np.random.default_rng(0), [], []
         parts, width = problem.actions.turns, (like.heads or like).running.shape[-1]
@@ -175,7 +175,7 @@ class Start:
                 )
                 mine.legal[np.arange(len(action)), action] = True
                 design = Design(own, features, len(own.actions), None, first)
-                weights = Logger.imitating(
+                weights = BehaviourPolicy.imitating(
                     mine, action, design, design.ceiling - design.count, generator
                 ).weights
                 agrees.append(

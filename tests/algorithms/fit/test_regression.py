@@ -5,7 +5,7 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax._backend import threads
-from ifdd_jax.algorithms.fit import judging
+from ifdd_jax.algorithms.fit import cross_fitting
 from ifdd_jax.algorithms.fit.regression import Ridge, bundles, inverse
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
@@ -49,7 +49,7 @@ def test_many_columns_start_coarser(columns, most):
 def test_a_fit_is_the_same_on_any_number_of_cores(monkeypatch):
     found = []
     for cores in 1, 4:
-        for module in threads, judging:
+        for module in threads, cross_fitting:
             monkeypatch.setattr(module, "cores", lambda cores=cores: cores)
         run = ifdd.fit(RandomLog(4, 20, 0).table(3000), 0)
         found.append((run.weights.tobytes(), run.gain))

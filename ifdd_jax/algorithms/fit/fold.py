@@ -1,4 +1,4 @@
-"""Rows to learn from, with what is learned of their logger, and rows to try the result on."""
+"""One fold of a log: training rows with their behaviour policy, and held-out rows."""
 
 import copy
 import dataclasses
@@ -16,11 +16,11 @@ from ...features.conditions.discovery import LEAST_Z
 from ...features.conditions.table import Conditions, initial_conditions
 from ...features.relevance import resolved
 from ...spaces.choice import best_legal
-from . import behaviour, single, valuation
-from .cautious import cautious
+from . import bandit, behaviour, off_policy
+from .fitted_q import fitted_q_iteration
 from .limits import priced
 from .methods import Fitter, Learned, Round
-from .valuation import Forecast, Worth
+from .off_policy import LinearModel, OffPolicyEstimate
 
 MOST_DISCOVERIES, MOST_ENTRIES = 800, 40_000_000  # by default; of all actions' Gram matrices
 CANDIDATES = 5  # In sequences, so many actions are tried for the best single one.
@@ -46,51 +46,60 @@ class Choices(NamedTuple):
 
 
 @dataclasses.dataclass
-class Study:
+class Fold:
     train: Log
     held: Log
     fitter: Fitter
     design: Design
-    logger: behaviour.Logger
+    behaviour_policy: behaviour.BehaviourPolicy
     generator: np.random.Generator
     _seen: dict[Log, tuple] = dataclasses.field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator) -> "Study":
+    def of(cls, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator) -> "Fold":
         problem, ceiling, least_z = train.problem, fitter.features.max_features, LEAST_Z
         first = usual_conditions(problem)
         if fitter.discount == 0:
-            stepped, least_z = single.first_conditions(train), single.LEAST_Z
+            stepped, least_z = bandit.first_conditions(train), bandit.LEAST_Z
             first = first if ceiling and len(stepped) > ceiling else stepped
         fitter = fitter.replace(features=_sized(fitter.features, train, len(first)))
         given = len(problem.actions), resolved(fitter.relevance), first, least_z
         design = Design(problem, fitter.features, *given)
-        logger = behaviour.Logger.of(train, design, (design.ceiling - design.count) // 2, generator)
-        return cls(train, held, fitter, design, logger, generator)
+        behaviour_policy = behaviour.BehaviourPolicy.of(
+            train, design, (design.ceiling - design.count) // 2, generator
+        )
+        return cls(train, held, fitter, design, behaviour_policy, generator)
 
-    def on(self, train: Log, held: Log, generator: np.random.Generator) -> "Study":
-        """For a part of the rows. It keeps the logger's features, which saw no reward."""
+    def on(self, train: Log, held: Log, generator: np.random.Generator) -> "Fold":
+        """For a part of the rows. It keeps the behaviour policy's features, which saw no reward."""
         design = copy.deepcopy(self.design)
-        logger = self.logger.refitted(train, design, generator)
-        return Study(train, held, self.fitter, design, logger, generator)
+        behaviour_policy = self.behaviour_policy.refitted(train, design, generator)
+        return Fold(train, held, self.fitter, design, behaviour_policy, generator)
 
     def learn(self, caps: np.ndarray, report: Callable[[Round], None] = lambda _: None) -> Learned:
-        """By the default method."""
-        method = cautious if self.fitter.discount else single.single
-        given = copy.deepcopy(self.design), self.logger.weights, self.fitter, self.generator
+        """Learn from the training rows by the default method."""
+        method = fitted_q_iteration if self.fitter.discount else bandit.fit_bandit
+        given = (
+            copy.deepcopy(self.design),
+            self.behaviour_policy.weights,
+            self.fitter,
+            self.generator,
+        )
         found = method(self.train, *given, report)
         return found._replace(weights=priced(found.table, found.weights, self.train, caps))
 
     def chances(self, log: Log) -> np.ndarray:
-        """[step, action]: the logger's, as they were learned."""
+        """[step, action]: the behaviour policy's, as they were learned."""
         obs, legal = log.steps.state
-        return behaviour.chances(self.design.matrix(obs).times(self.logger.weights), legal)
+        return behaviour.chances(
+            self.design.matrix(obs).times(self.behaviour_policy.weights), legal
+        )
 
     def _of_chances(self, log: Log) -> tuple[np.ndarray, np.ndarray]:
-        """[step]: the logger's chance of the logged action, and its likeliest action."""
+        """[step]: the behaviour policy's chance of the logged action, and its likeliest action."""
         if log not in self._seen:
             phi, (chance, usual) = self.design.matrix(log.steps.state.obs), np.zeros((2, len(log)))
-            weights = self.logger.weights.astype(np.float32)
+            weights = self.behaviour_policy.weights.astype(np.float32)
 
             def note(block: Block) -> None:
                 rows = block.rows
@@ -111,14 +120,14 @@ class Study:
 
     @functools.cached_property
     def support(self) -> np.ndarray:
-        """[held step, action]: the logger's chance over an even share, or 0 if it is untried."""
+        """[held step, action]: the behaviour policy's chance over an even share; 0 if untried."""
         (_, legal), action, chance = *self.held.steps[:2], self.chances(self.held)
-        tried = behaviour.supported(chance, legal, action, len(self.train))
+        in_support = behaviour.supported(chance, legal, action, len(self.train))
         chance *= legal.sum(1, keepdims=True, dtype="f4")
-        return np.multiply(chance.clip(1e-6, out=chance), tried, out=chance)
+        return np.multiply(chance.clip(1e-6, out=chance), in_support, out=chance)
 
     def _weights(self, log: Log, ours: np.ndarray | None) -> np.ndarray:
-        """[step], for a policy with these actions. None stands for the logger."""
+        """[step], for a policy with these actions. None stands for the behaviour policy."""
         if ours is None:
             return np.ones(len(log))
         alike = 1.0 * (ours == log.steps.action)
@@ -129,13 +138,15 @@ class Study:
             alike if log.propensity is None else alike * self._of_chances(log)[0] / log.propensity
         )
 
-    def worths(self, policies: list[Choices | None], learned: Learned | None) -> list[Worth]:
-        """None is the logger. Single decisions need the `learned` rewards."""
+    def estimates(
+        self, policies: list[Choices | None], learned: Learned | None
+    ) -> list[OffPolicyEstimate]:
+        """None is the behaviour policy. Single decisions need the `learned` rewards."""
         train, held, discount, found = self.train, self.held, self.fitter.discount, []
         if discount:
             first = policies[0] and policies[0].train
-            design = valuation.features_for(train, self._weights(train, first), discount)
-            usual = Forecast(train, np.ones(len(train)), design, discount).followed()
+            design = off_policy.features_for(train, self._weights(train, first), discount)
+            usual = LinearModel(train, np.ones(len(train)), design, discount).solve()
         elif learned:
             q = Matrix(learned.table, held.steps.state.obs).times(learned.values)
         for choices in policies:
@@ -143,9 +154,9 @@ class Study:
             ours = held.steps.action if choices is None else choices.held
             support = self.support[rows, ours] * (ours >= 0) if choices else np.ones(len(held))
             if discount:
-                found.append(Forecast(held, weights, design, discount).worth(usual, support))
+                found.append(LinearModel(held, weights, design, discount).estimate(usual, support))
             else:
-                found.append(valuation.of_decisions(held, q[rows, ours], weights, support))
+                found.append(off_policy.of_decisions(held, q[rows, ours], weights, support))
         return found
 
     def choices(self, learned: Learned) -> Choices:
@@ -153,14 +164,14 @@ class Study:
         return Choices(*map(learned.choose, states))
 
     def best_single(self, learned: Learned, caps: np.ndarray) -> tuple[int, Choices] | None:
-        """Of the actions that the log can tell of. Where it is illegal, the logger's likeliest."""
+        """The best constant action in support. Where it is illegal, the likeliest logged one."""
         train, rows = self.train, np.arange(0, len(self.train), 1 + len(self.train) // 20_000)
         some = train.part(rows)
         (obs, legal), action = some.steps[:2]
-        tried = behaviour.supported(self.chances(some), legal, action, len(train))
+        in_support = behaviour.supported(self.chances(some), legal, action, len(train))
         q = Matrix(learned.table, obs).times(learned.values)
         lead = np.average((q - q[np.arange(len(q)), action, None]) * legal, 0, some.weight)
-        able = ((legal & ~tried).mean(0) <= 0.05) & (legal.mean(0) > 0.5) & (caps == 1)
+        able = ((legal & ~in_support).mean(0) <= 0.05) & (legal.mean(0) > 0.5) & (caps == 1)
         ranked = [a for a in np.argsort(-lead, kind="stable").tolist() if able[a]]
         usual = [self._of_chances(x)[1] for x in (train, self.held)]
 
@@ -171,7 +182,7 @@ class Study:
         def value(action: int) -> float:
             design = Design(train.problem, Conditions().fitted(train.problem.variables, 0), 1)
             weights = self._weights(some, always(action).train[rows])
-            found = Forecast(some, weights, design, self.fitter.discount).followed().value
+            found = LinearModel(some, weights, design, self.fitter.discount).solve().value
             return -np.inf if np.isnan(found) else found
 
         if not ranked:

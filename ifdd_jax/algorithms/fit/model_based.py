@@ -1,4 +1,4 @@
-"""A model of a log, and the policy that is planned in it where the log bears that out."""
+"""Model-based offline RL: a world model of a log, and a policy that is planned in it."""
 
 import dataclasses
 
@@ -18,8 +18,8 @@ from ...spaces.problem import Problem
 from ..solve.planning import Planner, planner_plan, span_of
 from ..solve.solver import Solver
 from . import behaviour
+from .fold import Fold
 from .methods import Learned
-from .study import Study
 
 FEWEST_ROWS, MOST_ROWS = 1000, 120_000  # of a log; of those that a model learns from
 HORIZON = 1000  # if the log shows none
@@ -61,42 +61,40 @@ def modelled(log: Log, problem: Problem) -> tuple[Rules, Judgement]:
     return examined(inputs, Real(steps, log.first))
 
 
-def _plan(study: Study, problem: Problem, rules: Rules, rows: int) -> Learned:
-    keys = study.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
+def _plan(fold: Fold, problem: Problem, rules: Rules, rows: int) -> Learned:
+    keys = fold.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
     plan, each = planner_plan(problem, False, keys, rows, Solver()), lane(rules, None)
     placement, lanes = plan.spread(jax.local_devices()[:1])
     each = lane(each, (seeds := lanes[0, 0]))
     planner = Planner(plan, placement, seeds, each)
-    planner.think(each, np.full(len(seeds), span_of(study.train.steps.reward)), 1)
+    planner.think(each, np.full(len(seeds), span_of(fold.train.steps.reward)), 1)
     table, weights, stopped, _ = lane(jax.device_get(planner.standing()), 0)
     return Learned(table, weights[: table.count], weights[: table.count], [], bool(stopped))
 
 
-def of_fold(study: Study, problem: Problem) -> Learned:
-    return _plan(
-        study, problem, modelled(study.train, problem)[0], min(len(study.train), FOLD_ROWS)
-    )
+def of_fold(fold: Fold, problem: Problem) -> Learned:
+    return _plan(fold, problem, modelled(fold.train, problem)[0], min(len(fold.train), FOLD_ROWS))
 
 
 def better(
-    study: Study, problem: Problem, world: tuple[Rules, Judgement], cautious: Learned
+    fold: Fold, problem: Problem, world: tuple[Rules, Judgement], model_free: Learned
 ) -> Learned | None:
     """The planned policy, if it keeps to what the log has tried, and beats the cautious one."""
-    log = study.train
+    log = fold.train
     some = log.part(np.arange(0, len(log), 1 + len(log) // PROBES))
     (obs, legal), action = some.steps[:2]
-    tried = behaviour.supported(study.chances(some), legal, action, len(log))
-    if world[1].fault or tried.sum() <= CHOICE * legal.sum():
+    in_support = behaviour.supported(fold.chances(some), legal, action, len(log))
+    if world[1].fault or in_support.sum() <= CHOICE * legal.sum():
         return None
-    found = _plan(study, problem, world[0], len(log))
+    found = _plan(fold, problem, world[0], len(log))
     chosen = found.choose(some.steps.state)
-    if found.diverged or (~tried[np.arange(len(obs)), chosen]).mean() > UNTRIED:
+    if found.diverged or (~in_support[np.arange(len(obs)), chosen]).mean() > UNTRIED:
         return None
     arena, returns = Arena(problem, Model(problem, *world), None), []
-    for each in (found, cautious):
+    for each in (found, model_free):
         weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
         policy = LinearPolicy(problem, each.table, weights.astype(np.float32))
-        longest = int(4 / (1 - study.fitter.discount + 1e-3))
+        longest = int(4 / (1 - fold.fitter.discount + 1e-3))
         returns.append(arena.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns)
     lead = interval(returns[0] - returns[1])
     return found if lead.mean > lead.margin else None

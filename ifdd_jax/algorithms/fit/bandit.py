@@ -1,8 +1,9 @@
-"""The default method for single decisions: a regression that keeps only what the rows support.
+"""The contextual bandit learner, the default method of `fit` for single decisions.
 
-What an action adds is small beside the noise of rewards. So ordered variables begin as steps, such
-as `age ≥ 30`, under which neighbouring values share evidence. Each family of features learns how
-much it matters, to the reward itself and to the differences between actions, and most drop out.
+It is a ridge regression of the reward, with automatic relevance determination (MacKay, 1992). What
+an action adds is small beside the noise of rewards. So ordered variables begin as steps, such as
+`age ≥ 30`, under which neighbouring values share evidence. Each family of features has one ridge
+for the reward itself and one for the differences between actions, and most drop out.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from ...features.conditions.design import Design
 from ...features.conditions.table import initial_conditions
 from ...features.wording import is_ordered
 from .behaviour import chances, supported
-from .cautious import PROBES, least_pull
+from .fitted_q import PROBES, least_behaviour_weight
 from .methods import Fitter, Learned, Round
 from .regression import FREE, Ridge, bundles, likeliest_ridges
 
@@ -71,7 +72,7 @@ def _fitted(
     return weights, errors, np.stack([own, common], 1)
 
 
-def single(
+def fit_bandit(
     log: Log,
     design: Design,
     logits: np.ndarray,
@@ -79,7 +80,7 @@ def single(
     generator: np.random.Generator,
     report: Callable[[Round], None],
 ) -> Learned:
-    """As `cautious`, for a log in which every step terminates."""
+    """As `fitted_q_iteration`, for a log in which every step terminates."""
 
     def scored(log: Log) -> np.ndarray:
         found = design.matrix(log.steps.state.obs).times(design.widened(logits))
@@ -108,7 +109,13 @@ def single(
         report(Round.of(design.count, errors))
     probes = log.part(np.arange(0, len(log), 1 + len(log) // PROBES))
     (obs, legal), action, logged = *probes.steps[:2], scored(probes)
-    tried = supported(chances(logged, legal), legal, action, len(log))
+    in_support = supported(chances(logged, legal), legal, action, len(log))
     q = design.matrix(obs).times(values)
-    pull = least_pull(q, logged, tried, errors, fitter.caution) if fitter.caution else 0
-    return Learned(design.table, values + pull * design.widened(logits), values, [], False)
+    behaviour_weight = (
+        least_behaviour_weight(q, logged, in_support, errors, fitter.caution)
+        if fitter.caution
+        else 0
+    )
+    return Learned(
+        design.table, values + behaviour_weight * design.widened(logits), values, [], False
+    )

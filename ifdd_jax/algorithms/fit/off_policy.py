@@ -1,11 +1,11 @@
-"""What a fixed policy is worth, from episodes that played no part in making it.
+"""Doubly robust off-policy evaluation, on episodes that played no part in making the policy.
 
-The estimates are doubly robust: a model's value, plus its errors on the held-out steps, each
-weighted by how much more often the policy would take that step than the logger did. They are right
-if either the model or those weights are.
+An estimate is a model's value, plus the model's errors on the held-out steps, each weighted by its
+importance ratio. It is right if either the model or the ratios are (Dudík et al., 2011).
 
 In sequences, both come from a linear model of the rewards and the next features under the policy.
-Followed backwards it gives values, as LSTD would, and forwards how often each state is reached.
+Iterated backwards it gives values, as LSTD would, and forwards the discounted occupancy of each
+feature, from which marginalised importance ratios follow.
 """
 
 from typing import NamedTuple
@@ -24,15 +24,19 @@ RIDGE, MOST_RIDGE = 1 / 300, 25.0  # a share of the steps; a number of them
 LONGEST, STAGES = 20_000, 32  # steps that the model is followed; parts of a time limit
 
 
-class Worth(NamedTuple):
+class OffPolicyEstimate(NamedTuple):
     """What held-out episodes say of a policy. Its value is Σ `sums` / Σ `counts`."""
 
     sums: np.ndarray  # [episode]
     counts: np.ndarray
-    influence: np.ndarray  # [step in which the logger did as the policy would]
-    support: np.ndarray  # [step]: the logger's chance of the policy's action, over an even share
-    jolt: np.ndarray  # [fold]: what one more row with a rare reward would add
-    leeway: np.ndarray  # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
+    influence: np.ndarray  # [step in which the behaviour policy did as the policy would]
+    support: (
+        np.ndarray
+    )  # [step]: the behaviour policy's chance of the policy's action, over an even share
+    tail_correction: np.ndarray  # [fold]: what one more row with a rare reward would add
+    ridge_sensitivity: (
+        np.ndarray
+    )  # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
     off_log: np.ndarray = np.zeros(1)  # the share of its time in which no row shows what follows
     at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time had the worst reward
 
@@ -43,29 +47,33 @@ def _by_episode(log: Log, values: np.ndarray, steps: np.ndarray | slice = np.s_[
 
 def of_decisions(
     log: Log, expected: np.ndarray, importance: np.ndarray, support: np.ndarray
-) -> Worth:
+) -> OffPolicyEstimate:
     """`expected` has the reward of the policy's action, and `importance` 1/p where it was taken."""
     weight, reward = np.ones(len(log)) if log.weight is None else log.weight, log.steps.reward
     sums = _by_episode(log, weight * (expected + importance * (reward - expected)))
     influence = (weight * importance)[importance != 0]
-    jolt = (influence**2).sum() / (influence.sum() or 1) * abs(reward - reward.mean()).max()
-    return Worth(sums, _by_episode(log, weight), influence, support, np.array([jolt]), np.zeros(1))
+    tail_correction = (
+        (influence**2).sum() / (influence.sum() or 1) * abs(reward - reward.mean()).max()
+    )
+    return OffPolicyEstimate(
+        sums, _by_episode(log, weight), influence, support, np.array([tail_correction]), np.zeros(1)
+    )
 
 
-class Outlook(NamedTuple):
+class OccupancyAndValues(NamedTuple):
     """A linear model, followed from the first states."""
 
     values: np.ndarray  # [steps to go, feature]
-    reached: np.ndarray  # [step, feature]: discounted
+    occupancy: np.ndarray  # [step, feature]: discounted
     spread: np.ndarray  # the inverse of the Gram matrix
     ridge: np.ndarray  # [feature]
 
     @property
     def value(self) -> float:
         """NaN if it diverges."""
-        left = abs(self.reached[-1]).max()
+        left = abs(self.occupancy[-1]).max()
         sound = left <= 1e-6 or (len(self.values) <= LONGEST and left < 1e3)
-        return float(self.reached[0] @ self.values[-1]) if sound else np.nan
+        return float(self.occupancy[0] @ self.values[-1]) if sound else np.nan
 
     def stages(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """[feature, stage]: the weights of the visits, of the values, and of those a step later.
@@ -74,13 +82,13 @@ class Outlook(NamedTuple):
         """
         steps, togo = np.arange(len(self.values) - 1), self.values[::-1]
         stages = np.array_split(steps, min(STAGES, len(steps)))
-        if abs(self.reached[-1]).max() <= 1e-6:
+        if abs(self.occupancy[-1]).max() <= 1e-6:
             stages, togo = [steps], np.broadcast_to(togo[0], togo.shape)
         now, later = (np.array([togo[t + k].mean(0) for t in stages]).T for k in (0, 1))
-        return self.spread @ np.array([self.reached[t].sum(0) for t in stages]).T, now, later
+        return self.spread @ np.array([self.occupancy[t].sum(0) for t in stages]).T, now, later
 
 
-class Forecast:
+class LinearModel:
     """The linear model, from the steps of a log that have these `weights`."""
 
     def __init__(self, log: Log, weights: np.ndarray, design: Design, discount: float) -> None:
@@ -98,32 +106,34 @@ class Forecast:
             self.gram += a.T @ a
             self.cross += a.T @ (b * (root * self.going_on[rows]))
 
-    def followed(self, usual: Outlook | None = None, firmness: float = 1.0) -> Outlook:
-        """Where the steps say little, a state has its `usual` value, which is the logger's."""
+    def solve(
+        self, usual: OccupancyAndValues | None = None, firmness: float = 1.0
+    ) -> OccupancyAndValues:
+        """Where the steps say little, a state keeps the behaviour policy's `usual` value."""
         rows = len(self.steps) * min(1, MOST_FEATURES / len(self.gram))
         ridge = np.full(len(self.gram), firmness * np.clip(RIDGE * rows, 1, MOST_RIDGE))
         ridge[0] = FREE
         spread, count = inverse(self.gram + np.diag(ridge)), self.starts.shape[0]
         ahead, pay = spread @ self.cross, spread @ self.now.totals(self.weights * self.reward)[0]
         priors = (usual.values * ridge) @ spread if usual else np.zeros((1, 1))
-        reached, values = [self.starts.totals(np.ones(count))[0] / count], [0 * pay]
+        occupancy, values = [self.starts.totals(np.ones(count))[0] / count], [0 * pay]
         for _ in range(min(self.log.horizon or LONGEST, LONGEST)):
             values.append(pay + ahead @ values[-1] + priors[min(len(values), len(priors) - 1)])
-            reached.append(reached[-1] @ ahead)
-            if not 1e-6 < abs(reached[-1]).max() < 1e3:
+            occupancy.append(occupancy[-1] @ ahead)
+            if not 1e-6 < abs(occupancy[-1]).max() < 1e3:
                 break
-        return Outlook(np.array(values), np.array(reached), spread, ridge)
+        return OccupancyAndValues(np.array(values), np.array(occupancy), spread, ridge)
 
-    def errors(self, outlook: Outlook) -> np.ndarray:
+    def errors(self, solved: OccupancyAndValues) -> np.ndarray:
         """[step, stage]: the TD errors."""
-        _, now, later = outlook.stages()
+        _, now, later = solved.stages()
         errors = self.reward[:, None].astype("f4") + self.going_on * self.then.times(later)
         return errors - self.now.times(now)
 
-    def worth(self, usual: Outlook, support: np.ndarray) -> Worth:
-        outlook, count = self.followed(usual), len(self.steps)
-        errors, first = self.errors(outlook), self.starts.times(outlook.values[-1])
-        visits, shrunk = outlook.stages()[0], outlook.spread * outlook.ridge
+    def estimate(self, usual: OccupancyAndValues, support: np.ndarray) -> OffPolicyEstimate:
+        solved, count = self.solve(usual), len(self.steps)
+        errors, first = self.errors(solved), self.starts.times(solved.values[-1])
+        visits, shrunk = solved.stages()[0], solved.spread * solved.ridge
         value = first.mean() + self.weights @ (errors * self.now.times(visits)).sum(1)
         # The errors give back some of what the ridge took, and so each step weighs more.
         influence = self.weights[:, None] * self.now.times(visits + shrunk @ visits)
@@ -131,8 +141,10 @@ class Forecast:
         # The model was fitted to these steps, so their errors are smaller than the true ones.
         left = max(count - len(shrunk) + np.trace(shrunk), 1 + count / 4)
         sums = value + first - first.mean() + count / left * (parts - parts.mean())
-        leeway = np.array([self.followed(usual, 0.1).value - value + 0 * outlook.value])
-        return Worth(sums, np.ones(len(sums)), influence.sum(1), support, np.zeros(1), leeway)
+        ridge_sensitivity = np.array([self.solve(usual, 0.1).value - value + 0 * solved.value])
+        return OffPolicyEstimate(
+            sums, np.ones(len(sums)), influence.sum(1), support, np.zeros(1), ridge_sensitivity
+        )
 
 
 def features_for(log: Log, weights: np.ndarray, discount: float) -> Design:
@@ -141,11 +153,11 @@ def features_for(log: Log, weights: np.ndarray, discount: float) -> Design:
     design = Design(log.problem, Conditions().fitted(log.problem.variables, room), 1)
     part, earlier = log.part(np.arange(min(len(log), MOST_ROWS))), design.table
     for turn in range(ROUNDS + 1 if room else 0):
-        model = Forecast(part, weights[:MOST_ROWS], design, discount)
-        if np.isnan((outlook := model.followed()).value):
+        model = LinearModel(part, weights[:MOST_ROWS], design, discount)
+        if np.isnan((solved := model.solve()).value):
             design.table = earlier
             break
-        earlier, errors = design.table, model.errors(outlook)[:, 0]
+        earlier, errors = design.table, model.errors(solved)[:, 0]
         rows = part.steps.state.obs[model.steps], np.zeros(len(errors), int), errors
         if turn == ROUNDS or not design.grow(*rows, -(-room // ROUNDS), 1):
             break

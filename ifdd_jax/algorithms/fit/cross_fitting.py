@@ -1,0 +1,148 @@
+"""Cross-fitting: each episode judges a policy that was learned as ours was, but without it."""
+
+import dataclasses
+import statistics
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._backend.devices import cores
+from ..._backend.pytrees import T
+from ..._backend.threads import each
+from ...analysis.trees.pruning import HeldOut
+from ...experience.logs.log import Log
+from ...features.conditions.design import Matrix
+from ...settings import Plain
+from ...spaces.choice import best_legal
+from .coverage import time_off_log
+from .departures import departing, departures
+from .fixed import LOGGED, Fixed, actions_of
+from .fold import Choices, Fold
+from .gain import DECLINED, Comparison, pooled
+from .methods import Fitter, Learned
+from .off_policy import OffPolicyEstimate
+
+SMALL, FOLDS = 10_000, (5, 3)  # rows; the folds of a log with fewer, and of the others
+FOLD_ROWS = 200_000  # A fold's policy learns from about so many at most.
+SEQUENCE_ROWS = 100_000  # In sequences, where a row takes far more memory, so many learn and judge.
+KEPT_ROWS, KEPT_VALUES = 60_000, 2_000_000  # of a fold, for departures and trees
+# Each fold's rows have shaped the others' policies, which correlates their gains, and none of these
+# policies is quite the final one.
+INFLATION, LEAST_INFLATION = 0.4, 0.12
+
+
+def crossed(fold: Fold, work: Callable[[Fold], T]) -> list[T]:
+    """`work` on each fold. They run side by side, and each has random numbers of its own."""
+    log, sides = fold.train.folds(fold.generator, FOLDS[len(fold.train) >= SMALL])
+    sides = [held for held in sides if not held.all()]
+
+    def of_fold(given: tuple[np.ndarray, np.random.Generator]) -> T:
+        held, generator = given
+        most = (SEQUENCE_ROWS,) * 2 if fold.fitter.discount else (FOLD_ROWS, len(log))
+        train, rest = (log.sample(generator, *x) for x in zip(most, (~held, held), strict=True))
+        return work(fold.on(train, rest, generator))
+
+    folds = zip(sides, fold.generator.spawn(len(sides)), strict=True)
+    return each(of_fold, folds, 1 if cores() == 1 else cores() + 1)
+
+
+class Verdict(NamedTuple):
+    """What the rows of one fold say."""
+
+    estimates: list[
+        OffPolicyEstimate
+    ]  # of the policy, the behaviour policy, and maybe the best single action
+    single: int | None
+    held: HeldOut
+    departs_with: np.ndarray
+    squares: np.ndarray  # of its gains, and of their difference from those of the final policy
+
+
+def kept(fold: Fold, learned: Learned, caps: np.ndarray) -> tuple[HeldOut, np.ndarray]:
+    """Some of the held-out rows, and the departures in them."""
+    most = min(KEPT_ROWS, KEPT_VALUES // len(caps))
+    rows = fold.generator.permutation(len(fold.held))[:most]
+    if len(fold.held) > most:
+        fold = dataclasses.replace(fold, held=fold.held.part(np.sort(rows)))
+        rows = rows.argsort().argsort()
+    held = fold.held_out(learned, caps)
+    return held.part(rows), departing(fold, held)[rows]
+
+
+def verdict(fold: Fold, learned: Learned, final: Learned, caps: np.ndarray) -> Verdict:
+    single = fold.best_single(learned, caps)
+    estimates = fold.estimates([fold.choices(learned), None, *(single or ())[1:]], learned)
+    held, departs_with = kept(fold, learned, caps)
+    preferences = held.preferences, Matrix(final.table, held.obs).times(final.weights)
+    ours, theirs = (held.gains[np.arange(len(x)), best_legal(x, held.legal)] for x in preferences)
+    squares = np.square(held.weight * [ours - ours.mean(), ours - theirs]).sum(1, float)
+    return Verdict(estimates, single and single[0], held, departs_with, squares)
+
+
+def _covered(estimate: OffPolicyEstimate, fold: Fold, actions: np.ndarray) -> OffPolicyEstimate:
+    """With the time off the log of a policy that has these actions in the `states` of the study."""
+    if not (discount := fold.fitter.discount):
+        return estimate
+    chosen = np.zeros(len(fold.train.frame), int)
+    chosen[fold.train.rows] = actions
+    off_log = np.array([time_off_log(fold.train, chosen, discount)])
+    least = fold.train.steps.reward.min()
+    worst = min(least, least * fold.train.reach(discount))
+    value = estimate.sums.sum() / estimate.counts.sum()
+    return estimate._replace(off_log=off_log, at_stake=off_log * max(0.0, value - worst))
+
+
+def tables(fold: Fold, final: Learned, verdicts: Iterable[Verdict]) -> dict[str, list[Plain]]:
+    """The tables of a run. `fold` is the one that the `final` policy is from."""
+    estimates, singles, helds, departs_with, squares = zip(*verdicts, strict=True)
+    (ours, behaviour, *single) = map(pooled, zip(*estimates, strict=False))
+    log = fold.train
+    ours = _covered(ours, fold, final.choose(log.states))
+    if single:
+        action = statistics.mode(singles)
+        always = np.where(log.states.legal[:, action], action, log.logged())
+        single = [_covered(single[0], fold, always)]
+    (usual, inflation) = np.sum(squares, 0)
+    # Policies that share more rows differ less, although they are no more stable.
+    inflation = (
+        (LEAST_INFLATION + min(1.0, inflation / (usual or 1))) * INFLATION * (len(estimates) - 1)
+    )
+    comparison = Comparison(behaviour, fold.fitter.discount > 0, inflation)
+    names = list(dict.fromkeys(fold.train.problem.action_names[a] for a in singles if single))
+    name = f"always {names[0]}" if len(names) == 1 else f"one action ({' or '.join(names)})"
+    held = HeldOut(*map(np.concatenate, zip(*helds, strict=True)))
+    return {
+        "estimates": comparison.estimates(ours),
+        "baselines": comparison.baselines(ours, dict(zip([name], single, strict=False))),
+        "departures": departures(fold, final, held, np.concatenate(departs_with)),
+    }
+
+
+def unjudged(fold: Fold, final: Learned) -> dict[str, list[Plain]]:
+    """`tables`, where no row is held out."""
+    listed = departures(fold, final, None, np.zeros(0))
+    return {"estimates": DECLINED, "baselines": [], "departures": listed}
+
+
+def of_fixed(
+    log: Log, policy: Fixed, fitter: Fitter, generator: np.random.Generator
+) -> list[Plain]:
+    """The table of `estimate`."""
+    fold = Fold.of(*log.split(generator, 0), fitter, generator)
+    chosen = np.zeros(len(log.frame), int)
+    chosen[log.rows] = actions_of(policy, log)
+
+    def estimate(inner: Fold) -> list[OffPolicyEstimate]:
+        choices = Choices(*(chosen[x.source[:, 0]] for x in (inner.train, inner.held)))
+        learned = None if fitter.discount else inner.learn(np.ones(1))
+        return inner.estimates([None if policy == LOGGED else choices, None], learned)
+
+    if not (estimates := crossed(fold, estimate)):
+        return DECLINED
+    ours, behaviour = map(pooled, zip(*estimates, strict=True))
+    if policy != LOGGED:
+        ours = _covered(ours, fold, chosen[fold.train.rows])
+    comparison = Comparison(behaviour, fitter.discount > 0)
+    first, second = comparison.estimates(ours)
+    return [first | {"gain": comparison.lead(ours, behaviour)}, second]
