@@ -3,7 +3,7 @@
 import argparse
 import functools
 
-from ...algorithms.solve.solve import STEPS, carried_out, planned, solve
+from ...algorithms.solve.solve import STEPS, execute_plan, plan_run, solve
 from ...algorithms.solve.solver import Solver
 from ...experience.python_envs import PythonEnvironment
 from ...features.conditions.table import Conditions
@@ -35,6 +35,6 @@ def run(args: argparse.Namespace) -> None:
     if args.resume:
         learn = functools.partial(solve, env, keys, resume=True, progress=True, **options)
     else:
-        (plan := planned(env, keys, **options)).deal(None)  # Refuse before touching any file.
-        learn = functools.partial(carried_out, plan, progress=True)
+        (plan := plan_run(env, keys, **options)).deal(None)  # Refuse before touching any file.
+        learn = functools.partial(execute_plan, plan, progress=True)
     runs.learn_into_folder(args, "solve", None, lambda path: learn(save=path))

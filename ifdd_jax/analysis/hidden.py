@@ -13,7 +13,7 @@ from ..envs.base import Variable
 from ..experience.wandering import Walk
 from ..features.wording import is_ordered
 from ..spaces import binning
-from ..spaces.derived import Recalled
+from ..spaces.derived import Lagged
 from ..spaces.problem import Problem
 
 MOST_VARIABLES, DEPTH, NEIGHBOURS, MOST = 64, 8, 8, 8
@@ -25,25 +25,23 @@ SQUARED = 12  # Up to so many continuous variables, their products are taken out
 
 def _memories(
     problem: Problem, walk: Walk, values: np.ndarray
-) -> Iterator[tuple[Recalled, np.ndarray]]:
+) -> Iterator[tuple[Lagged, np.ndarray]]:
     """Each with its value in every row. The simplest come first."""
     rows, names = np.arange(len(walk.t)), problem.action_names
     for d, variable in enumerate(problem.observations.variables):
         if variable.is_binned or (variable.size > 4 and is_ordered(variable)):
             change = values[:, d] - values[rows - np.minimum(walk.t, 1), d]
             own = binning.fitted(f"change of {variable.name}", change, -np.inf, np.inf, tails=False)
-            yield Recalled(own.name, own.size, own.labels, edges=own.edges, source=d, ago=1), change
+            yield Lagged(own.name, own.size, own.labels, edges=own.edges, source=d, ago=1), change
     for ago in (*range(1, DEPTH + 1), 0):
         when = ["at the start", "a step ago", f"{ago} steps ago"][min(ago, 2)]
         then = rows - (np.minimum(walk.t, ago) if ago else walk.t)
         for d, variable in enumerate(problem.observations.variables):
             if not variable.is_binned:
                 name, size, labels = f"{variable.name} {when}", variable.size, variable.labels
-                yield Recalled(name, size, labels, source=d, ago=ago), values[then, d]
+                yield Lagged(name, size, labels, source=d, ago=ago), values[then, d]
         if ago and len(names) <= 256:
-            own = Recalled(
-                f"the action {when}", len(names) + 1, (*names, "none"), source=-1, ago=ago
-            )
+            own = Lagged(f"the action {when}", len(names) + 1, (*names, "none"), source=-1, ago=ago)
             yield own, np.where(walk.t >= ago, walk.action[then], len(names))
 
 

@@ -10,7 +10,7 @@ from ..envs.base import Variable
 from ..experience.wandering import Walk
 from ..features.wording import is_ordered
 from ..spaces import binning
-from ..spaces.derived import Recalled, Terms, WeightedSum, middles, worths
+from ..spaces.derived import Lagged, Terms, WeightedSum, middles, worths
 from ..spaces.problem import Problem
 
 BINS, LONGEST, MOST = 48, 4, 12  # of a sum; its terms; the sums of a learner
@@ -125,7 +125,7 @@ def _forecasts(variables: Sequence[Variable], codes: np.ndarray, walk: Walk) -> 
         change = np.diff(np.where(np.isnan(own), numbers[:, i], own), append=0)[rows]
         change = (change - change.mean()) / (change.std() + 1e-30)
         fits = {j: change @ numbers[rows, j] / numbers[rows, j].std() / len(change) for j in binned}
-        if isinstance(variables[ordered[i]], Recalled):
+        if isinstance(variables[ordered[i]], Lagged):
             continue
         j = max(fits, key=lambda j: abs(fits[j]))
         if j != i and abs(fits[j]) > 0.8 and not {i, j} & paired:

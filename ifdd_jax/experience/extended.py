@@ -54,7 +54,7 @@ class _Extended(Extension, Environment):
     _extends: Environment
 
     def inner(self, state: EnvState) -> EnvState:
-        return state[0] if self._derivation.recalled else state
+        return state[0] if self._derivation.lagged else state
 
     def _codes(self, state: EnvState) -> jax.Array:
         return jnp.asarray(self._extends.observe(state)).astype(jnp.int32)
@@ -67,7 +67,7 @@ class _Extended(Extension, Environment):
 
     def reset(self, key: jax.Array) -> EnvState:
         state, own = self._extends.reset(key), self._derivation
-        return (state, own.begun(self._values(state), jnp)) if own.recalled else state
+        return (state, own.begun(self._values(state), jnp)) if own.lagged else state
 
     @property
     def _split(self) -> bool:
@@ -83,7 +83,7 @@ class _Extended(Extension, Environment):
             if self._split
             else env.step(noise, before, action)
         )
-        if own.recalled:
+        if own.lagged:
             after = (
                 after,
                 own.moved(state[1], self._values(before), jnp.asarray(self._their)[action], jnp),
@@ -92,7 +92,7 @@ class _Extended(Extension, Environment):
 
     def observe(self, state: EnvState) -> jax.Array:
         codes, own = self._codes(self.inner(state)), self._derivation
-        values, past = (self._values(state[0]), state[1]) if own.recalled else (None, None)
+        values, past = (self._values(state[0]), state[1]) if own.lagged else (None, None)
         derived = own.completed(codes[self._order], values, past, jnp)[len(codes) :]
         return jnp.concatenate([codes, derived])
 
@@ -125,9 +125,9 @@ class _ExtendedInstance:
         return self.instance.observation
 
     def _completed(self, step: Step, action: int | None) -> Step:
-        env, own, recalled = self.env, self.env._derivation, list[int]()
+        env, own, lagged = self.env, self.env._derivation, list[int]()
         codes = [step.codes[d] for d in self.order]
-        if own.recalled:
+        if own.lagged:
             known = env._space.pieces and not step.terminated
             numbers = (
                 flat_values(env._space.pieces, self.observation)[env._order] if known else None
@@ -139,8 +139,8 @@ class _ExtendedInstance:
                 else own.moved(*self.latest, env._their[action], np)
             )
             self.latest: tuple[Array, Array] = past, now
-            recalled = own.memories(now, past, np).tolist()
-        codes = step.codes + recalled + own.sums_of(codes + recalled)
+            lagged = own.memories(now, past, np).tolist()
+        codes = step.codes + lagged + own.sums_of(codes + lagged)
         return Step(codes, step.legal, step.clipped + self.unclipped, *step[3:])
 
     def reset(self, seed: int) -> Step:

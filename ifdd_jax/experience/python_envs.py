@@ -113,22 +113,22 @@ def packed(reward: float, terminated: bool, truncated: bool, last: Step, now: St
 class _Episode:
     """One instance, with the record from which its current episode can be replayed."""
 
-    def __init__(self, env: PythonEnvironment, identity: tuple, sighted: bool) -> None:
+    def __init__(self, env: PythonEnvironment, identity: tuple, raw_values: bool) -> None:
         self.instance, self.horizon, self.identity = env.open(), env.horizon, identity
-        self.sighted, self.close = sighted, self.instance.close
+        self.raw_values, self.close = raw_values, self.instance.close
 
     def begin(self, number: int) -> tuple[list[float], np.ndarray | None]:
         self.number, self.actions = number, list[int | list[int]]()
         first = self.first = going_on(self.instance.reset(episode_seed(*self.identity, number)))
-        self.latest = self.instance.values() if self.sighted else None
+        self.latest = self.instance.values() if self.raw_values else None
         values = None if self.latest is None else np.zeros((2, len(self.latest)))
         return packed(0.0, False, False, first, first), values
 
     def step(self, action: int | list[int]) -> tuple[list[float], np.ndarray | None]:
-        """Its row, and if it is `sighted`, the values `[before or after, variable]`."""
+        """Its row, and if it is `raw_values`, the values `[before or after, variable]`."""
         step, values = self.instance.step(action), None
         self.actions.append(action)
-        if self.sighted:
+        if self.raw_values:
             before, self.latest = self.latest, self.instance.values()
             values = np.array([before, self.latest])
         if step.terminated or step.truncated or len(self.actions) >= self.horizon:
@@ -154,7 +154,7 @@ class PythonEpisodes:
         seeds: np.ndarray,
         keys: np.ndarray,
         num_envs: int,
-        sighted: bool = False,
+        raw_values: bool = False,
     ) -> None:
         self.env, self.shape = env, (len(keys), num_envs)
         self.action_shape = action_shape(env).shape
@@ -162,7 +162,7 @@ class PythonEpisodes:
         self.keys = keys[self.real]
         identities = [(*key, RESET, slot) for key in self.keys for slot in range(num_envs)]
         self.all = range(len(identities))
-        self.crew = env.crew(lambda i: _Episode(env, identities[i], sighted), len(self.all))
+        self.crew = env.crew(lambda i: _Episode(env, identities[i], raw_values), len(self.all))
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             self.latest = self.crew.each(_Episode.begin, [(i, 0) for i in self.all])

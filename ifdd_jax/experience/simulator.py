@@ -92,7 +92,7 @@ class Simulator:
             raise pickle.PicklingError("an environment that calls Python has no lasting name")
         return self.digest, jax.tree.structure(self.reset.result)
 
-    def given(self, facts: EnvState) -> "Simulator":
+    def given(self, parameters: EnvState) -> "Simulator":
         """The world that these data make of it, if it takes any."""
         return self
 

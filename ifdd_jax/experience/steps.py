@@ -1,4 +1,4 @@
-"""Steps as they are kept: by an episode that is played, in the memory of `solve`, and in a log."""
+"""Steps as an episode, the replay buffer of `solve` and a log all keep them."""
 
 from typing import Any, Generic, NamedTuple, TypeVar
 

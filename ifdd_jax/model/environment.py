@@ -30,7 +30,7 @@ from ..spaces.standalone import nested
 from . import rules, wording
 from .inputs import Inputs
 from .judging import Judgement, from_arrays, sampled
-from .rules import Rules
+from .rules import ModelParameters
 
 ELSEWHERE = 0.5  # the share of a planner's episodes that begin in any real state
 SMOOTH_HORIZON = 100  # The errors of continuous variables add up, so planning soon starts anew.
@@ -50,7 +50,9 @@ class Model(Environment):
 
     _loops = True
 
-    def __init__(self, problem: Problem, given: Rules, judgement: Judgement | None = None) -> None:
+    def __init__(
+        self, problem: Problem, given: ModelParameters, judgement: Judgement | None = None
+    ) -> None:
         self._inputs, self._rules, self._judgement = Inputs(problem), given, judgement
         self._space, self._elsewhere = problem.observations, 0.0
         self.horizon, self.discount = _time(problem)
@@ -223,7 +225,7 @@ class Model(Environment):
         return as_html(*self._sections())
 
 
-class Imagined(Simulator):
+class WorldModel(Simulator):
     """The world of a problem's models. Their rules are data, so that all share compiled code."""
 
     calls_python = False
@@ -247,9 +249,9 @@ class Imagined(Simulator):
     def state_bytes(self) -> int:
         return 4 * len(self.problem.sizes)
 
-    def given(self, facts: tuple[Rules, jax.Array]) -> "Imagined":
-        """`facts` are the rules, and the bonus for a value that no real step has reached."""
-        (given, bonus), world = facts, copy.copy(self)
+    def given(self, parameters: tuple[ModelParameters, jax.Array]) -> "WorldModel":
+        """`parameters` are the rules, and the bonus for a value that no real step has reached."""
+        (given, bonus), world = parameters, copy.copy(self)
         model = Model(self.problem, given)
         model._elsewhere = ELSEWHERE
 

@@ -14,7 +14,7 @@ from ..saving.layout import saved_as
 from ..saving.snapshots import flatten, unflatten
 from . import rules
 from .inputs import Inputs, Real
-from .rules import Rules
+from .rules import ModelParameters
 
 ROWS, DRAWS = 1024, 16
 HIDDEN = 0.15  # the mean share of the changes that the step before may explain beyond the model
@@ -28,7 +28,7 @@ DOUBTS = (
     "the steps give no rules, or too many",
     "its policy lost to the one from the real steps, in real episodes",
 )
-SOUND, UNREWARDED, FORGETFUL, WRONG, UNLEARNED, OUTDONE = range(6)
+SOUND, UNREWARDED, NON_MARKOV, WRONG, UNLEARNED, OUTDONE = range(6)
 
 
 @saved_as("scores fault")
@@ -45,7 +45,12 @@ class Judgement(NamedTuple):
 
 @functools.partial(jax.jit, static_argnums=(0, 5))
 def _sampled(
-    inputs: Inputs, given: Rules, state: jax.Array, action: jax.Array, key: jax.Array, draws: int
+    inputs: Inputs,
+    given: ModelParameters,
+    state: jax.Array,
+    action: jax.Array,
+    key: jax.Array,
+    draws: int,
 ) -> jax.Array:
     def one(state: jax.Array, action: jax.Array, chance: jax.Array) -> jax.Array:
         after, reward, ended = rules.step(inputs, given, state, action, chance)
@@ -57,7 +62,12 @@ def _sampled(
 
 
 def sampled(
-    inputs: Inputs, given: Rules, state: np.ndarray, action: np.ndarray, key: np.ndarray, draws: int
+    inputs: Inputs,
+    given: ModelParameters,
+    state: np.ndarray,
+    action: np.ndarray,
+    key: np.ndarray,
+    draws: int,
 ) -> np.ndarray:
     """[draw, row, target]"""
     return np.asarray(_sampled(inputs, given, state, action, key, draws))
@@ -72,7 +82,7 @@ def _foretold(errors: np.ndarray, before: np.ndarray) -> np.ndarray:
     return errors.var(0) - left.var(0) * len(before) / (len(before) - 2 * before.shape[1])
 
 
-def judged(inputs: Inputs, given: Rules, unseen: Real) -> Judgement:
+def judged(inputs: Inputs, given: ModelParameters, unseen: Real) -> Judgement:
     steps, count = unseen.steps, inputs.count
     rows = np.resize(np.random.default_rng(0).permutation(len(unseen.first)), ROWS)
     drawn = sampled(
@@ -95,11 +105,11 @@ def judged(inputs: Inputs, given: Rules, unseen: Real) -> Judgement:
     shares = (_foretold(errors[follows], before) / np.maximum(spread, 1e-300))[:count].clip(0, 1)
     hidden = shares.sum() / max(1, np.count_nonzero(spread[:count]))
     wrong = explained[:count][inputs.real].clip(-1, 0).sum() < -WORSE * inputs.real.sum()
-    fault = FORGETFUL if hidden > HIDDEN else WRONG if wrong else SOUND
+    fault = NON_MARKOV if hidden > HIDDEN else WRONG if wrong else SOUND
     return Judgement(scores, np.int32(fault))
 
 
-def examined(inputs: Inputs, real: Real) -> tuple[Rules, Judgement]:
+def examined(inputs: Inputs, real: Real) -> tuple[ModelParameters, Judgement]:
     """A model of all the steps, judged by one that was learned without some of them."""
     from .learning import Unlearnable, learned  # Numba takes a moment to import.
 
@@ -118,14 +128,14 @@ def examined(inputs: Inputs, real: Real) -> tuple[Rules, Judgement]:
     return given, found
 
 
-def unlearned(inputs: Inputs) -> tuple[Rules, Judgement]:
+def unlearned(inputs: Inputs) -> tuple[ModelParameters, Judgement]:
     return rules.blank(inputs), Judgement(np.zeros(inputs.count + 2, "f4"), np.int32(UNLEARNED))
 
 
-def as_arrays(world: tuple[Rules, Judgement] | None) -> Snapshot:
+def as_arrays(world: tuple[ModelParameters, Judgement] | None) -> Snapshot:
     return flatten({"world": {"rules": world[0], "judgement": world[1]}}) if world else {}
 
 
-def from_arrays(inputs: Inputs, saved: Snapshot) -> tuple[Rules, Judgement]:
+def from_arrays(inputs: Inputs, saved: Snapshot) -> tuple[ModelParameters, Judgement]:
     given, judgement = unlearned(inputs)
     return unflatten(given, saved, "world.rules"), unflatten(judgement, saved, "world.judgement")

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import entr, logit
 
 from .inputs import Coded, Inputs, Real
-from .rules import AMOUNT, CELLS, FACTORS, NODES, STATES, Rules, cells, own_change
+from .rules import AMOUNT, CELLS, FACTORS, NODES, STATES, ModelParameters, cells, own_change
 from .sums import Factor, Sum
 from .trees import WEAK, Forest, Leaf
 
@@ -183,7 +183,7 @@ def _padded(rows: list | np.ndarray, length: int, width: int) -> np.ndarray:
     return np.pad(np.reshape(rows, (-1, width)), ((0, length - len(rows)), (0, 0)))
 
 
-def learned(inputs: Inputs, real: Real) -> Rules:
+def learned(inputs: Inputs, real: Real) -> ModelParameters:
     """Continuous variables come first. A discrete one may also ask about those before it."""
     unseen = np.isnan(real.steps.after.obs).any(1)
     if 2 * (unseen & real.steps.terminated).sum() < real.steps.terminated.sum():
@@ -205,7 +205,7 @@ def learned(inputs: Inputs, real: Real) -> Rules:
         np.flatnonzero(real.first) if real.first.any() else np.zeros(1, int), STATES // 4
     )
     rows = np.append(starts, work._some(np.arange(len(work.z)), STATES - len(starts)))
-    return Rules(
+    return ModelParameters(
         nodes[:, :3].astype(np.int32),
         nodes[:, 3:].astype(np.float32),
         roots,

@@ -1,4 +1,4 @@
-"""A model's rules as arrays, and one step by them. Written for one episode.
+"""The parameters of a world model as arrays, and one step by them. Written for one episode.
 
 The *targets* are the variables, the end and the reward, which are drawn one after another. Each
 has a sum of terms and a tree. The tree asks about the row of `Inputs`, and in its last nodes about
@@ -32,7 +32,7 @@ Condition = tuple[int, float, float, int]
 
 
 @saved_as("links bounds roots order kinds numbers spans limits states counts seen")
-class Rules(NamedTuple):
+class ModelParameters(NamedTuple):
     links: Array  # int[node]: its input; its child if `holds`, or 1 for a change; its real steps
     bounds: Array  # [node]: low and high; a leaf has its outcome as both
     roots: Array  # [target], and then [flag of the legal actions]
@@ -46,10 +46,10 @@ class Rules(NamedTuple):
     seen: Array  # [variable, cell]: the real steps that reached it
 
 
-def blank(inputs: Inputs) -> Rules:
+def blank(inputs: Inputs) -> ModelParameters:
     """Rules of the usual shapes, by which everything becomes 0. They count no states."""
     targets, whole, real = inputs.count + 2, np.int32, np.float32
-    return Rules(
+    return ModelParameters(
         np.tile(np.array([LEAF, 0, 0], whole), (NODES, 1)),
         np.zeros((NODES, 2), real),
         np.zeros(targets + inputs.flags, whole),
@@ -76,7 +76,7 @@ def cells(limits: Array, state: Array, xp: ModuleType) -> Array:
     return xp.clip(place, 0, CELLS - 1).astype(np.int32)
 
 
-def _walk(rules: Rules, node: jax.Array, z: jax.Array, draw: jax.Array) -> jax.Array:
+def _walk(rules: ModelParameters, node: jax.Array, z: jax.Array, draw: jax.Array) -> jax.Array:
     """The leaves below these nodes."""
 
     def down(node: jax.Array) -> jax.Array:
@@ -93,7 +93,7 @@ def _walk(rules: Rules, node: jax.Array, z: jax.Array, draw: jax.Array) -> jax.A
     return while_any(lambda node: take(rules.links, node, 0) != LEAF, down, node)
 
 
-def _fixed_sum(rules: Rules, target: jax.Array, z: jax.Array) -> jax.Array:
+def _fixed_sum(rules: ModelParameters, target: jax.Array, z: jax.Array) -> jax.Array:
     """`_sum`, from all factors at once."""
     (asked, kind, last), (low, high, weight) = rules.kinds.T, rules.numbers.T
     value, (first, end), places = take(z, asked), row(rules.spans, target), arange(len(kind))
@@ -106,7 +106,7 @@ def _fixed_sum(rules: Rules, target: jax.Array, z: jax.Array) -> jax.Array:
     return jnp.where((first <= places) & (places < end) & (last > 0), weight * terms, 0).sum()
 
 
-def _sum(rules: Rules, target: jax.Array, z: jax.Array) -> jax.Array:
+def _sum(rules: ModelParameters, target: jax.Array, z: jax.Array) -> jax.Array:
     if fixed_loops():
         return _fixed_sum(rules, target, z)
 
@@ -121,7 +121,7 @@ def _sum(rules: Rules, target: jax.Array, z: jax.Array) -> jax.Array:
 
 
 def step(
-    inputs: Inputs, rules: Rules, state: jax.Array, action: jax.Array, chance: jax.Array
+    inputs: Inputs, rules: ModelParameters, state: jax.Array, action: jax.Array, chance: jax.Array
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """The next values, the reward and the end, from a uniform draw for each target."""
     count, places = inputs.count, arange(inputs.width + 1)
@@ -153,7 +153,9 @@ def step(
     return z[inputs.after : inputs.change], z[-1], z[-2] > 0
 
 
-def legal(inputs: Inputs, rules: Rules, state: jax.Array, chosen: jax.Array | None) -> jax.Array:
+def legal(
+    inputs: Inputs, rules: ModelParameters, state: jax.Array, chosen: jax.Array | None
+) -> jax.Array:
     """bool[flag], given the levels that are `chosen` of parts in turn."""
     z = state if chosen is None else jnp.concatenate([state, inputs.of_action(chosen, jnp)])
     roots = jnp.asarray(rules.roots[inputs.count + 2 :]) + (0 * z[0]).astype(jnp.int32)

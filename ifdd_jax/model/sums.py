@@ -28,7 +28,7 @@ FACTOR_COST = 6.0  # in variances of the noise, beyond the cost of being picked 
 LITTLE = 0.004  # of the squared error. An amount's term must explain so much.
 
 Factor = tuple[int, int, int, float, float, float]
-"""The `kinds` and the `numbers` of `Rules`."""
+"""The `kinds` and the `numbers` of `ModelParameters`."""
 
 
 class Term(NamedTuple):

@@ -25,7 +25,7 @@ class Leaf(NamedTuple):
 
 
 class Forest:
-    """The nodes of `Rules`, as they are grown."""
+    """The nodes of `ModelParameters`, as they are grown."""
 
     def __init__(self, inputs: Inputs, coded: Coded) -> None:
         self.inputs, self.coded, self.columns = inputs, coded, np.ascontiguousarray(coded.codes.T)

@@ -9,7 +9,7 @@ from ..features.conditions.table import holds
 from ..features.wording import condition_text
 from ..settings import Plain
 from .inputs import Inputs
-from .rules import AMOUNT, DRAW, LEAF, Condition, Rules
+from .rules import AMOUNT, DRAW, LEAF, Condition, ModelParameters
 
 END, REWARD = "the end", "the reward"
 SHOWN_OUTCOMES = 5
@@ -66,7 +66,7 @@ def _conjunction(inputs: Inputs, conditions: list[Condition]) -> str:
 
 
 def _leaves(
-    given: Rules, node: int, path: list[Condition]
+    given: ModelParameters, node: int, path: list[Condition]
 ) -> Iterator[tuple[list[Condition], int]]:
     """The nodes at which a tree stops asking, each with the way there."""
     asked, child, _ = given.links[node].tolist()
@@ -78,7 +78,7 @@ def _leaves(
         yield from _leaves(given, child + negated, [*path, (asked, low, high, negated)])
 
 
-def _outcomes(given: Rules, node: int) -> list[tuple[int, float, bool]]:
+def _outcomes(given: ModelParameters, node: int) -> list[tuple[int, float, bool]]:
     """Below a leaf: the real steps with each outcome, that, and whether it is a change."""
     asked, child, rows = given.links[node].tolist()
     if asked == DRAW:
@@ -108,7 +108,9 @@ def _outcome_text(inputs: Inputs, target: int, value: float, changes: bool) -> s
     return f"{'rises' if value > 0 else 'falls'} by {abs(value):g}" if value else "stays"
 
 
-def _terms(given: Rules, target: int) -> Iterator[tuple[float, list[Condition], list[Condition]]]:
+def _terms(
+    given: ModelParameters, target: int
+) -> Iterator[tuple[float, list[Condition], list[Condition]]]:
     """Each term's weight, its conditions and its amounts."""
     factors = list[Condition]()
     for factor in range(*given.spans[target]):
@@ -137,7 +139,7 @@ def _term_text(
     return " · ".join(texts) + f" if {where}" * bool(where)
 
 
-def _of_target(inputs: Inputs, given: Rules, target: int) -> list[Plain]:
+def _of_target(inputs: Inputs, given: ModelParameters, target: int) -> list[Plain]:
     name, root, found = names(inputs)[target], int(given.roots[target]), list[Plain]()
     terms = [_term_text(inputs, *term) for term in _terms(given, target)]
     if target > inputs.count or (target < inputs.count and inputs.real[target]):
@@ -169,7 +171,7 @@ def _of_target(inputs: Inputs, given: Rules, target: int) -> list[Plain]:
     return found + [{"rule": f"    {term}"} for term in terms]
 
 
-def rules(inputs: Inputs, given: Rules, most: int | None = None) -> list[Plain]:
+def rules(inputs: Inputs, given: ModelParameters, most: int | None = None) -> list[Plain]:
     """Each target's, of which a long list keeps only its first so many."""
     found = []
     for target, name in enumerate(names(inputs)):
@@ -180,7 +182,7 @@ def rules(inputs: Inputs, given: Rules, most: int | None = None) -> list[Plain]:
     return found
 
 
-def causes(inputs: Inputs, given: Rules) -> dict[str, list[str]]:
+def causes(inputs: Inputs, given: ModelParameters) -> dict[str, list[str]]:
     found = {}
     for target, name in enumerate(names(inputs)):
         asked = [x for path, _ in _leaves(given, int(given.roots[target]), []) for x in path]
@@ -192,7 +194,7 @@ def causes(inputs: Inputs, given: Rules) -> dict[str, list[str]]:
     return found
 
 
-def accuracy(inputs: Inputs, given: Rules, scores: np.ndarray | None) -> list[Plain]:
+def accuracy(inputs: Inputs, given: ModelParameters, scores: np.ndarray | None) -> list[Plain]:
     found, smooth = [], [*inputs.real, False, True]
     for target, (name, asked) in enumerate(causes(inputs, given).items()):
         score = np.nan if scores is None else float(scores[target])

@@ -11,9 +11,9 @@ from ..spaces.problem import Problem
 
 
 def refuse_memory(derivation: Derivation) -> None:
-    if derivation.recalled:
+    if derivation.lagged:
         raise ValueError(
-            f"this policy has a memory ({derivation.recalled[0].name}), so one observation is not "
+            f"this policy has a memory ({derivation.lagged[0].name}), so one observation is not "
             "enough for it. Take actor = policy.actor(), call actor.predict(observation) at each "
             "step, and actor.reset() as an episode starts"
         )

@@ -11,7 +11,7 @@ from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
 from ..spaces import mask_forms, standalone
-from ..spaces.derived import Derivation, Recalled, WeightedSum, worths
+from ..spaces.derived import Derivation, Lagged, WeightedSum, worths
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
 from .tree import Node
@@ -101,15 +101,15 @@ def _among(holds: np.ndarray) -> str:
 
 
 def _derived(own: Derivation) -> Iterator[str]:
-    yield f"DEPTH = {own.depth * bool(own.recalled)}  # the steps that its memory reaches back"
+    yield f"DEPTH = {own.depth * bool(own.lagged)}  # the steps that its memory reaches back"
     yield "DERIVED = ["
-    for variable in (*own.recalled, *own.sums):
+    for variable in (*own.lagged, *own.sums):
         facts: dict[str, object] = {"name": variable.name}
         facts |= {"edges": list(variable.edges)} if variable.edges else {}
         if isinstance(variable, WeightedSum):
             pairs = zip(variable.terms, worths(variable.terms, own.plain), strict=True)
             facts["terms"] = [(d, adds.tolist()) for (d, _), adds in pairs]
-        elif isinstance(variable, Recalled):
+        elif isinstance(variable, Lagged):
             facts |= {"source": variable.source, "ago": variable.ago}
         yield f"    {facts!r},"
     yield "]"

@@ -51,7 +51,7 @@ class LinearPolicy:
     @property
     def has_memory(self) -> bool:
         """Whether it also goes by earlier steps. It then acts only through an `actor()`."""
-        return bool(self.problem.derivation.recalled)
+        return bool(self.problem.derivation.lagged)
 
     def completed(self, obs: Array, xp: ModuleType = np) -> Array:
         """The codes `[row, variable]` with the derived ones, which must need no past."""

@@ -267,7 +267,7 @@ class Policy(Decisions):
         return self.describe(weights=True).to_dataframe()
 
     def _memory(self) -> str:
-        names = ", ".join(variable.name for variable in self.problem.derivation.recalled)
+        names = ", ".join(variable.name for variable in self.problem.derivation.lagged)
         return f"It has a memory ({names}); act with its actor()." * bool(names)
 
     def _leading(self) -> Listing:

@@ -48,7 +48,7 @@ class Budget:
     checkpoints: tuple[int, ...]
     eval_episodes: int
     request: Request
-    sighted: bool = False  # Steps also tell their observations in their own units.
+    raw_values: bool = False  # Steps also tell their observations in their own units.
     rationed: bool = False  # A checkpoint stops short of `eval_episodes` if they are too long.
 
     def thrifty(self, rounds: int) -> "Budget":

@@ -56,7 +56,9 @@ class SeedGroup:
         keys = np.asarray(budget.keys)[seeds]
         self.keys, self.python = placement.put(keys), None
         if isinstance(budget.env, PythonEnvironment):
-            self.python = PythonEpisodes(budget.env, seeds, keys, budget.num_envs, budget.sighted)
+            self.python = PythonEpisodes(
+                budget.env, seeds, keys, budget.num_envs, budget.raw_values
+            )
         self.host_seconds = self.seconds = 0.0
         self.evaluated = np.zeros(len(seeds))  # the steps that checkpoints have taken
         self.referee: Referee | None = None

@@ -18,7 +18,7 @@ Terms = tuple[tuple[int, float], ...]
 
 
 @dataclasses.dataclass(frozen=True)
-class Recalled(Variable):
+class Lagged(Variable):
     """What a variable was some steps `ago`, or with `edges`, how it has changed since.
 
     0 steps stand for the episode's start, and the `source` -1 for the action.
@@ -41,7 +41,7 @@ class WeightedSum(Variable):
 
 def variable_from(plain: Plain) -> Variable:
     """The inverse of `vars`."""
-    return (WeightedSum if "terms" in plain else Recalled if "ago" in plain else Variable)(**plain)
+    return (WeightedSum if "terms" in plain else Lagged if "ago" in plain else Variable)(**plain)
 
 
 def middles(variable: Variable) -> np.ndarray:
@@ -83,10 +83,10 @@ class Derivation:
         self, observed: Sequence[Variable], derived: Sequence[Variable], actions: int
     ) -> None:
         self.observed, self.actions = tuple(observed), actions
-        self.recalled = [v for v in derived if isinstance(v, Recalled)]
+        self.lagged = [v for v in derived if isinstance(v, Lagged)]
         self.sums = [v for v in derived if isinstance(v, WeightedSum)]
-        self.plain = (*observed, *self.recalled)
-        self.depth = max([1, *(v.ago for v in self.recalled)])
+        self.plain = (*observed, *self.lagged)
+        self.depth = max([1, *(v.ago for v in self.lagged)])
 
     @functools.cached_property
     def _middles(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,8 +115,8 @@ class Derivation:
     @functools.cached_property
     def _recalling(self) -> tuple[np.ndarray, ...]:
         width = len(self.observed) + 1
-        facts = [(v.ago, v.source % width, max(v.source, 0), bool(v.edges)) for v in self.recalled]
-        return *np.array(facts, np.int32).T, _inner_edges(self.recalled)
+        facts = [(v.ago, v.source % width, max(v.source, 0), bool(v.edges)) for v in self.lagged]
+        return *np.array(facts, np.int32).T, _inner_edges(self.lagged)
 
     @functools.cached_property
     def _summing(self) -> tuple[np.ndarray, ...]:
@@ -170,7 +170,7 @@ class Derivation:
         self, codes: Array, values: Array | None, past: Array | None, xp: ModuleType = np
     ) -> Array:
         """All codes, from the observed ones. Without a `past`, an episode starts here."""
-        if self.recalled:
+        if self.lagged:
             values = self.values(codes, None, xp) if values is None else values
             past = self.begun(values, xp) if past is None else past
             codes = xp.concatenate([codes, self.memories(values, past, xp)], -1)
@@ -180,7 +180,7 @@ class Derivation:
         self, codes: np.ndarray, numbers: Array | None, action: np.ndarray, t: np.ndarray
     ) -> np.ndarray:
         """All codes of the rows of whole episodes, one after another. `t` is 0 where one starts."""
-        if not self.recalled:
+        if not self.lagged:
             return np.asarray(self.summed(codes))
         values, rows = self.values(codes, numbers, np), np.arange(len(t))[:, None]
         ago, t = np.arange(self.depth + 1), t[:, None]

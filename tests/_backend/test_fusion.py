@@ -14,7 +14,7 @@ from ifdd_jax.algorithms.paper import loop
 from ifdd_jax.algorithms.paper.group import TrainingGroup
 from ifdd_jax.algorithms.paper.plan import TrainingPlan
 from ifdd_jax.algorithms.solve.group import SolvingGroup
-from ifdd_jax.algorithms.solve.solve import planned
+from ifdd_jax.algorithms.solve.solve import plan_run
 from ifdd_jax.running.driver import tell_if_slow
 from ifdd_jax.running.plan import Budget
 
@@ -117,7 +117,7 @@ def test_the_accelerators_form_of_solve_learns_the_same_and_never_waits(solved, 
     np.testing.assert_allclose(
         *(p.q_table(SHELF_STATES) for p in (policy, solved.policy())), atol=0.1
     )
-    plan = planned(Shelf(), keys(2), 16_000, None, None, 0)
+    plan = plan_run(Shelf(), keys(2), 16_000, None, None, 0)
     placement, lanes = plan.deal(None)
     group = SolvingGroup(plan, placement, lanes[0])
     given, span = (group.solver, group.keys), group._span(0, 50)

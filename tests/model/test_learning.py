@@ -9,7 +9,7 @@ from exact import ladder
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.fit.planned import modelled, timed
+from ifdd_jax.algorithms.fit.model_based import modelled, timed
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
 from ifdd_jax.model import rules

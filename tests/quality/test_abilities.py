@@ -11,7 +11,7 @@ from puzzles import Cue, Drift, Lock, Queues
 
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.solve.probing import Probe
-from ifdd_jax.algorithms.solve.solve import planned
+from ifdd_jax.algorithms.solve.solve import plan_run
 from ifdd_jax.experience.in_parts import in_turn
 from ifdd_jax.spaces.problem import Problem
 
@@ -118,7 +118,7 @@ def test_a_continuous_problem_keeps_its_model_although_rewards_are_rare():
 
 @pytest.mark.parametrize(("name", "modelled"), [("Taxi-v4", False), ("Blackjack-v1", True)])
 def test_a_state_that_is_one_large_number_gets_no_model(name, modelled):
-    plan = planned(ifdd.from_gymnasium(name), keys(1), 5000, None, 1, 0)
+    plan = plan_run(ifdd.from_gymnasium(name), keys(1), 5000, None, 1, 0)
     assert bool(plan.request.get("model")) == modelled
 
 

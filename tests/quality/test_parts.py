@@ -8,7 +8,7 @@ import pytest
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.solve import in_turn
+from ifdd_jax.algorithms.solve import autoregressive
 from ifdd_jax.envs.chance import uniforms
 from ifdd_jax.experiments.exact.depot import depot_optimum
 
@@ -78,7 +78,7 @@ def test_the_depots_optimum_is_what_its_policy_gets():
 def test_each_part_is_spared_the_luck_of_the_others(monkeypatch):
     env = ifdd.envs.make("depot")
     spared = solved(env, 300_000).evaluate(env, episodes=300).returns.mean()
-    monkeypatch.setattr(in_turn, "SPARED", 0.0)
+    monkeypatch.setattr(autoregressive, "SPARED", 0.0)
     jax.clear_caches()
     assert spared > 2600 > solved(env, 300_000).evaluate(env, episodes=300).returns.mean() + 40
 

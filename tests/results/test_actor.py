@@ -11,7 +11,7 @@ from puzzles import Cue
 
 import ifdd_jax as ifdd
 from ifdd_jax.policy.tree import Node
-from ifdd_jax.spaces.derived import Recalled, WeightedSum
+from ifdd_jax.spaces.derived import Lagged, WeightedSum
 from ifdd_jax.spaces.problem import Problem
 
 CUES = np.random.default_rng(0).integers(2, size=(12, 3, 1))  # [step, episode, variable]
@@ -26,7 +26,7 @@ def naming(variable):
 
 @pytest.fixture(scope="module")
 def policy():
-    return naming(Recalled("cue 2 steps ago", 2, source=0, ago=2))
+    return naming(Lagged("cue 2 steps ago", 2, source=0, ago=2))
 
 
 @pytest.mark.parametrize("method", ["predict", "act", "why", "explain", "q_values", "active"])

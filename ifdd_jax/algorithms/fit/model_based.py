@@ -11,7 +11,7 @@ from ...experience.logs.log import Log
 from ...model.environment import Model
 from ...model.inputs import Inputs, Real, obstacle
 from ...model.judging import Judgement, examined
-from ...model.rules import Rules
+from ...model.rules import ModelParameters
 from ...policy.linear import LinearPolicy
 from ...report.statistics import interval
 from ...spaces.problem import Problem
@@ -44,7 +44,7 @@ def hindrance(log: Log, asked_for: bool) -> str | None:
     return obstacle(log.problem, asked_for)
 
 
-def modelled(log: Log, problem: Problem) -> tuple[Rules, Judgement]:
+def modelled(log: Log, problem: Problem) -> tuple[ModelParameters, Judgement]:
     log = log.sample(np.random.default_rng(0), MOST_ROWS)
     inputs, steps = Inputs(problem), log.steps
     now, after = (x.obs.astype(np.float32) for x in (steps.state, steps.after))
@@ -61,13 +61,13 @@ def modelled(log: Log, problem: Problem) -> tuple[Rules, Judgement]:
     return examined(inputs, Real(steps, log.first))
 
 
-def _plan(fold: Fold, problem: Problem, rules: Rules, rows: int) -> Learned:
+def _plan(fold: Fold, problem: Problem, rules: ModelParameters, rows: int) -> Learned:
     keys = fold.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
     plan, each = planner_plan(problem, False, keys, rows, Solver()), lane(rules, None)
     placement, lanes = plan.spread(jax.local_devices()[:1])
     each = lane(each, (seeds := lanes[0, 0]))
     planner = Planner(plan, placement, seeds, each)
-    planner.think(each, np.full(len(seeds), span_of(fold.train.steps.reward)), 1)
+    planner.improve(each, np.full(len(seeds), span_of(fold.train.steps.reward)), 1)
     table, weights, stopped, _ = lane(jax.device_get(planner.standing()), 0)
     return Learned(table, weights[: table.count], weights[: table.count], [], bool(stopped))
 
@@ -77,7 +77,7 @@ def of_fold(fold: Fold, problem: Problem) -> Learned:
 
 
 def better(
-    fold: Fold, problem: Problem, world: tuple[Rules, Judgement], model_free: Learned
+    fold: Fold, problem: Problem, world: tuple[ModelParameters, Judgement], model_free: Learned
 ) -> Learned | None:
     """The planned policy, if it keeps to what the log has tried, and beats the cautious one."""
     log = fold.train

@@ -69,7 +69,7 @@ class FactoredFold:
             ).sum(1)
             for p, x in enumerate(folds)
         ]
-        self.credit, z = credit.say(
+        self.credit, z = credit.influence(
             cast(np.ndarray, train.levels), np.stack(others, 1), _changes(train)
         )
         for fold, own in zip(folds, z, strict=True):
@@ -117,13 +117,13 @@ class FactoredFold:
         )
         causes = levels * credit.KINDS // max(*self.space.sizes, credit.KINDS)
         left, on = np.array(error), np.flatnonzero(~log.steps.terminated)
-        lucky = np.zeros(causes.shape)
+        explained = np.zeros(causes.shape)
         tables = (_changes(log) + credit.REACH, log.steps.state.obs + 1)
         for _, d, table in np.ndindex(SWEEPS * bool(len(on)), causes.shape[1], 2):
             places = credit.KINDS * tables[table][on, d].astype(int) + causes[on, d]
             step = (np.bincount(places, left[on]) / (np.bincount(places) + 20))[places]
-            left[on], lucky[on, d] = left[on] - step, lucky[on, d] + step
-        own = error[:, None] - credit.SPARED * lucky @ ~np.asarray(self.credit.moves).T
+            left[on], explained[on, d] = left[on] - step, explained[on, d] + step
+        own = error[:, None] - credit.SPARED * explained @ ~np.asarray(self.credit.moves).T
         spread = inverse(phi.gram() + np.eye(self.design.count))
         return error, own - phi.times(spread @ phi.totals(own)[0])
 

@@ -1,4 +1,4 @@
-"""All real steps of a group of seeds, which the memory's ring would forget."""
+"""All real steps of a group of seeds, which the replay buffer's ring would forget."""
 
 from typing import NamedTuple
 
@@ -7,15 +7,15 @@ import numpy as np
 
 from ..._backend.pytrees import lane
 from ...experience.steps import Steps, View
-from ...features.conditions.discovery import STRETCH
+from ...features.conditions.discovery import SEGMENT
 from ...model.inputs import Real
 from ...saving.layout import saved_as
-from .loop import Memory
+from .loop import ReplayBuffer
 
 
 @saved_as("values legal action reward terminated goes_on live")
 class Diary(NamedTuple):
-    """[seed, stretch, step], with the stretches in the memory's order."""
+    """[seed, segment, step], with the segments in the replay buffer's order."""
 
     values: np.ndarray  # […, before or after, variable]
     legal: np.ndarray  # a bitset
@@ -26,9 +26,9 @@ class Diary(NamedTuple):
     live: np.ndarray
 
     @classmethod
-    def of(cls, memory: Memory, first: int) -> "Diary":
-        """The stretches that were written since there were so many."""
-        stored, written = jax.device_get(memory[:2])
+    def of(cls, buffer: ReplayBuffer, first: int) -> "Diary":
+        """The segments that were written since there were so many."""
+        stored, written = jax.device_get(buffer[:2])
         rows = np.arange(first, written[0]) % stored.novel.shape[1]
         steps, _, choices, (values, goes_on) = lane(stored, np.s_[:, rows])
         action, legal = choices[1][:2] if choices else (steps.action, steps.state.legal)
@@ -41,7 +41,7 @@ class Diary(NamedTuple):
 
     def real(self, seed: int, num_envs: int, flags: int) -> Real:
         mine = jax.tree.map(lambda x: x[seed].reshape(-1, *x.shape[3:]), self)
-        slots = np.arange(len(mine.live)) // STRETCH % num_envs
+        slots = np.arange(len(mine.live)) // SEGMENT % num_envs
         order = np.flatnonzero(mine.live)
         order = order[np.argsort(slots[order], kind="stable")]
         values, legal, action, reward, terminated, goes_on, _ = lane(mine, order)

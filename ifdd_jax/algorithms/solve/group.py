@@ -18,7 +18,7 @@ from ...experience.rollouts import Chooser, Sight, scores_of, turns
 from ...experience.steps import Scores
 from ...features.base import Snapshot
 from ...features.conditions.codes import codebook
-from ...features.conditions.discovery import STRETCH, Discovery, Errors, with_initial
+from ...features.conditions.discovery import SEGMENT, Discovery, Errors, with_initial
 from ...features.conditions.table import exact
 from ...features.relevance import resolved
 from ...policy.linear import LinearPolicy, part_policies
@@ -26,7 +26,7 @@ from ...running.seed_group import SeedGroup, Standing
 from ...saving import snapshots
 from ...settings import per_seed
 from . import loop
-from .in_turn import Chosen, act_in_turn
+from .autoregressive import Chosen, act_autoregressively
 from .loop import SolvingState, Span, ValueModel
 from .parts import PartDiscovery, coarseness
 from .plan import SolvingPlan
@@ -42,9 +42,13 @@ def _exact_each(weights: jax.Array) -> jax.Array:
 
 class SolvingGroup(SeedGroup):
     def __init__(
-        self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray, facts: EnvState = None
+        self,
+        plan: SolvingPlan,
+        placement: Placement,
+        seeds: np.ndarray,
+        parameters: EnvState = None,
     ) -> None:
-        """`facts` are those of an imagined world, for each seed."""
+        """`parameters` are those of an imagined world, for each seed."""
         super().__init__(plan.budget, placement, seeds)
         self._met_before = Snapshot()
         self.plan, self.step, spec = plan, 0, plan.spec(placement)
@@ -59,15 +63,15 @@ class SolvingGroup(SeedGroup):
         self._learn = compiled(loop.learn, (spec,), 1, 2)
         self._advance = compiled(loop.advance, (spec,), 1, 2)
         self._looped = (
-            placement.alone and not self.python and not plan.budget.sighted
+            placement.alone and not self.python and not plan.budget.raw_values
         )  # A call takes many chunks.
         self._survey = compiled(loop.survey, (spec,), 1)
         self._receive = compiled(loop.receive, ())
         self._act = compiled(loop.act_on_rows, (spec,), 1)
-        self._act_in_turn = compiled(act_in_turn, (spec,))
+        self._act_autoregressively = compiled(act_autoregressively, (spec,))
         self._chances = compiled(loop.chances, (spec,), 1)
         # A call takes longer for each array that is not on the devices yet.
-        self._turns = [placement.share(np.int32(t)) for t in range(STRETCH if self.python else 0)]
+        self._turns = [placement.share(np.int32(t)) for t in range(SEGMENT if self.python else 0)]
         self._exact, self._exact_heads = compiled(exact, ()), compiled(_exact_each, ())
 
         shapes = jax.eval_shape(
@@ -78,7 +82,7 @@ class SolvingGroup(SeedGroup):
         heads = stacked([PartDiscovery(plan).start()] * len(seeds)) if self.parts else None
         given = self.python.outcome() if self.python else None
         self.state: SolvingState = compiled(loop.init, (spec,))(
-            tables, heads, self.keys, given, placement.put(facts)
+            tables, heads, self.keys, given, placement.put(parameters)
         )
         self._publish(
             tables,
@@ -123,7 +127,7 @@ class SolvingGroup(SeedGroup):
             tallies.rehearse()
 
         def learn() -> None:
-            self._learn(solver, keys, copied(self.state.model), self.state.memory, span)
+            self._learn(solver, keys, copied(self.state.model), self.state.buffer, span)
 
         def advance() -> None:
             self._advance(solver, keys, copied(self.state), span)
@@ -142,7 +146,7 @@ class SolvingGroup(SeedGroup):
                     np.where(np.arange(len(self.parts)) < p, levels, -1)
                 )[:, :, p]
             chosen = jax.device_get(
-                self._act_in_turn(self.leader.heads, obs, masks, bits, draws[1].epsilon)
+                self._act_autoregressively(self.leader.heads, obs, masks, bits, draws[1].epsilon)
             )
             levels = chosen.levels
         for part in np.flatnonzero(~masks.max(3).min((0, 1)))[:1]:
@@ -153,22 +157,22 @@ class SolvingGroup(SeedGroup):
         """Who is to play a chunk, or in a Python environment, what came of it."""
         if not self.python:
             return (None if self.leader is self.state.model else loop.acting(self.leader),)
-        seeker = self.state.memory.seeker
-        draws = self._chances(self.solver, self.keys, seeker, self._span(begin, end))
+        explorer = self.state.buffer.explorer
+        draws = self._chances(self.solver, self.keys, explorer, self._span(begin, end))
         model, width, values = self.leader[:2], self.budget.num_envs, []
         first, actions, rows = begin - begin % self.plan.every, list[Any](), [self.python.rows()]
         for turn, start in enumerate(range(first, first + self.plan.every, width)):
             if self.parts:
                 actions.append(self._chosen_in_python(rows[-1], draws, turn))
             else:
-                given = rows[-1], draws, seeker and seeker.distance, self._turns[turn]
+                given = rows[-1], draws, explorer and explorer.distance, self._turns[turn]
                 actions.append(np.asarray(self._act(*model, *given)))
             with self.on_host():
                 span = max(begin, start), min(end, start + width)
                 rows.append(
                     self.python.step(actions[-1].levels if self.parts else actions[-1], *span)
                 )
-                values.append(self.python.values() if self.budget.sighted else None)
+                values.append(self.python.values() if self.budget.raw_values else None)
         return jax.tree.map(lambda *x: np.stack(x, 1), *zip(actions, rows[1:], values, strict=True))
 
     def _call(self, begin: int, end: int) -> None:
@@ -200,9 +204,9 @@ class SolvingGroup(SeedGroup):
                 real, room = np.flatnonzero(action >= 0), ceiling if scale and not stopped else 0
                 if of_parts:
                     heads = of_parts.round(heads, lane(choices, real), real, room, self.step)
-                    real = real[real // STRETCH % 6 < 2]  # The value needs fewer rows.
+                    real = real[real // SEGMENT % 6 < 2]  # The value needs fewer rows.
                 errors = Errors(
-                    codes[real], action[real] // self._coarseness, error[real], real // STRETCH
+                    codes[real], action[real] // self._coarseness, error[real], real // SEGMENT
                 )
                 rounds.append((*dictionary.round(table, errors, room, self.step), heads))
         return stacked(rounds)
@@ -252,9 +256,9 @@ class SolvingGroup(SeedGroup):
         return Standing(model.table, self._exact(model.running), model.status, model.error)
 
     def arrays(self) -> Snapshot:
-        """A finished run leaves its memory out, which is most of its size."""
-        memory = None if self.step == self.plan.steps else self.state.memory
-        state = self.state._replace(model=self.leader, memory=memory)  # type: ignore[arg-type]
+        """A finished run leaves its replay buffer out, which is most of its size."""
+        buffer = None if self.step == self.plan.steps else self.state.buffer
+        state = self.state._replace(model=self.leader, buffer=buffer)  # type: ignore[arg-type]
         weights = {"model.weights": self.standing().weights}
         if heads := state.model.heads:
             weights["model.parts.weights"] = self._exact_heads(heads.running)
@@ -267,14 +271,14 @@ class SolvingGroup(SeedGroup):
 
     def _met(self) -> Snapshot:
         """Some of the latest states, by which a policy tells its most decisive features."""
-        if self.parts or not (written := int(self.state.memory.written[0])):
+        if self.parts or not (written := int(self.state.buffer.written[0])):
             return self._met_before
-        steps, problem = self.state.memory.stored.steps, self.budget.problem
+        steps, problem = self.state.buffer.stored.steps, self.budget.problem
         back, turn = np.divmod(np.arange(MET), 2)
         at = np.s_[
             :,
-            (written - 1 - back % written % self.plan.stretches) % self.plan.stretches,
-            (back + 12 * turn) % STRETCH,
+            (written - 1 - back % written % self.plan.segments) % self.plan.segments,
+            (back + 12 * turn) % SEGMENT,
         ]
         codes, legal, action = (np.asarray(x)[at] for x in (*steps.state, steps.action))
         book = codebook(problem.sizes)
@@ -295,7 +299,7 @@ class SolvingGroup(SeedGroup):
         saved = {"extreme": np.zeros(len(self.seeds), np.float32)} | saved  # Older files lack it.
         self._met_before = {name: x for name, x in saved.items() if name.startswith("met.")}
         if "memory.written" not in saved:
-            saved = snapshots.flatten(self.state.memory, "memory") | saved
+            saved = snapshots.flatten(self.state.buffer, "memory") | saved
         self.state = self.placement.put(snapshots.overlay(self.state, saved))
         self.state, self.step = (
             self.state._replace(model=self._indexed(self.state.model)),

@@ -1,8 +1,8 @@
-"""The loop of `solve` for one seed, as pure functions.
+"""The loop of `solve` for one seed, as pure functions: Q(λ) with a replay buffer.
 
-A *chunk* is one stretch in each of the `num_envs` episodes. The weights stand still while it is
-played. Then they learn from it, and from stretches out of the memory. Random numbers follow from
-the key and the number of the transition.
+A *segment* is `SEGMENT` consecutive steps, and a *chunk* is one segment in each of the `num_envs`
+episodes. The weights stand still while it is played. Then they learn from it, and from segments out
+of the buffer. Random numbers follow from the key and the number of the transition.
 """
 
 import functools
@@ -23,13 +23,21 @@ from ...envs.chance import scramble
 from ...experience.outcome import Outcome, count_clipped, faults, last_step, unpacked
 from ...experience.steps import Steps, View
 from ...features.conditions.codes import codebook
-from ...features.conditions.discovery import STRETCH
+from ...features.conditions.discovery import SEGMENT
 from ...features.conditions.table import ConditionTable
 from ...saving.layout import saved_as
 from ...spaces.choice import choose
 from ..paper.step import DIVERGENCE_LIMIT, DIVERGENCE_RATIO
-from .in_turn import Chosen, Heads, act_in_turn, coupling, noted, stuck, sweep_in_turn
-from .seeking import Seeker, rehearsed, seeking, sought, updated
+from .autoregressive import (
+    Chosen,
+    Heads,
+    act_autoregressively,
+    coupling,
+    noted,
+    stuck,
+    sweep_autoregressive,
+)
+from .exploration import DirectedExplorer, directed, directed_action, updated, with_success_replay
 from .solver import Solver
 from .spec import SolvingSpec
 from .sweep import Rates, Seen, pack_legal, sweep
@@ -37,7 +45,7 @@ from .sweep import Rates, Seen, pack_legal, sweep
 FORGETTING = 0.8  # what a round leaves of the earlier counts of a feature's rows
 
 
-class Sightings(NamedTuple):
+class RawValues(NamedTuple):
     """What a model needs of a step, beyond what is learned from."""
 
     values: jax.Array  # [before or after, variable]
@@ -47,17 +55,17 @@ class Sightings(NamedTuple):
 @saved_as("steps novel choices")
 class Stored(NamedTuple):
     steps: Steps[Seen]
-    novel: jax.Array  # where `Memory.visits` counts the state that each step reached
+    novel: jax.Array  # where `ReplayBuffer.visits` counts the state that each step reached
     choices: tuple | None = None  # of an action in parts
-    sightings: Sightings | None = None  # for a model
+    raw: RawValues | None = None  # for a model
 
 
-@saved_as("stored written visits seeker")
-class Memory(NamedTuple):
-    stored: Stored  # [stretch, step]
-    written: jax.Array  # stretches so far; the newest replace the oldest
+@saved_as("stored written visits", explorer="seeker")
+class ReplayBuffer(NamedTuple):
+    stored: Stored  # [segment, step]
+    written: jax.Array  # segments so far; the newest replace the oldest
     visits: jax.Array
-    seeker: Seeker | None = None
+    explorer: DirectedExplorer | None = None
 
 
 @saved_as("table running seen episodes status scale error", heads="parts")
@@ -72,15 +80,15 @@ class ValueModel(NamedTuple):
     heads: Heads | None = None  # If parts are chosen in turn, the rest is the state's value.
 
 
-@saved_as("model memory episodes view clipped extreme")
+@saved_as("model episodes view clipped extreme", buffer="memory")
 class SolvingState(NamedTuple):
     model: ValueModel
-    memory: Memory
+    buffer: ReplayBuffer
     episodes: EnvState
     view: View
     clipped: jax.Array
     extreme: jax.Array  # the largest |reward| so far
-    facts: EnvState = None  # of an imagined world
+    parameters: EnvState = None  # of an imagined world
 
 
 class Span(NamedTuple):
@@ -100,8 +108,8 @@ class Span(NamedTuple):
 
     def numbers(self, width: int) -> jax.Array:
         """[round, episode]"""
-        first = self.begin - self.begin % (width * STRETCH)
-        return first + arange(STRETCH * width).reshape(STRETCH, width)
+        first = self.begin - self.begin % (width * SEGMENT)
+        return first + arange(SEGMENT * width).reshape(SEGMENT, width)
 
     def has(self, numbers: jax.Array) -> jax.Array:
         return (numbers >= self.begin) & (numbers < self.end)
@@ -117,8 +125,8 @@ def _stored(spec: SolvingSpec, view: View, action: jax.Array, outcome: Outcome) 
     ending = outcome.terminated, outcome.truncated
     steps = Steps(_seen(spec, view), action, outcome.reward, *ending, _seen(spec, outcome.last))
     goes_on = ~outcome.terminated & ~outcome.truncated
-    sightings = None if outcome.values is None else Sightings(outcome.values, goes_on)
-    return Stored(steps, scramble(novel + outcome.terminated.astype(jnp.uint32)), None, sightings)
+    raw = None if outcome.values is None else RawValues(outcome.values, goes_on)
+    return Stored(steps, scramble(novel + outcome.terminated.astype(jnp.uint32)), None, raw)
 
 
 def init(
@@ -127,13 +135,15 @@ def init(
     heads: Heads | None,
     key: jax.Array,
     given: Outcome | None,
-    facts: EnvState,
+    parameters: EnvState,
 ) -> SolvingState:
     """Start every episode. A Python environment has `given` them."""
     keys = stream(key, START, arange(spec.num_envs))
-    episodes, outcome = jax.vmap(spec.given(facts).world.start)(keys, given)
-    if spec.sighted:
-        outcome = outcome._replace(values=jnp.zeros((spec.num_envs, 2, spec.sighted), jnp.float32))
+    episodes, outcome = jax.vmap(spec.given(parameters).world.start)(keys, given)
+    if spec.raw_values:
+        outcome = outcome._replace(
+            values=jnp.zeros((spec.num_envs, 2, spec.raw_values), jnp.float32)
+        )
     every, zero, nothing = jnp.ones(spec.num_envs, bool), jnp.int32(0), jnp.float32(0)
     weights = jnp.zeros((table.capacity, spec.num_actions), jnp.float32)
     fault = faults(spec.sizes, outcome.view, every)
@@ -149,14 +159,17 @@ def init(
                 Chosen(levels, masks, levels, nothing),
             )
         )
-    stored = jax.tree.map(lambda x: jnp.zeros((spec.stretches, STRETCH, *x.shape), x.dtype), one)
-    visits = jnp.zeros(2 << (spec.stretches * STRETCH).bit_length(), jnp.int32)
+    stored = jax.tree.map(lambda x: jnp.zeros((spec.segments, SEGMENT, *x.shape), x.dtype), one)
+    visits = jnp.zeros(2 << (spec.segments * SEGMENT).bit_length(), jnp.int32)
     clipped = jnp.zeros(len(spec.sizes), jnp.int32) + count_clipped(outcome, every)
     episodes = None if given is not None else episodes
-    memory = Memory(
-        stored, zero, visits, spec.rare and Seeker.fresh(4 * len(visits), spec.num_actions)
+    buffer = ReplayBuffer(
+        stored,
+        zero,
+        visits,
+        spec.rare and DirectedExplorer.fresh(4 * len(visits), spec.num_actions),
     )
-    return SolvingState(model, memory, episodes, outcome.view, clipped, nothing, facts)
+    return SolvingState(model, buffer, episodes, outcome.view, clipped, nothing, parameters)
 
 
 def _coarse(spec: SolvingSpec, view: View) -> View:
@@ -165,11 +178,11 @@ def _coarse(spec: SolvingSpec, view: View) -> View:
     )
 
 
-class Urge(NamedTuple):
+class Exploration(NamedTuple):
     """How the episodes of a chunk explore."""
 
     epsilon: jax.Array
-    seeking: jax.Array | None  # bool[episode]
+    directed: jax.Array | None  # bool[episode]
 
 
 def act(
@@ -178,7 +191,7 @@ def act(
     weights: jax.Array,
     view: View,
     bits: jax.Array,
-    urge: Urge,
+    exploration: Exploration,
     distance: jax.Array | None,
 ) -> jax.Array:
     """An ε-greedy action in each episode, unless it seeks."""
@@ -187,11 +200,11 @@ def act(
         return table.sums(weights, codebook(spec.sizes).encode(obs))
 
     q = spec.kernel(jax.vmap(one, (None, None, 0)))(table, weights, view.obs)
-    action = jax.vmap(choose, (0, 0, 0, None))(bits, q, view.legal, urge.epsilon)
-    if urge.seeking is None or distance is None:
+    action = jax.vmap(choose, (0, 0, 0, None))(bits, q, view.legal, exploration.epsilon)
+    if exploration.directed is None or distance is None:
         return action
-    other = jax.vmap(sought, (None, 0, 0))(distance, _coarse(spec, view), bits[:, 1])
-    return jnp.where(urge.seeking, other, action)
+    other = jax.vmap(directed_action, (None, 0, 0))(distance, _coarse(spec, view), bits[:, 1])
+    return jnp.where(exploration.directed, other, action)
 
 
 def act_on_rows(
@@ -199,28 +212,28 @@ def act_on_rows(
     table: ConditionTable,
     weights: jax.Array,
     rows: jax.Array,
-    draws: tuple[jax.Array, Urge],
+    draws: tuple[jax.Array, Exploration],
     distance: jax.Array | None,
     turn: jax.Array,
 ) -> jax.Array:
     """`act` in one round of a Python environment, with the `chances` of the chunk."""
 
     def one_round(chooser: tuple, rows: jax.Array, draws: tuple, turn: jax.Array) -> jax.Array:
-        view, (bits, urge) = unpacked(rows, len(spec.sizes)).view, draws
-        return act(spec, *chooser[:2], view, row(bits, turn), urge, chooser[2])  # type: ignore[call-arg]
+        view, (bits, exploration) = unpacked(rows, len(spec.sizes)).view, draws
+        return act(spec, *chooser[:2], view, row(bits, turn), exploration, chooser[2])  # type: ignore[call-arg]
 
     return spec.kernel(one_round)((table, weights, distance), rows, draws, turn)
 
 
 def chances(
-    spec: SolvingSpec, solver: Solver, key: jax.Array, seeker: Seeker | None, span: Span
-) -> tuple[jax.Array, Urge]:
-    """The `bits` of each round's `act`, and its `urge`."""
-    bits = many_bits(key, ACTION, span.begin, (STRETCH, spec.num_envs, 2))
-    now, chunk = solver.at(span.done), span.begin // (STRETCH * spec.num_envs)
-    if not seeker or not spec.rare:
-        return bits, Urge(now.epsilon, None)
-    return bits, Urge(now.epsilon, seeking(seeker, spec.rare, now, chunk, spec.num_envs))
+    spec: SolvingSpec, solver: Solver, key: jax.Array, explorer: DirectedExplorer | None, span: Span
+) -> tuple[jax.Array, Exploration]:
+    """The `bits` of each round's `act`, and its `exploration`."""
+    bits = many_bits(key, ACTION, span.begin, (SEGMENT, spec.num_envs, 2))
+    now, chunk = solver.at(span.done), span.begin // (SEGMENT * spec.num_envs)
+    if not explorer or not spec.rare:
+        return bits, Exploration(now.epsilon, None)
+    return bits, Exploration(now.epsilon, directed(explorer, spec.rare, now, chunk, spec.num_envs))
 
 
 class Played(NamedTuple):
@@ -249,14 +262,21 @@ def _played(
 
 
 def _play(
-    spec: SolvingSpec, model: tuple, start: tuple, draws: tuple, exploring: tuple, facts: EnvState
+    spec: SolvingSpec,
+    model: tuple,
+    start: tuple,
+    draws: tuple,
+    exploring: tuple,
+    parameters: EnvState,
 ) -> tuple:
-    spec = spec.given(facts)
+    spec = spec.given(parameters)
 
     def one_round(carry: tuple, draw: tuple) -> tuple:
         (episodes, view), (bits, chance, live) = carry, draw
         if isinstance(model, Heads):
-            action = act_in_turn(spec, model, view.obs, episodes[0], bits, exploring[0].epsilon)
+            action = act_autoregressively(
+                spec, model, view.obs, episodes[0], bits, exploring[0].epsilon
+            )
         else:
             action = act(spec, *model, view, bits, *exploring)  # type: ignore[call-arg,assignment]
         levels = action.levels if isinstance(action, Chosen) else action
@@ -287,13 +307,13 @@ def _unit(model: ValueModel) -> jax.Array:
     return jnp.where(model.scale > 0, model.scale, 1)
 
 
-def _recalled(
-    solver: Solver, model: ValueModel, memory: Memory, span: Span, stretches: jax.Array
+def _sampled(
+    solver: Solver, model: ValueModel, buffer: ReplayBuffer, span: Span, segments: jax.Array
 ) -> Stored:
-    """Stretches from the memory as one row of steps, with the bonus that they earn by now."""
-    stored, visits = memory.stored, memory.visits
+    """Segments from the replay buffer as one row of steps, with the bonus that they earn by now."""
+    stored, visits = buffer.stored, buffer.visits
     steps, novel, *_ = stored = jax.tree.map(
-        lambda x: take(x, stretches).reshape(-1, *x.shape[2:]), stored._replace(sightings=None)
+        lambda x: take(x, segments).reshape(-1, *x.shape[2:]), stored._replace(raw=None)
     )
     count = jnp.maximum(take(visits, novel % np.uint32(len(visits))), 1).astype(jnp.float32)
     bonus = solver.at(span.done).novelty * _unit(model) / jnp.sqrt(count)
@@ -301,19 +321,19 @@ def _recalled(
     return stored._replace(steps=steps._replace(reward=steps.reward + bonus))
 
 
-def _remembered(spec: SolvingSpec, memory: Memory, stored: Stored) -> Memory:
+def _written(spec: SolvingSpec, buffer: ReplayBuffer, stored: Stored) -> ReplayBuffer:
     steps, novel, *_ = stored = jax.tree.map(lambda x: x.swapaxes(0, 1), stored)
     live = steps.action >= 0
     last = ~jnp.pad(live[:, 1:], ((0, 0), (0, 1)))
     stored = stored._replace(steps=steps._replace(cut=(steps.cut | last) & ~steps.terminated))
-    head = memory.written % spec.stretches
+    head = buffer.written % spec.segments
     write = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=head, axis=0)
-    visits = memory.visits.at[novel % np.uint32(len(memory.visits))].add(live.astype(jnp.int32))
-    stored = jax.tree.map(write, memory.stored, stored)
-    return Memory(stored, memory.written + len(live), visits, memory.seeker)
+    visits = buffer.visits.at[novel % np.uint32(len(buffer.visits))].add(live.astype(jnp.int32))
+    stored = jax.tree.map(write, buffer.stored, stored)
+    return ReplayBuffer(stored, buffer.written + len(live), visits, buffer.explorer)
 
 
-def _taken_in(
+def _absorbed(
     spec: SolvingSpec, solver: Solver, state: SolvingState, played: Played, span: Span
 ) -> SolvingState:
     model, steps = state.model, played.stored.steps
@@ -327,14 +347,14 @@ def _taken_in(
         episodes=model.episodes + (live & (steps.terminated | steps.cut)).sum(dtype=jnp.int32),
         status=jnp.where(model.status == 0, played.fault.max(), model.status),
     )
-    memory = _remembered(spec, state.memory, played.stored)
-    if spec.rare and memory.seeker:
+    buffer = _written(spec, state.buffer, played.stored)
+    if spec.rare and buffer.explorer:
         views = jax.tree.map(lambda a, b: jnp.concatenate([a, b[None]]), played.view, state.view)
-        given = spec.rare, steps, _coarse(spec, views), state.memory.written
-        memory = memory._replace(seeker=updated(memory.seeker, *given))
+        given = spec.rare, steps, _coarse(spec, views), state.buffer.written
+        buffer = buffer._replace(explorer=updated(buffer.explorer, *given))
     clipped = state.clipped + played.clipped.sum(0, jnp.int32)
     extreme = jnp.maximum(state.extreme, rewards.max())
-    return state._replace(model=model, memory=memory, clipped=clipped, extreme=extreme)
+    return state._replace(model=model, buffer=buffer, clipped=clipped, extreme=extreme)
 
 
 def play(
@@ -346,21 +366,25 @@ def play(
     span: Span,
 ) -> SolvingState:
     """Play a chunk in a JAX environment, and store it. An `actor` plays in the learner's place."""
-    numbers, seeker = span.numbers(spec.num_envs), state.memory.seeker
-    bits, urge = chances(spec, solver, key, seeker, span)
+    numbers, explorer = span.numbers(spec.num_envs), state.buffer.explorer
+    bits, exploration = chances(spec, solver, key, explorer, span)
     words = many_bits(key, NOISE, span.begin, (2, *numbers.shape, 2))
     keys = typed(words)
-    draws = bits, jax.vmap(jax.vmap(spec.given(state.facts).world.draw))(*keys), span.has(numbers)
+    draws = (
+        bits,
+        jax.vmap(jax.vmap(spec.given(state.parameters).world.draw))(*keys),
+        span.has(numbers),
+    )
     rounds: Callable = functools.partial(_play, spec)
     rounds = spec.kernel(rounds) if spec.simple else rounds
     (episodes, view), played = rounds(
         actor or acting(state.model),
         (state.episodes, state.view),
         draws,
-        (urge, seeker and seeker.distance),
-        state.facts,
+        (exploration, explorer and explorer.distance),
+        state.parameters,
     )
-    return _taken_in(spec, solver, state._replace(episodes=episodes, view=view), played, span)
+    return _absorbed(spec, solver, state._replace(episodes=episodes, view=view), played, span)
 
 
 def absorb(
@@ -378,7 +402,7 @@ def absorb(
     views = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b[:-1]]), state.view, outcomes.view)
     live = span.has(span.numbers(spec.num_envs))
     played = jax.vmap(functools.partial(_played, spec))(views, actions, outcomes, live)
-    return _taken_in(spec, solver, state._replace(view=lane(outcomes.view, -1)), played, span)
+    return _absorbed(spec, solver, state._replace(view=lane(outcomes.view, -1)), played, span)
 
 
 def _shares(table: ConditionTable, seen: jax.Array) -> jax.Array:
@@ -394,38 +418,45 @@ def _sharing(spec: SolvingSpec) -> np.ndarray | None:
 
 
 def learn(
-    spec: SolvingSpec, solver: Solver, key: jax.Array, model: ValueModel, memory: Memory, span: Span
+    spec: SolvingSpec,
+    solver: Solver,
+    key: jax.Array,
+    model: ValueModel,
+    buffer: ReplayBuffer,
+    span: Span,
 ) -> ValueModel:
-    """Learn from the newest chunk, and then from earlier stretches.
+    """Learn from the newest chunk, and then from earlier segments.
 
-    In one program with `play`, which writes to the memory, XLA would copy all of it.
+    In one program with `play`, which writes to the replay buffer, XLA would copy all of it.
     """
     width = spec.num_envs
-    fresh = (memory.written - width) % spec.stretches + arange(width)
+    fresh = (buffer.written - width) % spec.segments + arange(width)
     bits = many_bits(key, REPLAY, span.begin, (solver.replay * width,))
-    earlier = bits % jnp.clip(memory.written, 1, spec.stretches).astype(jnp.uint32)
+    earlier = bits % jnp.clip(buffer.written, 1, spec.segments).astype(jnp.uint32)
     earlier = earlier.astype(jnp.int32)
-    if memory.seeker:
-        oldest, now = jnp.maximum(memory.written - spec.stretches, 0), solver.at(span.done)
-        earlier = rehearsed(memory.seeker, earlier, bits, oldest, width, now) % spec.stretches
-    stretches = jnp.concatenate([earlier, fresh])
-    stored, rates = _recalled(solver, model, memory, span, stretches), _rates(solver, model, span)
+    if buffer.explorer:
+        oldest, now = jnp.maximum(buffer.written - spec.segments, 0), solver.at(span.done)
+        earlier = (
+            with_success_replay(buffer.explorer, earlier, bits, oldest, width, now) % spec.segments
+        )
+    segments = jnp.concatenate([earlier, fresh])
+    stored, rates = _sampled(solver, model, buffer, span, segments), _rates(solver, model, span)
     if heads := model.heads:
         shares = _shares(model.table, model.seen), jax.vmap(_shares)(heads.table, heads.seen)
         given = model.table, model.running, heads._replace(seen=None), shares, stored[::2]  # type: ignore[arg-type]
-        (weights, running, luck), errors, _ = spec.kernel(sweep_in_turn)(
+        (weights, running, variate), errors, _ = spec.kernel(sweep_autoregressive)(
             *given, rates, _sharing(spec)
         )
-        model = model._replace(heads=heads._replace(running=running, luck=luck))
+        model = model._replace(heads=heads._replace(running=running, variate=variate))
     else:
         given = model.table, model.running, _shares(model.table, model.seen), stored.steps  # type: ignore[assignment]
         weights, errors = spec.kernel(sweep)(*given, rates, _sharing(spec))
     sound = (model.status != 0) | (abs(errors) <= rates.limit).all()
-    surprise = abs(errors[-width * STRETCH :]).sum() - span.length * model.error
+    surprise = abs(errors[-width * SEGMENT :]).sum() - span.length * model.error
     return model._replace(
         running=weights,
         status=jnp.where(sound, model.status, status.DIVERGED),
-        error=model.error + surprise / jnp.clip(span.end, 1, max(4096, width * STRETCH)),
+        error=model.error + surprise / jnp.clip(span.end, 1, max(4096, width * SEGMENT)),
     )
 
 
@@ -433,12 +464,12 @@ def advance(
     spec: SolvingSpec, solver: Solver, key: jax.Array, state: SolvingState, span: Span
 ) -> SolvingState:
     """`play` and `learn` for any number of chunks, so that threads seldom meet at Python's lock."""
-    every = spec.num_envs * STRETCH
+    every = spec.num_envs * SEGMENT
 
     def chunk(number: jax.Array, state: SolvingState) -> SolvingState:
         begin, end = number * every, jnp.minimum(span.end - number * every, every) + number * every
         part, due = Span(jnp.maximum(begin, span.begin), end, span.total), end > span.begin
-        # As a loop of one turn, `play` cannot be merged with what reads the memory.
+        # As a loop of one turn, `play` cannot be merged with what reads the replay buffer.
         state = if_any(due, lambda state: play(spec, solver, key, state, None, part), state)
         return state._replace(model=learn(spec, solver, key, *state[:2], part))
 
@@ -446,26 +477,26 @@ def advance(
 
 
 def survey(spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span) -> tuple:
-    """The codes, actions and errors of stretches from all over the memory, for discovery."""
-    filled, turn = jnp.minimum(state.memory.written, spec.stretches), arange(spec.window)
+    """The codes, actions and errors of segments from all over the replay buffer, for discovery."""
+    filled, turn = jnp.minimum(state.buffer.written, spec.segments), arange(spec.window)
     apart = jnp.maximum(filled.astype(jnp.float32) / spec.window, 1)
-    stretches = ((turn + 0.5) * apart).astype(jnp.int32)
+    segments = ((turn + 0.5) * apart).astype(jnp.int32)
     model = state.model
-    stored = _recalled(solver, model, state.memory, span, stretches)
+    stored = _sampled(solver, model, state.buffer, span, segments)
     rates = _rates(solver, model, span)
     steps = stored.steps
     if heads := model.heads:
         given = model.table, model.running, heads._replace(seen=None), None, stored[::2]  # type: ignore[arg-type]
-        _, errors, of_parts = spec.kernel(sweep_in_turn)(*given, rates, None)
+        _, errors, of_parts = spec.kernel(sweep_autoregressive)(*given, rates, None)
     else:
         errors = spec.kernel(sweep)(model.table, model.running, None, steps, rates)[1]
-    action = jnp.where(jnp.repeat(turn < filled, STRETCH), steps.action, -1)
+    action = jnp.where(jnp.repeat(turn < filled, SEGMENT), steps.action, -1)
     return steps.state.codes, action, errors, stored.choices and (*stored.choices, of_parts)
 
 
 def receive(model: T, table: ConditionTable, seen: jax.Array, heads: tuple | None = None) -> T:
     """Switch to the table of a round. Its new features have the weight 0, so no Q-value moves."""
     if heads:
-        own = jax.vmap(receive)(model.heads._replace(credit=None, luck=None), *heads[:2])  # type: ignore[attr-defined]
-        model = model._replace(heads=own._replace(credit=heads[2], luck=model.heads.luck))  # type: ignore[attr-defined]
+        own = jax.vmap(receive)(model.heads._replace(credit=None, variate=None), *heads[:2])  # type: ignore[attr-defined]
+        model = model._replace(heads=own._replace(credit=heads[2], variate=model.heads.variate))  # type: ignore[attr-defined]
     return model._replace(table=table.reindexed(), seen=FORGETTING * model.seen + seen)  # type: ignore[attr-defined]

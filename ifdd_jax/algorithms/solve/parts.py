@@ -7,12 +7,12 @@ import numpy as np
 
 from ..._backend.pytrees import lane
 from ...features.conditions.codes import codebook
-from ...features.conditions.credit import KINDS, REACH, Credit, own_conditions, say
-from ...features.conditions.discovery import STRETCH, Discovery, Errors, paired
+from ...features.conditions.credit import KINDS, REACH, Credit, influence, own_conditions
+from ...features.conditions.discovery import SEGMENT, Discovery, Errors, paired
 from ...features.conditions.table import ConditionTable
 from ...features.relevance import Relevance
 from ...spaces.parts import Part, PartsSpace
-from .in_turn import Chosen, Heads
+from .autoregressive import Chosen, Heads
 from .plan import ROUNDS, SolvingPlan
 
 LEAST_Z = 2.5
@@ -44,8 +44,10 @@ class PartDiscovery:
         )
         variables = len(self.sizes) - len(self.parts)
         credit = np.ones((len(self.parts), variables), bool), np.full(variables, -1, np.int32)
-        luck = np.zeros((variables, 2 * REACH + 1, min(max(self.parts.sizes), KINDS)), np.float32)
-        return Heads(*each, Credit(*credit), luck)  # type: ignore[arg-type,call-arg]
+        variate = np.zeros(
+            (variables, 2 * REACH + 1, min(max(self.parts.sizes), KINDS)), np.float32
+        )
+        return Heads(*each, Credit(*credit), variate)  # type: ignore[arg-type,call-arg]
 
     def _others(self, chosen: Chosen, random: np.random.Generator) -> np.ndarray:
         """[row, part]: levels that are drawn as the taken ones were."""
@@ -71,13 +73,13 @@ class PartDiscovery:
         spare = (self.features.max_features or 0) - len(self.first)
         due = self.plan.rounds_by(step) * bool(room) * self.plan.agent.discovery
         codes, other = np.array(codes), self._others(chosen, np.random.default_rng(step))
-        credit, z = say(chosen.levels, other, change.astype(np.int8) - REACH)
+        credit, z = influence(chosen.levels, other, change.astype(np.int8) - REACH)
         for p in reversed(range(len(self.parts))):  # A part does not see itself or later ones.
             mine = (book.members == change.shape[1] + p) & (book.worth > 0)
             codes[:, mine.any(1)] %= book.worth[mine].astype(codes.dtype)
             width = coarseness(self.parts.parts[p])
             twice, *signed = paired(chosen.levels[:, p] // width, other[:, p] // width, error[:, p])
-            errors = Errors(codes[twice], signed[0], signed[1], rows[twice] // STRETCH)
+            errors = Errors(codes[twice], signed[0], signed[1], rows[twice] // SEGMENT)
             own = own_conditions(self.variables, z[p])[
                 : spare // 2 * (len(self.first) == 1) * bool(due)
             ]

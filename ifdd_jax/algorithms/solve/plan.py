@@ -11,7 +11,7 @@ import numpy as np
 from ..._backend.devices import Placement
 from ..._backend.fusion import Device
 from ...features.conditions.codes import codebook
-from ...features.conditions.discovery import STRETCH
+from ...features.conditions.discovery import SEGMENT
 from ...features.conditions.table import MAX_ROWS, Conditions, initial_conditions, widths
 from ...results.run import Request
 from ...running.plan import Budget, Plan
@@ -81,17 +81,17 @@ class SolvingPlan(Plan):
 
     @property
     def every(self) -> int:
-        return self.budget.num_envs * STRETCH
+        return self.budget.num_envs * SEGMENT
 
     @property
-    def stretches(self) -> int:
+    def segments(self) -> int:
         return self.budget.num_envs * math.ceil((self.agent.memory or 1) / self.every)
 
     @property
     def window(self) -> int:
         # A part learns only where it explores, and smooth values need many small conditions.
         share = 3 if self.budget.problem.actions.turns else 2 if self.probe.smooth else 8
-        return min(self.stretches, max(16_000 // STRETCH, self.stretches // share))
+        return min(self.segments, max(16_000 // SEGMENT, self.segments // share))
 
     def spec(self, placement: Placement) -> SolvingSpec:
         budget, problem = self.budget, self.budget.problem
@@ -101,15 +101,15 @@ class SolvingPlan(Plan):
             widths=widths(problem.variables),
             num_actions=len(problem.action_names),
             num_envs=budget.num_envs,
-            stretches=self.stretches,
+            segments=self.segments,
             window=self.window,
             kernels=placement.kernels,
             simple=placement.fuse,
             parts=parts
             if (parts := problem.actions.parts) and (problem.actions.turns or parts.continuous)
             else None,
-            sighted=budget.sighted * len(problem.observations.sizes),
-            rare=None if budget.sighted else self.probe.rare,
+            raw_values=budget.raw_values * len(problem.observations.sizes),
+            rare=None if budget.raw_values else self.probe.rare,
         )
 
     def rounds_by(self, step: int) -> int:
@@ -148,17 +148,17 @@ class SolvingPlan(Plan):
             needs["the parts"] = (
                 len(turns)
                 * sum(self.heads()[0].footprint(sizes + turns.sizes, max(turns.sizes)).values())
-                + 12 * len(turns) * self.window * STRETCH
+                + 12 * len(turns) * self.window * SEGMENT
             )
-        # The memory is held up to three times while it is saved.
-        needs["memory"] = 3 * step * self.stretches * STRETCH
-        needs["memory"] += 3 * 32 * self.stretches * STRETCH * bool(self.probe.rare)
+        # The replay buffer is held up to three times while it is saved.
+        needs["memory"] = 3 * step * self.segments * SEGMENT
+        needs["memory"] += 3 * 32 * self.segments * SEGMENT * bool(self.probe.rare)
         needs["replay"] = 2 * step * self.every * self.agent.replay
-        if self.budget.sighted:
+        if self.budget.raw_values:
             needs["steps"] = 3 * self.budget.steps * (step + 40 * len(sizes))
             needs["the model"] = sum(self.planning.footprint().values()) if self.planning else 0
         return (
-            needs | self.agent.features.footprint(sizes, actions) | self.budget.footprint(STRETCH)
+            needs | self.agent.features.footprint(sizes, actions) | self.budget.footprint(SEGMENT)
         )
 
     def spread(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Planning: `solve`'s own learner, on steps that a model imagines."""
+"""Planning: the Q(λ) learner of `solve`, on steps that a world model simulates."""
 
 import dataclasses
 
@@ -7,10 +7,10 @@ import numpy as np
 from ..._backend.devices import Placement
 from ..._backend.pytrees import Array
 from ...features.base import Snapshot
-from ...features.conditions.discovery import STRETCH
-from ...model.environment import Imagined, Model
+from ...features.conditions.discovery import SEGMENT
+from ...model.environment import Model, WorldModel
 from ...model.inputs import Inputs
-from ...model.rules import Rules, blank
+from ...model.rules import ModelParameters, blank
 from ...results.run import Request
 from ...running.plan import Budget
 from ...spaces.problem import Problem
@@ -28,10 +28,10 @@ def planner_plan(
     problem: Problem, dependent: bool, keys: Array, real_steps: int, solver: Solver
 ) -> SolvingPlan:
     """`dependent` says whether a part's legal choices depend on the earlier parts."""
-    chunk, inputs = MOST_ENVS * STRETCH, Inputs(problem)
+    chunk, inputs = MOST_ENVS * SEGMENT, Inputs(problem)
     steps = -(-min(MOST_IMAGINED, IMAGINED * real_steps) // chunk) * chunk
     keys = np.asarray(keys) ^ np.uint32(0x9E3779B9)  # Chance in the model is not that outside.
-    env, world = Model(problem, blank(inputs)), Imagined(problem, dependent)
+    env, world = Model(problem, blank(inputs)), WorldModel(problem, dependent)
     budget = Budget(env, problem, world, keys, steps, MOST_ENVS, (steps,), 0, Request())
     # A continuous model's episodes begin all over, and the bonus would only lead to its edges.
     return SolvingPlan.of(
@@ -46,7 +46,7 @@ def span_of(rewards: np.ndarray) -> np.float32:
 
 class Planner(SolvingGroup):
     def __init__(
-        self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray, rules: Rules
+        self, plan: SolvingPlan, placement: Placement, seeds: np.ndarray, rules: ModelParameters
     ) -> None:
         placement = dataclasses.replace(placement, fuse=placement.kernels)
         super().__init__(plan, placement, seeds, (rules, np.zeros(len(seeds), np.float32)))
@@ -55,11 +55,11 @@ class Planner(SolvingGroup):
         """None, so that a planner that has played saves the same arrays as one that has not."""
         return {}
 
-    def think(self, rules: Rules, spans: np.ndarray, share: float) -> None:
+    def improve(self, rules: ModelParameters, spans: np.ndarray, share: float) -> None:
         """Go on in the worlds of these rules, until this `share` of the planning is done."""
         plan, bonus = self.plan, np.float32(CURIOUS if share < 1 else CAUTIOUS) * spans
         if share == 1:  # Rules hold at a discrete value however rare, unlike a curve at its ends.
             known = ~Inputs(plan.budget.problem).real[:, None] & (rules.seen > 0)
             rules = rules._replace(seen=np.where(known, np.int32(1 << 30), rules.seen))
-        self.state = self.state._replace(facts=self.placement.put((rules, bonus)))
+        self.state = self.state._replace(parameters=self.placement.put((rules, bonus)))
         self.learn(self.step, round(share * plan.steps / plan.every) * plan.every)

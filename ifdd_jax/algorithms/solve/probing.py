@@ -12,7 +12,7 @@ from ...experience.rollouts import opened
 from ...features.conditions.table import MAX_VALUES
 from ...results.run import Run
 from ...settings import Plain
-from ...spaces.derived import Recalled
+from ...spaces.derived import Lagged
 from ...spaces.problem import Problem
 
 FEWEST, SHARE = 30_000, 0.04  # A larger budget gives up to this share to the probe.
@@ -61,7 +61,7 @@ class Probe(NamedTuple):
 
     @property
     def remembers(self) -> bool:
-        return any(isinstance(variable, Recalled) for variable in self.derived)
+        return any(isinstance(variable, Lagged) for variable in self.derived)
 
     def must_seek(self, problem: Problem) -> bool:
         """A discrete model would show nothing to plan for, and would rule out seeking."""

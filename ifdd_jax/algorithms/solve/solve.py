@@ -19,7 +19,7 @@ from ...experience.in_parts import in_turn, jointly, parts_of
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment, staffed
 from ...experience.rebinning import FITTING_STEPS, Rebinnable
 from ...experience.simulator import Simulator
-from ...features.conditions.discovery import STRETCH
+from ...features.conditions.discovery import SEGMENT
 from ...features.conditions.table import MAX_ROWS
 from ...model.environment import Model
 from ...model.inputs import obstacle
@@ -32,12 +32,12 @@ from ...saving.archive import PathLike
 from ...settings import Hyperparameter
 from ...spaces.parts import JOINT
 from .group import SolvingGroup
+from .model_based import Means, ModelBasedGroup
 from .plan import SolvingPlan, default_envs
 from .planning import planner_plan
 from .probing import Probe
 from .solver import Solver
 from .starts import Given, Start
-from .visits import Means, VisitingGroup
 
 STEPS, EVAL_EPISODES = 1_000_000, 20
 FEW_STEPS = 1000, 200_000  # the budgets that get a model by default
@@ -96,7 +96,7 @@ def _visiting(
         planning = planner_plan(*given, solver.replace(max_features=min(max(room), MAX_ROWS - 1)))
     shares = RIVALRY * (modelled and budget.steps > RIVAL_STEPS), TRIAL * (start is not None)
     return plan.replace(
-        budget=dataclasses.replace(budget, sighted=True, world=world),
+        budget=dataclasses.replace(budget, raw_values=True, world=world),
         agent=plan.agent.replace(max_features=min(max(room), MAX_ROWS - 1)),
         request=Request(plan.request | {"model": modelled, "start": start is not None}),
         trials=tuple(min(MOST_TRIAL, int(x * budget.steps)) for x in shares),
@@ -105,7 +105,7 @@ def _visiting(
     )
 
 
-def planned(
+def plan_run(
     env: AnyEnvironment,
     keys: Keys,
     steps: int,
@@ -132,9 +132,9 @@ def planned(
     episodes = EVAL_EPISODES if eval_episodes is None else eval_episodes
 
     def budget_in(env: AnyEnvironment) -> Budget:
-        budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, STRETCH)
+        budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, SEGMENT)
         thrifty = eval_episodes is None and isinstance(env, PythonEnvironment)
-        return budget.thrifty(STRETCH) if thrifty else budget
+        return budget.thrifty(SEGMENT) if thrifty else budget
 
     budget = budget_in(env)
     SolvingPlan.of(budget, solver)  # Refuses bad settings before any step is taken.
@@ -192,17 +192,17 @@ def solve(
     saved, start = saved_run(save, resume), policy_behind(start) or start
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
     with staffed(env):
-        plan = planned(
+        plan = plan_run(
             env, keys, steps, num_envs, checkpoints, eval_episodes, saved, model, start, **settings
         )
         if saved:
             memory, plan = plan.agent.memory, continuing(plan, saved, save)
             if "memory.written" not in saved.arrays:
                 plan = plan.replace(agent=plan.agent.replace(memory=memory))
-        return carried_out(plan, save, progress, devices, callback, saved, start)
+        return execute_plan(plan, save, progress, devices, callback, saved, start)
 
 
-def carried_out(
+def execute_plan(
     plan: SolvingPlan,
     save: PathLike | None,
     progress: bool,
@@ -211,11 +211,11 @@ def carried_out(
     saved: Run | None = None,
     start: Given | None = None,
 ) -> Run:
-    """`solve`, once it is `planned`, which has taken the steps for the bins and the probe."""
+    """`solve`, after `plan_run`, which has taken the steps for the bins and the probe."""
     group: Callable = functools.partial(SolvingGroup, plan)
-    if plan.budget.sighted:
+    if plan.budget.raw_values:
         start_from = None if start is None else Start.of(start, plan.budget.problem)
-        group = functools.partial(VisitingGroup, plan, Means(plan.planning, start_from))
+        group = functools.partial(ModelBasedGroup, plan, Means(plan.planning, start_from))
     driver = Driver(plan, group, devices, saved)
     tell_if_slow(plan, devices)
     return report(driver.run(save, progress, callback))

@@ -12,19 +12,19 @@ from ...settings import Hyperparameter, Settings, choice, nested, number, part, 
 
 MAX_MEMORY = 1 << 22
 EXPLORING, GROWING = 0.7, 0.8  # the shares of a run in which it explores, and in which it discovers
-SEEKING = 0.85  # and that in which it may seek rare rewards
+DIRECTING = 0.85  # and that in which it may seek rare rewards
 FINAL_EPSILON = 0.03
 FIRST_DISCOUNT, LAST_DISCOUNT = 0.95, 0.998
 
 
-class Moment(NamedTuple):
+class Schedule(NamedTuple):
     step_size: jax.Array
     epsilon: jax.Array
     novelty: jax.Array
     discount: jax.Array
     action_gap: jax.Array
     early: jax.Array  # It falls from 1 to 0 as exploration ends.
-    seeks: jax.Array  # whether rare rewards are still sought
+    directs: jax.Array  # whether rare rewards are still sought
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -47,20 +47,20 @@ class Solver(Settings, saved_as="Solver"):
     replay: int = size(1, "replayed steps for each new one", low=0, high=64)
     memory: int | None = size(None, "the steps kept for replay and discovery", high=MAX_MEMORY)
 
-    def at(self, done: jax.Array) -> Moment:
+    def at(self, done: jax.Array) -> Schedule:
         """The settings when the share `done` of the run is over."""
         early = jnp.maximum(0, 1 - done / EXPLORING)
         last = jnp.minimum(self.epsilon, FINAL_EPSILON)
         # A short horizon is learned quickly, and is a good start for a long one.
         first_gap, last_gap = 1 - FIRST_DISCOUNT, jnp.maximum(1 - self.discount, 1 - LAST_DISCOUNT)
         gap = first_gap * (last_gap / first_gap) ** jnp.minimum(1, done / GROWING)
-        return Moment(
+        return Schedule(
             step_size=self.step_size * (1 - done) ** 1.25,
             epsilon=last + (self.epsilon - last) * early,
             action_gap=self.action_gap * (1 - early) ** 4,
             novelty=self.novelty * early,
             early=early,
-            seeks=(done < SEEKING) & (self.novelty > 0),
+            directs=(done < DIRECTING) & (self.novelty > 0),
             discount=jnp.minimum(self.discount, 1 - gap),
         )
 

@@ -22,19 +22,19 @@ class SolvingSpec:
     widths: tuple[int, ...]  # values that are one to the bonus for novelty
     num_actions: int
     num_envs: int
-    stretches: int  # in the memory; a multiple of `num_envs`
-    window: int  # the stretches that a round of discovery reads
+    segments: int  # in the replay buffer; a multiple of `num_envs`
+    window: int  # the segments that a round of discovery reads
     kernels: bool  # whether the learner's loops are fused
     simple: bool  # whether the environment can be fused with them
     parts: PartsSpace | None  # of the action: chosen in turn, or else jointly
-    sighted: int = 0  # the variables whose values the memory keeps, for a model
+    raw_values: int = 0  # the variables whose values the replay buffer keeps, for a model
     rare: Rarity | None = None  # if rewards must be sought
 
-    def given(self, facts: EnvState) -> "SolvingSpec":
+    def given(self, parameters: EnvState) -> "SolvingSpec":
         """In the world of these data."""
-        if facts is None or isinstance(self.world, Relay):
+        if parameters is None or isinstance(self.world, Relay):
             return self
-        return dataclasses.replace(self, world=self.world.given(facts))
+        return dataclasses.replace(self, world=self.world.given(parameters))
 
     def kernel(self, function: Callable[..., T]) -> Callable[..., T]:
         return fused(function) if self.kernels else function

@@ -1,4 +1,4 @@
-"""Which parts of an action have a say in which variables, to judge by where they explored."""
+"""The influence of each part of an action on each variable, from the steps where it explored."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,18 +12,20 @@ from .table import initial_conditions
 
 REACH = 10  # Larger changes of a variable count as this.
 KINDS = 8  # So many levels of a variable's cause are told apart.
-SPARED = 0.9  # the share of luck that a part is spared, in case that it had a say after all
-SAY_Z, SURE_Z = 3.5, 6.0
+SPARED = 0.9  # the share of the control variate that is used, in case an influence was missed
+INFLUENCE_Z, SURE_Z = 3.5, 6.0
 FEWEST_TRIES, MOST_ROWS = 100, 40_000
 
 
 class Credit(NamedTuple):
-    moves: Array  # bool[part, variable]: the part may have a say in the variable's next value
+    moves: Array  # bool[part, variable]: the part may influence the variable's next value
     cause: Array  # [variable]: the part with the most, or -1
 
 
-def say(levels: np.ndarray, others: np.ndarray, change: np.ndarray) -> tuple[Credit, np.ndarray]:
-    """With the z-scores `[part, variable]`. `others[row, part]` were drawn as the `levels` were."""
+def influence(
+    levels: np.ndarray, others: np.ndarray, change: np.ndarray
+) -> tuple[Credit, np.ndarray]:
+    """The influences and their z-scores `[part, variable]`. `others` are drawn as `levels` were."""
     rows = np.s_[:: 1 + len(levels) // MOST_ROWS]
     width = 1 + int(np.maximum(levels, others).max(initial=0))
     signs = np.hstack([change[rows], abs(change[rows])]).astype(np.float32)
@@ -33,8 +35,8 @@ def say(levels: np.ndarray, others: np.ndarray, change: np.ndarray) -> tuple[Cre
         surprise = worth[levels[rows]] - worth[others[rows]]
         found = abs(surprise.T @ signs) / np.sqrt((surprise**2).T @ signs**2 + 1e-9)
         z = np.maximum(z, found.reshape(len(z), 2, -1).max(1))
-    moves = (z > SAY_Z) | ((levels != others).sum(0) < FEWEST_TRIES)[:, None]
-    return Credit(moves, np.where(z.max(0) > SAY_Z, z.argmax(0), -1).astype(np.int32)), z
+    moves = (z > INFLUENCE_Z) | ((levels != others).sum(0) < FEWEST_TRIES)[:, None]
+    return Credit(moves, np.where(z.max(0) > INFLUENCE_Z, z.argmax(0), -1).astype(np.int32)), z
 
 
 def own_conditions(variables: Sequence[Variable], z: np.ndarray) -> np.ndarray:

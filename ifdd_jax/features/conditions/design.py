@@ -12,7 +12,7 @@ from ..._backend.threads import each
 from ...spaces.problem import Problem
 from ..relevance import Relevance
 from .codes import codebook
-from .discovery import LEAST_Z, STRETCH, Discovery, Errors
+from .discovery import LEAST_Z, SEGMENT, Discovery, Errors
 from .table import COARSE, Conditions, ConditionTable, initial_conditions
 
 BLOCK = 8192  # rows
@@ -181,8 +181,8 @@ class Design:
         self, obs: np.ndarray, action: np.ndarray, error: np.ndarray, most: int, born: int
     ) -> int:
         """One round of discovery on rows in the log's order. Returns how many features it added."""
-        before, stretch = self.count, np.arange(len(obs)) // min(STRETCH, 1 + len(obs) // 100)
-        errors = Errors(self.book.encode_rows(obs), action, error.astype(np.float32), stretch)
+        before, segment = self.count, np.arange(len(obs)) // min(SEGMENT, 1 + len(obs) // 100)
+        errors = Errors(self.book.encode_rows(obs), action, error.astype(np.float32), segment)
         ceiling = min(self.ceiling, before + most)
         self.table = self._discovery.round(self.table, errors, ceiling, born)[0].reindexed(np)
         return self.count - before

@@ -20,19 +20,19 @@ from .table import MAX_DEPTH, ConditionTable, holds, initial_conditions
 if TYPE_CHECKING:
     from .tallies import Evidence
 
-STRETCH = 25  # An episode's steps are stored, replayed and judged this many at a time.
+SEGMENT = 25  # An episode's steps are stored, replayed and judged this many at a time.
 LEAST_Z = 2.0  # what a condition must reach in the rows that did not propose it
 TRIES = 6  # conditions that are tried, for each that is wanted
 FEW = 256  # While there are fewer features, each proposes a condition on every variable.
 
 
 class Errors(NamedTuple):
-    """Rows of experience, stretch by stretch."""
+    """Rows of experience, segment by segment."""
 
     codes: np.ndarray  # [row, group]
     action: np.ndarray
     error: np.ndarray
-    stretch: np.ndarray
+    segment: np.ndarray
 
 
 def paired(
@@ -105,7 +105,7 @@ class Discovery:
         for parent, variable in zip(*np.divmod(offered, bounds.shape[1]), strict=True):
             rows = evidence.rows[evidence.start[parent] : evidence.start[parent + 1]]
             inside = holds(evidence.slots[rows, variable], *bounds[parent, variable])
-            rows = rows[(inside != (inside.mean() > 0.5)) & (evidence.stretch[rows] % 2 == 0)]
+            rows = rows[(inside != (inside.mean() > 0.5)) & (evidence.segment[rows] % 2 == 0)]
             columns += [rows[evidence.action[rows] == a] for a in range(self.actions)]
         rows, ends = np.concatenate(columns), np.cumsum(list(map(len, columns)))
         active = csc_array((np.ones(len(rows)), rows, ends), (len(evidence.error), len(ends) - 1))
@@ -127,8 +127,8 @@ class Discovery:
             return table, seen
 
         slots, action = book.decode(errors.codes), errors.action.astype(np.uint16)
-        error, stretch = (errors.error / largest).astype("f4"), errors.stretch.astype(np.int32)
-        evidence = tallies.Evidence(slots, action, error, stretch, start, rows)
+        error, segment = (errors.error / largest).astype("f4"), errors.segment.astype(np.int32)
+        evidence = tallies.Evidence(slots, action, error, segment, start, rows)
         tallies.refit(evidence, self.actions)
         usual = np.median(slots[:: 1 + len(slots) // 256], axis=0).astype(np.uint16)
         gains, bounds = tallies.propose(

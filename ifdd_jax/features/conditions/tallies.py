@@ -22,12 +22,12 @@ trailing_zeros: Callable = numbers.trailing_zeros
 
 
 class Evidence(NamedTuple):
-    """Rows of experience. Those of one stretch are neighbours, and the even stretches propose."""
+    """Rows of experience. Those of one segment are neighbours, and the even segments propose."""
 
     slots: np.ndarray  # [row, variable]
     action: np.ndarray
     error: np.ndarray  # It loses what each accepted feature explains.
-    stretch: np.ndarray
+    segment: np.ndarray
     start: np.ndarray  # [feature + 1]: where its part of `rows` begins
     rows: np.ndarray  # the rows in which each feature is active
 
@@ -141,7 +141,7 @@ def _propose(
     binned: np.ndarray,
     missing: np.ndarray,
 ) -> None:
-    _, action, error, stretch, start, rows = evidence
+    _, action, error, segment, start, rows = evidence
     ends, unusual, tally, seen, running, gains, bounds = search
     whole, below, holes, actions = running[0], running[1], running[2], running.shape[2]
     for feature in range(len(gains)):
@@ -153,7 +153,7 @@ def _propose(
             whole[0, a] = whole[1, a] = 0
         for place in range(start[feature], start[feature + 1], stride):
             row = rows[place]
-            if stretch[row] & 1:
+            if segment[row] & 1:
                 continue
             a, e, count = action[row], error[row], count + ONE
             whole[0, a], whole[1, a], squares = whole[0, a] + e, whole[1, a] + ONE, squares + e * e
@@ -229,17 +229,17 @@ def judge(
     """Try a condition on what is left of the errors.
 
     Returns its gain in the rows that proposed it, the z-score of its prediction in the others, and
-    the number of rows inside and outside. Errors within a stretch go together, so each stretch
+    the number of rows inside and outside. Errors within a segment go together, so each segment
     counts once toward z.
     """
-    slots, action, error, stretch, start, rows = evidence
+    slots, action, error, segment, start, rows = evidence
     mine = rows[start[feature] : start[feature + 1]]
     tally = np.zeros((3, 2, actions), np.float32)  # outside, inside and both
     squares, count, inside = np.float32(0), np.float32(0), np.int64(0)
     for row in mine:
         side = np.int64(low <= slots[row, variable] <= high)
         inside += side
-        if not stretch[row] & 1:
+        if not segment[row] & 1:
             tally[side, 0, action[row]] += error[row]
             tally[side, 1, action[row]] += ONE
             squares, count = squares + error[row] * error[row], count + ONE
@@ -257,9 +257,9 @@ def judge(
     total = spread = part = 0.0
     current = -1
     for row in mine:
-        if stretch[row] & 1:
-            if stretch[row] != current:
-                total, spread, part, current = total + part, spread + part * part, 0.0, stretch[row]
+        if segment[row] & 1:
+            if segment[row] != current:
+                total, spread, part, current = total + part, spread + part * part, 0.0, segment[row]
             side, a = np.int64(low <= slots[row, variable] <= high), action[row]
             part += (error[row] - tally[2, 0, a]) * (tally[side, 0, a] - tally[2, 0, a])
     z = (total + part) / np.sqrt(spread + part * part + 1e-300)

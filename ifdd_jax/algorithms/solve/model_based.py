@@ -17,7 +17,7 @@ from ..._backend.pytrees import T, lane, stacked
 from ...features.base import Snapshot
 from ...model.inputs import Inputs, Real
 from ...model.judging import (
-    FORGETFUL,
+    NON_MARKOV,
     OUTDONE,
     SOUND,
     UNREWARDED,
@@ -26,7 +26,7 @@ from ...model.judging import (
     examined,
     from_arrays,
 )
-from ...model.rules import Rules
+from ...model.rules import ModelParameters
 from ...saving import snapshots
 from .diary import Diary
 from .group import SolvingGroup
@@ -37,7 +37,7 @@ from .starts import Start
 from .trials import lead
 
 # Where each visit ends, as a share of the real steps, and the share of the planning after it.
-VISITS = (0.15, 0.08), (0.3, 0.16), (0.5, 0.26), (0.75, 0.38), (1, 1)
+ITERATIONS = (0.15, 0.08), (0.3, 0.16), (0.5, 0.26), (0.75, 0.38), (1, 1)
 LESSONS = 0.01, 0.05  # the shares at which a start is imitated anew. It leads the first visit.
 WANDERING = (0.08,)  # Without one, steps are random until then, since greed passes rare rewards by.
 PATIENCE = 2  # After so many poor models in a row, only the last visit tries again.
@@ -63,7 +63,7 @@ def _acting_as(model: ValueModel, other: ValueModel) -> ValueModel:
     return model._replace(table=other.table, running=other.running, heads=other.heads)
 
 
-class VisitingGroup(SolvingGroup):
+class ModelBasedGroup(SolvingGroup):
     def __init__(
         self, plan: SolvingPlan, means: Means, placement: Placement, seeds: np.ndarray
     ) -> None:
@@ -71,9 +71,9 @@ class VisitingGroup(SolvingGroup):
         super().__init__(plan, placement, seeds)
         self.means, self.inputs = means, Inputs(plan.budget.problem.deriving(()))
         self.guide = copied(self.state.model)
-        self.diary, self.failures = Diary.of(self.state.memory, 0), np.zeros(len(seeds), np.int32)
+        self.diary, self.failures = Diary.of(self.state.buffer, 0), np.zeros(len(seeds), np.int32)
         self.planner: Planner | None = None
-        self.world: tuple[Rules, Judgement] | None = None
+        self.world: tuple[ModelParameters, Judgement] | None = None
         self.trial = Snapshot()
 
     @property
@@ -102,12 +102,12 @@ class VisitingGroup(SolvingGroup):
                 kept = self.world if self.failures[i] >= PATIENCE and share < 1 else None
                 found.append(lane(kept, i) if kept else examined(self.inputs, real))
         rules, (_, faults) = self.world = stacked(found)
-        self.failures = np.where(faults >= FORGETFUL, self.failures + 1, 0)
+        self.failures = np.where(faults >= NON_MARKOV, self.failures + 1, 0)
         # Before any reward, a continuous model still shows the way to where no step has been.
         searching = (faults == UNREWARDED) & self.inputs.real.any() & (share < 1)
         if (trusted := (faults == SOUND) | searching).any():
             self.planner = self.planner or Planner(planning, self.placement, self.seeds, rules)
-            self.planner.think(rules, np.array([span_of(x.steps.reward) for x in reals]), share)
+            self.planner.improve(rules, np.array([span_of(x.steps.reward) for x in reals]), share)
             self._lead(trusted & (np.asarray(self.planner.status()) == 0), self.planner.state.model)
 
     def _imitation(self, start: Start) -> tuple[ValueModel, np.ndarray]:
@@ -145,7 +145,7 @@ class VisitingGroup(SolvingGroup):
         self._lead(kept, model)
         self.trial |= {"start.kept": kept, "start.agrees": np.where(kept, agrees, 1)}
 
-    def _visited(self, share: float | None) -> None:
+    def _after_iteration(self, share: float | None) -> None:
         """`share` is that of the planning, or None within the first visit."""
         planning, start = self.means.planning, self.means.start
         self.led = np.zeros_like(self.led)
@@ -160,19 +160,19 @@ class VisitingGroup(SolvingGroup):
 
     def _learn_from(self, begin: int, end: int) -> None:
         plan, early = self.plan, LESSONS if self.means.start else WANDERING
-        shares = [*((x, None) for x in early), *VISITS]
-        visits = {
+        shares = [*((x, None) for x in early), *ITERATIONS]
+        iterations = {
             min(plan.steps, math.ceil(x * plan.steps / plan.every) * plan.every): y
             for x, y in shares
         }
         while begin < end:
-            room = (begin // plan.every + plan.stretches // self.budget.num_envs) * plan.every
-            stop = min(end, room, *(x for x in visits if x > begin))
-            first = int(self.state.memory.written[0])
+            room = (begin // plan.every + plan.segments // self.budget.num_envs) * plan.every
+            stop = min(end, room, *(x for x in iterations if x > begin))
+            first = int(self.state.buffer.written[0])
             super()._learn_from(begin, stop)
-            self.diary = self.diary.then(Diary.of(self.state.memory, first))
-            if stop in visits and not np.any(self.status() & status.ENVIRONMENT_FAULT):
-                self._visited(visits[stop])
+            self.diary = self.diary.then(Diary.of(self.state.buffer, first))
+            if stop in iterations and not np.any(self.status() & status.ENVIRONMENT_FAULT):
+                self._after_iteration(iterations[stop])
             begin = stop
 
     def arrays(self) -> Snapshot:

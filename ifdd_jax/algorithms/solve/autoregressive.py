@@ -1,7 +1,7 @@
-"""Acting and learning where the parts of an action are chosen in turn. Written for one seed.
+"""Acting and learning with autoregressive parts: one after another. It is written for one seed.
 
-Q(s, a) = V(s) + Σₚ Aₚ(s, a₁ … aₚ), where Aₚ is what part p's choice loses against its best one,
-given the earlier parts. The best choice loses nothing, so choosing each part's best in turn
+Q(s, a) = V(s) + Σₚ Aₚ(s, a₁ … aₚ), where the advantage Aₚ is what part p's choice loses against its
+best one, given the earlier parts. The best choice loses nothing, so choosing each part's best
 maximises Q, and max Q(s, ·) = V(s). Each part has features of its own, which may ask about the
 earlier parts.
 """
@@ -31,12 +31,12 @@ from .sweep import Rates, Seen, pack_legal
 
 FEW = 3  # With more parts, each takes smaller steps, since the errors of all add up.
 BOLDEST = 1.5  # ε of the episode that explores most, as a multiple of the solver's
-PART_STEP, VALUE_STEP, LEVEL_STEP, LUCK_STEP = 0.25, 0.5, 0.3, 0.7  # as shares of the solver's
+PART_STEP, VALUE_STEP, LEVEL_STEP, VARIATE_STEP = 0.25, 0.5, 0.3, 0.7  # as shares of the solver's
 
 saved_as("moves cause")(Credit)
 
 
-@saved_as("table running seen credit luck")
+@saved_as("table running seen credit", variate="luck")
 class Heads(NamedTuple):
     """What the parts of an action have of their own."""
 
@@ -44,7 +44,7 @@ class Heads(NamedTuple):
     running: jax.Array  # [part, feature, level]
     seen: jax.Array  # [part, feature]
     credit: Credit
-    luck: jax.Array  # [variable, its change, the level of its cause]: what that adds to δ
+    variate: jax.Array  # [variable, its change, the level of its cause]: what that adds to δ
 
 
 @saved_as("levels masks greedy epsilon")
@@ -56,7 +56,7 @@ class Chosen(NamedTuple):
 
 
 def noted(spec: SolvingSpec, obs: jax.Array, after: jax.Array, chosen: Chosen) -> tuple:
-    """What the memory keeps: the codes of the state with its levels, `chosen`, and the changes."""
+    """What the buffer keeps: the codes of the state with its levels, `chosen`, and the changes."""
     assert spec.parts
     small = np.min_scalar_type(max(spec.parts.sizes))
     codes = codebook(spec.sizes + spec.parts.sizes).encode(jnp.concatenate([obs, chosen.levels]))
@@ -77,7 +77,7 @@ def coupling(heads: Heads) -> jax.Array:
     return heads.credit.moves.mean(dtype=jnp.float32) * min(1, FEW / len(heads.running))
 
 
-def act_in_turn(
+def act_autoregressively(
     spec: SolvingSpec,
     heads: Heads,
     obs: jax.Array,
@@ -124,7 +124,7 @@ def act_in_turn(
     return jax.vmap(functools.partial(episode, model))(*each)
 
 
-def sweep_in_turn(
+def sweep_autoregressive(
     table: ConditionTable,
     values: jax.Array,
     heads: Heads,
@@ -133,21 +133,21 @@ def sweep_in_turn(
     rates: Rates,
     sharing: jax.Array | None,
 ) -> tuple[tuple[jax.Array, jax.Array, jax.Array], jax.Array, jax.Array]:
-    """`sweep` for V, the parts and luck. It gives δ, and each part's error.
+    """Update V, the advantages and the control variate as `sweep` does. Gives δ, also by part.
 
-    δ = r + γ·(V(s′) + λ·δ′) − Q(s, a), so a return does not pay for later exploring. A part's error
-    leaves out what δ owes to changes of variables in which that part has no say, so that it does
-    not drown in the noise of the others. It moves the weights by how far the level was from what
-    chance would give, so that an error of V moves none in the mean.
+    δ = r + γ·(V(s′) + λ·δ′) − Q(s, a), so a return does not pay for later exploring. The control
+    variate predicts what each variable's change adds to δ. A part's error leaves that out for the
+    variables on which it has no influence, which lowers its variance. It moves the weights by the
+    taken level less its expectation, so that an error of V moves none in the mean.
     """
-    (count, _, width), (variables, changes, kinds) = heads.running.shape, heads.luck.shape
+    (count, _, width), (variables, changes, kinds) = heads.running.shape, heads.variate.shape
     spared, pace = SPARED * (~heads.credit.moves).astype(jnp.float32), min(1, FEW / count)
     allowed = heads.table.allowed.swapaxes(0, 1).reshape(heads.table.allowed.shape[1], -1)
     first_code, levels = codebook(heads.table.sizes).first_code, np.arange(width, dtype=np.int32)
     first_place, zero = changes * kinds * np.arange(variables, dtype=np.int32), jnp.int32(0)
 
     def back(turn: jax.Array, carry: tuple) -> tuple:
-        ((values, own, luck), errors, ahead), t = carry, len(stored[0].action) - 1 - turn
+        ((values, own, variate), errors, ahead), t = carry, len(stored[0].action) - 1 - turn
         step, (codes, chosen, change) = jax.tree.map(lambda x: row(x, t), stored)
 
         def value_after() -> jax.Array:
@@ -172,8 +172,8 @@ def sweep_in_turn(
         causes = take(chosen.levels, heads.credit.cause).astype(jnp.int32) * kinds // width
         places = first_place + change.astype(jnp.int32) * kinds + causes * (heads.credit.cause >= 0)
         goes_on = ~step.terminated & (step.action >= 0)
-        lucky = jnp.where(goes_on, take(luck, places), 0)
-        mine, move = error - (spared * lucky[None]).sum(1), jnp.float32(0)
+        explained = jnp.where(goes_on, take(variate, places), 0)
+        mine, move = error - (spared * explained[None]).sum(1), jnp.float32(0)
         if shares:
             rate = jnp.where((abs(error) <= rates.limit) & (step.action >= 0), rates.step_size, 0)
             error, mine = jnp.where(rate > 0, error, 0), jnp.where(rate > 0, mine, 0)
@@ -183,8 +183,8 @@ def sweep_in_turn(
             values = scatter(
                 "add", values, (zero[None], zero[None]), (rate * LEVEL_STEP * error)[None]
             )
-            miss = rate * LUCK_STEP * jnp.where(goes_on, error - lucky.sum(), 0)
-            luck = scatter("add", luck, (places,), jnp.full(variables, miss / variables))
+            miss = rate * VARIATE_STEP * jnp.where(goes_on, error - explained.sum(), 0)
+            variate = scatter("add", variate, (places,), jnp.full(variables, miss / variables))
             even = legal / jnp.maximum(legal.sum(1, keepdims=True, dtype=jnp.float32), 1)
             surprise = taken - (1 - chosen.epsilon) * greedy - chosen.epsilon * even
             surprise = surprise if sharing is None else (surprise[:, :, None] * sharing).sum(1)
@@ -194,7 +194,7 @@ def sweep_in_turn(
             )
         errors = jax.lax.dynamic_update_index_in_dim(errors, jnp.append(found, mine), t, 0)
         return (
-            (values, own, luck),
+            (values, own, variate),
             errors,
             value[0] + move + rates.trace_decay * (error - move),
         )
@@ -203,9 +203,9 @@ def sweep_in_turn(
     weights = (
         values,
         heads.running.reshape(-1, width),
-        heads.luck.ravel(),
+        heads.variate.ravel(),
     )
     start = weights, jnp.zeros((rows, 1 + count), jnp.float32), jnp.float32(0)
-    (values, own, luck), errors, _ = jax.lax.fori_loop(0, rows, back, start)
-    luck = luck.reshape(heads.luck.shape)
-    return (values, own.reshape(heads.running.shape), luck), errors[:, 0], errors[:, 1:]
+    (values, own, variate), errors, _ = jax.lax.fori_loop(0, rows, back, start)
+    variate = variate.reshape(heads.variate.shape)
+    return (values, own.reshape(heads.running.shape), variate), errors[:, 0], errors[:, 1:]
