@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import envs
 from ...algorithms.fit.result import FittedRun
-from ...experience.in_parts import in_turn, jointly, turns_of
+from ...experience.in_parts import autoregressive_parts, autoregressively, jointly
 from ...experience.python_envs import AnyEnvironment
 from ...loading import load
 from ...results.policy import Policy, Tree
@@ -91,11 +91,13 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
     if (
         domain and not isinstance(domain, envs.Pendulum) and (obs >= 0).all()
     ):  # Its state is observed.
-        seen: Any = in_turn(domain) if policy.problem.actions.turns else jointly(domain)
+        seen: Any = (
+            autoregressively(domain) if policy.problem.actions.autoregressive else jointly(domain)
+        )
         state = jnp.asarray(obs)
         legal = (
             functools.partial(seen._masks_at, state)
-            if turns_of(seen)
+            if autoregressive_parts(seen)
             else seen.legal_actions(state)
         )
     pairs = zip(policy.variables, obs.tolist(), strict=True)

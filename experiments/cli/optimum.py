@@ -17,7 +17,7 @@ from ...results.policy import Policy
 from ...results.run import Run
 from ...running.resuming import differences
 from ...spaces.problem import Problem
-from ..exact.mistakes import MISTAKES, mistakes, roll_out
+from ..exact.mistakes import MISTAKES, collect, mistakes
 from ..exact.optimum import Optimum, solve
 from . import flags
 from .targets import environment
@@ -82,7 +82,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"Mistakes in {args.compare}: means of {len(policies)} seeds with 95% intervals")
         print(_losses(env, optimum, policies, episodes).to_text())
     elif episodes:
-        scores = roll_out(env, optimum, flags.keys_of(0, 1)[0], episodes)
+        scores = collect(env, optimum, flags.keys_of(0, 1)[0], episodes)
         print(
             f"In {episodes:,} episodes its policy has a discounted return of "
             f"{interval(scores.discounted_returns)} and a return of {interval(scores.returns)}."

@@ -43,7 +43,7 @@ def _picture(figure: Figure) -> dict[str, object]:
 
 def _decisions(policy: Policy, states: View) -> Iterator[tuple[str, str, Listing]]:
     """A typical state for each of the commonest actions."""
-    if policy.problem.actions.turns:
+    if policy.problem.actions.autoregressive:
         pairs = zip(policy.variables[:NAMED_VARIABLES], states.obs[0], strict=False)
         state = ", ".join(condition_text(v, np.arange(-1, v.size) == x) for v, x in pairs)
         yield "these parts", state, policy.margins(lane(states, 0), 2)
@@ -66,7 +66,7 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
     """Without states, which come from the environment or the log, the page has less."""
     _, policy, run, seed, env, checks, tree = facts
     about = f"A policy with {len(policy.weights):,} features of {len(policy.variables):,} variables"
-    parts = policy.problem.actions.turns
+    parts = policy.problem.actions.autoregressive
     about += (
         f", which chooses {len(parts)} parts of an action in turn."
         if parts

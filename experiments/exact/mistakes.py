@@ -6,7 +6,7 @@ import numpy as np
 from ..._backend.keys import one_key
 from ...envs.base import Environment
 from ...experience import rollouts
-from ...experience.rollouts import Sight
+from ...experience.rollouts import PolicyInput
 from ...experience.steps import Scores
 from ...results.policy import Policy
 from .optimum import Optimum
@@ -14,13 +14,13 @@ from .optimum import Optimum
 MISTAKES = (0.001, 0.1, 1.0, 10.0)  # The least that a mistake of each class gives up.
 
 
-def roll_out(env: Environment, optimum: Optimum, key: jax.Array, episodes: int) -> Scores:
+def collect(env: Environment, optimum: Optimum, key: jax.Array, episodes: int) -> Scores:
     """Play the optimal policy; one value an episode. In these domains the state is observed."""
 
-    def choose(sight: Sight) -> np.ndarray:
+    def choose(sight: PolicyInput) -> np.ndarray:
         return optimum.q_values(sight.obs).argmax(1)
 
-    return rollouts.roll_out(env, choose, one_key(key), episodes).scores
+    return rollouts.collect(env, choose, one_key(key), episodes).scores
 
 
 def mistakes(
@@ -33,7 +33,7 @@ def mistakes(
     """
     choose = policy.choose
     counts, costs = np.zeros((2, len(MISTAKES) + 1))
-    for turn in rollouts.turns(env, choose, one_key(key), range(episodes)):
+    for turn in rollouts.rollout(env, choose, one_key(key), range(episodes)):
         q = optimum.q_values(turn.steps.state.obs)
         loss = q.max(1) - q[np.arange(len(q)), turn.steps.action]
         classes = np.digitize(loss, MISTAKES)

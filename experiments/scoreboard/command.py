@@ -13,7 +13,7 @@ from ...algorithms.paper.tuning import quietly
 from ...algorithms.solve.solve import solve
 from ...analysis.recording import acting
 from ...envs.base import whole
-from ...experience.rollouts import scores_of, turns
+from ...experience.rollouts import rollout, scores_of
 from ...report.progress import counted
 from ...settings import Plain
 from ..cli import flags
@@ -56,7 +56,7 @@ def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
     facts = {"seconds": round(time.perf_counter() - began, 1), "model": modelled}
     if entry.exact:
         return {"score": entry.exact(choose)} | facts
-    played = turns(env, choose, JUDGING, range(entry.episodes))
+    played = rollout(env, choose, JUDGING, range(entry.episodes))
     scores = getattr(scores_of(played, entry.episodes, env.discount), entry.score)
     return {"score": float(scores.mean())} | facts
 

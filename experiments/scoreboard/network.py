@@ -24,7 +24,7 @@ from ...experience.python_envs import (
     Step,
     episode_seed,
 )
-from ...experience.rollouts import Chooser, Sight
+from ...experience.rollouts import Chooser, PolicyInput
 from ...experience.simulator import Simulator
 from ...experience.steps import Steps, View
 from ...features.base import Sizes
@@ -196,7 +196,7 @@ def train_network(env: AnyEnvironment, key: np.ndarray, steps: int) -> Chooser:
         batches = batches._replace(reward=batches.reward / (unit * UNIT))
         network, moments = _learn(sizes, network, moments, batches, np.array(rates, "f4"))
 
-    def greedily(sight: Sight) -> np.ndarray:
+    def greedily(sight: PolicyInput) -> np.ndarray:
         rows, raw = len(sight.obs), sight.obs.astype(np.float32)
         if space.pieces:
             raw = np.array([flat_values(space.pieces, sight.own(i)) for i in range(rows)])

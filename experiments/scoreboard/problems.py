@@ -14,7 +14,7 @@ from ... import envs
 from ...adapters.gym import from_gymnasium
 from ...adapters.gymnax import from_gymnax
 from ...experience.python_envs import AnyEnvironment
-from ...experience.rollouts import Chooser, Sight
+from ...experience.rollouts import Chooser, PolicyInput
 
 if TYPE_CHECKING:
     from gymnasium import Env
@@ -80,7 +80,7 @@ def survival(chances: np.ndarray) -> float:
 
 def _survival_of(choose: Chooser) -> float:
     legal = admissible()
-    states = Sight(np.arange(len(legal), dtype=np.int32)[:, None], legal, lambda state: state)
+    states = PolicyInput(np.arange(len(legal), dtype=np.int32)[:, None], legal, lambda state: state)
     return survival(np.eye(25)[choose(states)])
 
 

@@ -48,7 +48,7 @@ class WorkerTraceback(Exception):
     """Where in another process an error was raised."""
 
 
-class Crew(Generic[Member]):
+class VectorEnv(Generic[Member]):
     """Members in this process, each made from its number when it is first needed.
 
     They work one at a time and in the user's thread, since they may share a file or a connection.
@@ -79,12 +79,12 @@ class Crew(Generic[Member]):
                 stack.callback(in_caller, self._members.popitem()[1].close)
 
 
-_crews: dict[int, Crew] = {}  # in a worker: its share of each crew
+_vector_envs: dict[int, VectorEnv] = {}  # in a worker: its share of each vector environment
 
 
-def _join(crew: int, make: bytes) -> None:
+def _join(vector_env: int, make: bytes) -> None:
     try:
-        _crews[crew] = Crew(pickle.loads(make))
+        _vector_envs[vector_env] = VectorEnv(pickle.loads(make))
     except Exception as error:
         raise ValueError(
             f"a worker cannot rebuild the simulator ({type(error).__name__}: {error}); make its "
@@ -92,13 +92,13 @@ def _join(crew: int, make: bytes) -> None:
         ) from error
 
 
-def _work(crew: int, work: Callable, orders: Orders) -> list:
-    return _crews[crew].each(work, orders)
+def _work(vector_env: int, work: Callable, orders: Orders) -> list:
+    return _vector_envs[vector_env].each(work, orders)
 
 
-def _leave(crew: int) -> None:
-    if crew in _crews:
-        _crews.pop(crew).close()
+def _leave(vector_env: int) -> None:
+    if vector_env in _vector_envs:
+        _vector_envs.pop(vector_env).close()
 
 
 def _portable(error: BaseException) -> BaseException:
@@ -205,7 +205,7 @@ class Workers:
             worker.end(seconds)
 
     def enrolled(self, size: int) -> tuple[int, int]:
-        """A new crew's number and its first seat. Crews follow each other round the workers."""
+        """A new vector environment's number and first seat, which follows the last one's."""
         with self._lock:
             self._seats += size
             return next(self._numbers), self._seats - size
@@ -228,7 +228,7 @@ class Workers:
         return {w: results for w, (results, _) in answers.items()}
 
 
-class RemoteCrew(Crew[Member]):
+class RemoteVectorEnv(VectorEnv[Member]):
     """At most `size` members, each of which stays in one of the workers."""
 
     def __init__(self, make: Callable[[int], Member], size: int, workers: Workers) -> None:

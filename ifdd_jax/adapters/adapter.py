@@ -67,7 +67,7 @@ class Adapter:
 
     def _choose_among(self, actions: ActionSpace) -> None:
         self._actions, self.num_actions = actions, len(actions)
-        self._action_shape = (len(actions.turns),) if actions.turns else ()
+        self._action_shape = (len(actions.autoregressive),) if actions.autoregressive else ()
 
     def _choosing(self, actions: ActionSpace) -> Self:
         """A copy that takes its parts in turn, or jointly."""
@@ -120,7 +120,7 @@ class Adapter:
             own.parts = dataclasses.replace(
                 parts, parts=tuple(x._replace(name=str(y)) for x, y in pairs)
             )
-        elif isinstance(names, str) or len(names) != len(own) or own.turns:
+        elif isinstance(names, str) or len(names) != len(own) or own.autoregressive:
             raise ValueError(f"action_names must list {len(parts or own)} names")
         else:
             self.action_names = tuple(map(str, names))
@@ -211,7 +211,7 @@ def action_space(space: Space) -> ActionSpace:
     slots, each = zip(*_slots(space), strict=True)
     parts = PartsSpace(tuple(itertools.chain(*each)), slots, kind := kind_of(space))
     if parts.count > MAX_ACTIONS or (parts.continuous and len(parts) > 1):
-        return ActionSpace.in_turn(parts)
+        return ActionSpace.autoregressively(parts)
     listed = ActionSpace.jointly(parts)
     names = listed.names if kind not in LISTED_KINDS else list(map(str, listed.values))
     return ActionSpace(names, listed.values, kind, parts=None if kind == "Discrete" else parts)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..envs.base import whole
 from ..envs.check import check_attributes
-from ..experience.rollouts import at_random, turns
+from ..experience.rollouts import at_random, rollout
 from ..status import TrainingWarning
 from .gym import from_gymnasium
 from .gymnax import Theirs, from_gymnax
@@ -27,6 +27,6 @@ def check_env(env: Theirs, *, episodes: int = 32, steps: int = 256) -> None:
     check_attributes(env)
     if caveat := getattr(env, "fingerprint", {}).get("caveat"):
         raise ValueError(caveat)
-    for turn in turns(env, at_random(0), np.zeros(2, np.uint32), range(episodes)):
+    for turn in rollout(env, at_random(0), np.zeros(2, np.uint32), range(episodes)):
         if turn.t == steps:
             break

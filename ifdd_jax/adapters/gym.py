@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from .._backend.sending import packed
-from .._backend.workers import RemoteCrew, Workers
+from .._backend.workers import RemoteVectorEnv, Workers
 from ..envs.base import whole
 from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
@@ -92,7 +92,7 @@ class _Instance:
 
     def legal(self, observation: Observation, info: Mapping) -> bytes:
         name, given = self.given(observation, info)
-        reader, in_turn = self.adapter._masks, bool(self.adapter._actions.turns)
+        reader, in_turn = self.adapter._masks, bool(self.adapter._actions.autoregressive)
         self._given = reader.as_mask(name, given) if in_turn else given
         return self.everything if given is None or in_turn else reader.flags(name, given)
 
@@ -101,7 +101,7 @@ class _Instance:
         return np.asarray(part_masks.by_part(self.adapter._actions.parts, self._given, chosen))
 
     def _at_random(self, legal: np.ndarray, random: np.random.Generator) -> int | list[int]:
-        if not (parts := self.adapter._actions.turns):
+        if not (parts := self.adapter._actions.autoregressive):
             return random.choice(legal)
         chosen = np.full(len(parts), -1)
         for p in range(len(parts)):
@@ -298,8 +298,8 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         """A worker imports modules afresh, so it lacks what this process has changed in them."""
         if "caveat" in self.fingerprint:  # It does not repeat its steps here either.
             return
-        with contextlib.closing(RemoteCrew(lambda _: self.open(), 1, workers)) as crew:
-            (there,) = crew.each(_Instance.first_steps, [(0, None)])
+        with contextlib.closing(RemoteVectorEnv(lambda _: self.open(), 1, workers)) as vector_env:
+            (there,) = vector_env.each(_Instance.first_steps, [(0, None)])
         with contextlib.closing(self.open()) as instance:
             if instance.first_steps(None) != there:
                 raise ValueError(
@@ -327,7 +327,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
     def _choose_among(self, actions: ActionSpace) -> None:
         super()._choose_among(actions)
         self._masks = actions.masks
-        if not actions.turns:
+        if not actions.autoregressive:
             nested = actions.parts and actions.parts.slots[0].path
             listed = (
                 map(actions.parts.own, actions.parts.joint)

@@ -66,7 +66,7 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
         if parts := self._actions.parts:
             levels = (
                 action
-                if jnp.ndim(action) or self._actions.turns
+                if jnp.ndim(action) or self._actions.autoregressive
                 else jnp.asarray(parts.joint)[action]
             )
             return jax.tree.map(jnp.asarray, parts.own(jnp.broadcast_to(levels, (len(parts),))))
@@ -94,7 +94,7 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
             other = jax.random.categorical(key, jnp.where(legal, 0.0, -jnp.inf)).astype(jnp.int32)
             action = jnp.where(legal[action], action, other)
             levels = action
-            if self._actions.turns:
+            if self._actions.autoregressive:
                 masks = self._masks_at(state, action)
                 levels = jax.random.categorical(keys[0], jnp.where(masks, 0.0, -jnp.inf))
             after, _, terminated = self.step(keys[1], state, levels)
@@ -152,7 +152,7 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
         return part_masks.in_jax(cast(PartsSpace, self._actions.parts), self._legal(state))
 
     def legal_actions(self, state: EnvState) -> jax.Array:
-        if self._actions.turns or (given := self._legal(state)) is None:
+        if self._actions.autoregressive or (given := self._legal(state)) is None:
             return super().legal_actions(state)
         if self._actions.parts:
             return jnp.asarray(part_masks.jointly(self._actions.parts, given, (), jnp), bool)

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..experience.extended import bare
 from ..experience.python_envs import PythonEnvironment
-from ..experience.rollouts import Chooser, Rollout, Sight, at_random
+from ..experience.rollouts import Chooser, Collected, PolicyInput, at_random
 from ..experience.steps import Scores
 from ..experience.wandering import wander
 from ..policy.linear import LinearPolicy
@@ -17,7 +17,7 @@ from ..report.listing import Listing, as_html, as_text
 from ..report.statistics import Interval, interval
 from ..spaces.problem import Problem
 from . import hidden
-from .arena import Arena
+from .evaluator import Evaluator
 from .functions import UsersFunction, policy_behind
 from .rarity import rarity
 
@@ -54,7 +54,9 @@ class Checks:
         return as_html(*self.verdict, self.returns, self.values)
 
 
-def _values(policy: LinearPolicy, played: Rollout, chance: Rollout) -> tuple[Listing, list[str]]:
+def _values(
+    policy: LinearPolicy, played: Collected, chance: Collected
+) -> tuple[Listing, list[str]]:
     first, last = (
         np.where(x.legal, policy.q_table(x.obs), -np.inf).max(1)
         for x in (played.first, played.last)
@@ -85,22 +87,24 @@ def _compared(ours: Scores, theirs: Scores) -> str:
     return UNTOLD if lead.margin else SAME
 
 
-def _constant(arena: Arena, episodes: int) -> tuple[str, Chooser]:
+def _constant(evaluator: Evaluator, episodes: int) -> tuple[str, Chooser]:
     """The best of some constant actions, in other episodes. If illegal, the first legal one."""
-    actions = Problem.of(arena.env).actions
+    actions = Problem.of(evaluator.env).actions
 
     def always(share: float) -> tuple[str, Chooser]:
-        def choose(sight: Sight) -> np.ndarray:
+        def choose(sight: PolicyInput) -> np.ndarray:
             wanted = round(share * (sight.legal.shape[1] - 1))
             return np.where(sight.legal[:, wanted], wanted, sight.legal.argmax(1))
 
-        if actions.turns:
+        if actions.autoregressive:
             return f"always each part's {['first', 'middle', 'last'][round(2 * share)]}", choose
         return f"always {actions.names[round(share * (len(actions) - 1))]}", choose
 
-    each = map(always, np.linspace(0, 1, 3 if actions.turns else min(len(actions), CONSTANTS)))
-    count = min(episodes, SCREENING) if isinstance(arena.env, PythonEnvironment) else episodes
-    return max(each, key=lambda x: arena.play_theirs(x[1], count, 1).scores.returns.mean())
+    each = map(
+        always, np.linspace(0, 1, 3 if actions.autoregressive else min(len(actions), CONSTANTS))
+    )
+    count = min(episodes, SCREENING) if isinstance(evaluator.env, PythonEnvironment) else episodes
+    return max(each, key=lambda x: evaluator.play_theirs(x[1], count, 1).scores.returns.mean())
 
 
 def _against(name: str, verdict: str, lead: Interval, required: bool) -> Iterator[str]:
@@ -116,8 +120,8 @@ def _against(name: str, verdict: str, lead: Interval, required: bool) -> Iterato
         yield f"The policy is behind {name}: it leads by {lead}. Try more steps."
 
 
-def _short(arena: Arena, returns: Interval) -> Iterator[str]:
-    env = bare(arena.env)
+def _short(evaluator: Evaluator, returns: Interval) -> Iterator[str]:
+    env = bare(evaluator.env)
     env = getattr(env, "_declared", env)
     aim = getattr(env, "reward_threshold", None)
     if aim is not None and returns.mean < aim:
@@ -128,7 +132,9 @@ def _short(arena: Arena, returns: Interval) -> Iterator[str]:
         )
 
 
-def _causes(policy: LinearPolicy, arena: Arena, returns: np.ndarray, poor: bool) -> Iterator[str]:
+def _causes(
+    policy: LinearPolicy, evaluator: Evaluator, returns: np.ndarray, poor: bool
+) -> Iterator[str]:
     spread = np.sort(abs(returns - np.median(returns)))
     rare = spread[-max(1, int(FEW * len(spread))) :].sum()
     if (
@@ -137,9 +143,9 @@ def _causes(policy: LinearPolicy, arena: Arena, returns: np.ndarray, poor: bool)
         and len(spread) >= 20
     ):
         yield "A few rare rewards decide the mean return, so it is uncertain. Give more episodes."
-    if arena.parts:
+    if evaluator.parts:
         return
-    walk, problem = wander(arena.batch), Problem.of(bare(arena.env))
+    walk, problem = wander(evaluator.batch), Problem.of(bare(evaluator.env))
     if poor and rarity(walk, len(problem.actions)):
         yield (
             "It seems that no reward was ever found: random steps meet hardly any but the usual "
@@ -152,29 +158,31 @@ def _causes(policy: LinearPolicy, arena: Arena, returns: np.ndarray, poor: bool)
         )
 
 
-def _player(given: Baseline, arena: Arena) -> Callable[[int], Rollout]:
+def _player(given: Baseline, evaluator: Evaluator) -> Callable[[int], Collected]:
     """What plays so many episodes of a baseline. A policy brings its own bins and memory."""
     if policy := policy_behind(given):
-        return functools.partial(Arena(policy.problem, arena.env, arena.key).play, policy.choose)
-    function = UsersFunction(cast(Callable, given), Problem.of(arena.env))
-    return functools.partial(arena.play_theirs, function, width=function.width)
+        return functools.partial(
+            Evaluator(policy.problem, evaluator.env, evaluator.key).play, policy.choose
+        )
+    function = UsersFunction(cast(Callable, given), Problem.of(evaluator.env))
+    return functools.partial(evaluator.play_theirs, function, width=function.width)
 
 
 def of_policy(
     policy: LinearPolicy,
-    arena: Arena,
+    evaluator: Evaluator,
     baselines: Mapping[str, Baseline],
     episodes: int,
     has_values: bool,
 ) -> Checks:
     """Every policy plays the same episodes, so the differences are paired."""
-    given = [(name, _player(baseline, arena)) for name, baseline in baselines.items()]
-    constant, always = _constant(arena, episodes)
-    players: list[tuple[str, Callable[[int], Rollout]]] = [
-        ("this policy", functools.partial(arena.play, policy.choose)),
-        ("random", functools.partial(arena.play_theirs, at_random(arena.key))),
+    given = [(name, _player(baseline, evaluator)) for name, baseline in baselines.items()]
+    constant, always = _constant(evaluator, episodes)
+    players: list[tuple[str, Callable[[int], Collected]]] = [
+        ("this policy", functools.partial(evaluator.play, policy.choose)),
+        ("random", functools.partial(evaluator.play_theirs, at_random(evaluator.key))),
         *given,
-        (constant, functools.partial(arena.play_theirs, always)),
+        (constant, functools.partial(evaluator.play_theirs, always)),
     ]
     played = [play(episodes) for _, play in players]
     rows, warnings, ours = [], list[str](), played[0].scores
@@ -190,8 +198,8 @@ def of_policy(
         warnings += _against("a random one" if number == 1 else repr(name), verdict, lead, required)
     poor = any(row["it is"] != BETTER for row in (rows[1], rows[-1]))
     warnings += [
-        *_short(arena, interval(ours.returns)),
-        *_causes(policy, arena, ours.returns, poor),
+        *_short(evaluator, interval(ours.returns)),
+        *_causes(policy, evaluator, ours.returns, poor),
     ]
     values, more = _values(policy, *played[:2]) if has_values else (Listing({}), [])
     return Checks(Listing.from_rows(rows), values, warnings + more)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._backend.threads import in_caller
-from ..experience.rollouts import MOST_AT_ONCE, Sight
+from ..experience.rollouts import MOST_AT_ONCE, PolicyInput
 from ..policy.linear import LinearPolicy
 from ..spaces.problem import Problem
 from .pasts import Pasts
@@ -37,14 +37,14 @@ class UsersFunction:
         self._actions, self._strict = problem.actions, strict
         self.width = MOST_AT_ONCE if self._pasts.side_by_side else 1
 
-    def _asked(self, sight: Sight, masks: Iterator[object]) -> list:
+    def _asked(self, sight: PolicyInput, masks: Iterator[object]) -> list:
         """Rows of the same episode must come in its order."""
         if sight.t == 0:
             self._pasts.forget()
         calls = ((sight.own(i), legal)[: self._arguments] for i, legal in enumerate(masks))
         return in_caller(self._pasts.each, sight.episodes.tolist(), calls)
 
-    def _in_turn(self, sight: Sight) -> np.ndarray:
+    def _in_turn(self, sight: PolicyInput) -> np.ndarray:
         """It is asked for the whole action, at the first part."""
         parts = self._actions.parts
         assert parts and sight.masks is not None
@@ -63,8 +63,8 @@ class UsersFunction:
             )
         return levels
 
-    def __call__(self, sight: Sight) -> np.ndarray:
-        if self._actions.turns:
+    def __call__(self, sight: PolicyInput) -> np.ndarray:
+        if self._actions.autoregressive:
             return self._in_turn(sight)
         given = self._asked(sight, iter(sight.legal))
         actions = np.array(list(map(self._actions.number, given)))

@@ -14,13 +14,13 @@ from ..envs.check import check_attributes
 from ..experience.in_parts import playable
 from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
-from ..experience.rollouts import MOST_AT_ONCE, Chooser, Sight, at_random, turns
+from ..experience.rollouts import MOST_AT_ONCE, Chooser, PolicyInput, at_random, rollout
 from ..policy.linear import LinearPolicy
 from ..spaces.actions import ActionSpace
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
-from .arena import Arena
+from .evaluator import Evaluator
 from .functions import UsersFunction, policy_behind
 
 if TYPE_CHECKING:
@@ -38,13 +38,13 @@ def acting(
     if policy is None:
         return env, explore, MOST_AT_ONCE
     if ours := policy_behind(policy):
-        arena = Arena(ours.problem, env, key)
-        env, choose, width = arena.env, arena.outward(ours.choose), MOST_AT_ONCE
+        evaluator = Evaluator(ours.problem, env, key)
+        env, choose, width = evaluator.env, evaluator.outward(ours.choose), MOST_AT_ONCE
     else:
         choose = UsersFunction(cast(Callable, policy), Problem.of(env), strict=not epsilon)
         width = choose.width
 
-    def mixed(sight: Sight) -> np.ndarray:
+    def mixed(sight: PolicyInput) -> np.ndarray:
         """A random part may use up what the rule meant for a later one, which is then random."""
         explores = coin.random(len(sight.obs)) < epsilon
         other = explore(sight)
@@ -63,7 +63,7 @@ def _action_columns(
         return {
             "action": own if own.ndim == 1 else list(map(tuple, own.tolist()))
         }, {} if legal.all() else masks
-    if not actions.turns:
+    if not actions.autoregressive:
         taken, has = parts.joint[taken], parts.joint[..., None] == np.arange(max(parts.sizes))
         legal = legal @ has.reshape(len(has), -1)
     names = [name if name.startswith("action") else f"action.{name}" for name in parts.names]
@@ -99,7 +99,7 @@ def record(
 
     parts, seen, rows, episodes, length = [], [], 0, 0, int(env.horizon)
 
-    def noting(sight: Sight) -> np.ndarray:
+    def noting(sight: PolicyInput) -> np.ndarray:
         if sight.part:
             return choose(sight)
         values = sight.obs[:, : len(variables)].copy()
@@ -111,7 +111,7 @@ def record(
 
     while rows < steps:
         wave = range(episodes, episodes + min(MOST_AT_ONCE, -(-(steps - rows) // length)))
-        for t, which, step in turns(env, noting, words, wave, at_once):
+        for t, which, step in rollout(env, noting, words, wave, at_once):
             parts.append((which, seen.pop(), *step[1:5], step.state.legal))
             rows += len(which)
             if t == steps:

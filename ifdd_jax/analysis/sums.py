@@ -62,7 +62,7 @@ def _rounded(numbers: Sequence[int], weights: np.ndarray, variables: Sequence[Va
     return tuple(zip(numbers, map(float, short), strict=True))
 
 
-def slants(
+def oblique_splits(
     variables: Sequence[Variable], codes: np.ndarray, lead: np.ndarray, least: float = 0.03
 ) -> list[Terms]:
     """Sums of two terms and more that tell where `lead[row]` is positive, by logistic regression.
@@ -138,7 +138,9 @@ def _rewarding(variables: Sequence[Variable], codes: np.ndarray, walk: Walk) -> 
     """Boundaries along which an action's reward is above its mean."""
     for action in np.unique(walk.action) if walk.action.max() < 8 else ():
         rows = walk.action == action
-        found = slants(variables, codes[rows], walk.reward[rows] - walk.reward[rows].mean(), 0.5)
+        found = oblique_splits(
+            variables, codes[rows], walk.reward[rows] - walk.reward[rows].mean(), 0.5
+        )
         yield from [x for x in found if all(variables[d].size > 2 for d, _ in x)][-1:]
 
 

@@ -1,6 +1,6 @@
 """Greedy episodes, which measure a policy and teach it nothing.
 
-`evaluate_each` is the compiled form of `rollouts.turns`, and plays the same episodes for a key.
+`evaluate_each` is the compiled form of `rollouts.rollout`, and plays the same episodes for a key.
 """
 
 import functools
@@ -21,7 +21,7 @@ from ..features.base import Table
 from ..spaces.choice import best_legal, choose
 from .outcome import faults
 from .python_envs import PythonEnvironment, episode_seed
-from .rollouts import PythonBatch, Sight, play, scores_of
+from .rollouts import PolicyInput, PythonBatch, play, scores_of
 from .simulator import Simulator
 from .steps import Scores, View
 
@@ -175,7 +175,7 @@ def evaluate(world: Simulator, episodes: int, *given: object) -> tuple[Scores, j
     return Scores(*total / episodes), fault
 
 
-class Referee:
+class PythonEvaluator:
     """`evaluate` in a Python environment, for the seeds with these `keys`."""
 
     def __init__(self, env: PythonEnvironment, keys: np.ndarray, episodes: int) -> None:
@@ -191,7 +191,7 @@ class Referee:
         obs = np.zeros((*shape, len(self.env.variables)), np.int32)
         legal, bits = np.ones((*shape, self.env.num_actions), bool), np.zeros((64, *shape, 2), "u4")
 
-        def choose(sight: Sight) -> np.ndarray:
+        def choose(sight: PolicyInput) -> np.ndarray:
             at = np.divmod(sight.episodes % self.batch.width, len(self.keys))[::-1]
             for n, *place in zip(sight.episodes, *at, strict=True) if sight.t % 64 == 0 else ():
                 chance = ties.setdefault(n, np.random.default_rng(seeds[n]))

@@ -33,7 +33,7 @@ class InParts(Environment):
         self._declared, self._actions, self._parts = env, actions, cast(PartsSpace, actions.parts)
         self.variables, self.horizon, self.discount = env.variables, env.horizon, env.discount
         self.num_actions, self.action_names = len(actions), actions.names
-        self._action_shape = (len(self._parts),) if actions.turns else ()
+        self._action_shape = (len(self._parts),) if actions.autoregressive else ()
         self._dependent = len(inspect.signature(env.legal_actions).parameters) > 1
         for name in ("reset", "observe", "clipped", "truncated", "noise"):
             if hasattr(env, name):
@@ -76,13 +76,17 @@ def parts_of(env: AnyEnvironment) -> PartsSpace | None:
 
 def _choosing(env: AnyEnvironment, actions: ActionSpace) -> AnyEnvironment:
     if isinstance(env, Regroupable):
-        return env if bool(env._actions.turns) == bool(actions.turns) else env._choosing(actions)
+        return (
+            env
+            if bool(env._actions.autoregressive) == bool(actions.autoregressive)
+            else env._choosing(actions)
+        )
     return InParts(cast(Environment, env), actions)
 
 
-def in_turn(env: AnyEnvironment) -> AnyEnvironment:
+def autoregressively(env: AnyEnvironment) -> AnyEnvironment:
     """The environment with its parts, if any, chosen one after another."""
-    return _choosing(env, ActionSpace.in_turn(parts)) if (parts := parts_of(env)) else env
+    return _choosing(env, ActionSpace.autoregressively(parts)) if (parts := parts_of(env)) else env
 
 
 def jointly(env: AnyEnvironment) -> AnyEnvironment:
@@ -105,9 +109,9 @@ def as_in_the_paper(env: AnyEnvironment) -> AnyEnvironment:
 
 def playable(env: AnyEnvironment) -> AnyEnvironment:
     """As it is, unless it only declares its parts."""
-    return in_turn(env) if declared_space(env) else env
+    return autoregressively(env) if declared_space(env) else env
 
 
-def turns_of(env: AnyEnvironment) -> PartsSpace | None:
+def autoregressive_parts(env: AnyEnvironment) -> PartsSpace | None:
     """The parts, if they are chosen in turn."""
-    return env._actions.turns if isinstance(env, Regroupable) else None
+    return env._actions.autoregressive if isinstance(env, Regroupable) else None

@@ -9,7 +9,7 @@ import numpy as np
 from .._backend.keys import RESET
 from .._backend.pytrees import Array, T
 from .._backend.threads import in_caller
-from .._backend.workers import Crew, Member, RemoteCrew, Workers
+from .._backend.workers import Member, RemoteVectorEnv, VectorEnv, Workers
 from ..envs.base import Environment, Variable
 from ..envs.check import action_shape
 from ..features.base import Snapshot
@@ -66,15 +66,15 @@ class PythonEnvironment:
     def _vet(self, workers: Workers) -> None:
         """Refuse to go on if it is another environment in there."""
 
-    def crew(self, make: Callable[[int], Member], size: int) -> Crew[Member]:
+    def vector_env(self, make: Callable[[int], Member], size: int) -> VectorEnv[Member]:
         """For at most `size` things that hold an instance each."""
         if not (workers := self._workers):
-            return Crew(make)
+            return VectorEnv(make)
         with workers.hired():
             if not workers.vetted:
                 self._vet(workers)
                 workers.vetted = True
-            return RemoteCrew(make, size, workers)
+            return RemoteVectorEnv(make, size, workers)
 
 
 AnyEnvironment = Environment | PythonEnvironment
@@ -162,12 +162,14 @@ class PythonEpisodes:
         self.keys = keys[self.real]
         identities = [(*key, RESET, slot) for key in self.keys for slot in range(num_envs)]
         self.all = range(len(identities))
-        self.crew = env.crew(lambda i: _Episode(env, identities[i], raw_values), len(self.all))
+        self.vector_env = env.vector_env(
+            lambda i: _Episode(env, identities[i], raw_values), len(self.all)
+        )
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
-            self.latest = self.crew.each(_Episode.begin, [(i, 0) for i in self.all])
+            self.latest = self.vector_env.each(_Episode.begin, [(i, 0) for i in self.all])
             on_failure.pop_all()
-        self.crew.seconds = 0.0
+        self.vector_env.seconds = 0.0
 
     def _by_lane(self, each: list | np.ndarray, dtype: type) -> np.ndarray:
         found: np.ndarray = np.array(each, dtype)
@@ -185,7 +187,7 @@ class PythonEpisodes:
         return unpacked(self.rows(), len(self.env.variables))
 
     def _step(self, orders: list[tuple[int, int | list[int]]]) -> None:
-        for (i, _), found in zip(orders, self.crew.each(_Episode.step, orders), strict=True):
+        for (i, _), found in zip(orders, self.vector_env.each(_Episode.step, orders), strict=True):
             self.latest[i] = found
 
     def step(self, actions: np.ndarray, begin: int, end: int) -> np.ndarray:
@@ -200,10 +202,10 @@ class PythonEpisodes:
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         """[lane, episode, part, level], after the levels `chosen[lane, episode]`."""
         orders = list(enumerate(chosen[self.real].reshape(len(self.all), -1)))
-        return self._by_lane(self.crew.each(_Episode.masks, orders), bool)
+        return self._by_lane(self.vector_env.each(_Episode.masks, orders), bool)
 
     def _records(self) -> list[tuple[int, list]]:
-        return self.crew.each(_Episode.record, [(i, None) for i in self.all])
+        return self.vector_env.each(_Episode.record, [(i, None) for i in self.all])
 
     def snapshot(self) -> Snapshot:
         """What replays the episodes in progress."""
@@ -219,7 +221,7 @@ class PythonEpisodes:
         """Replay the episodes, which must arrive at `obs[lane, episode]`."""
         numbers, lengths = saved["replay.counts"][self.real].reshape(-1, 2).T.tolist()
         actions = np.concatenate(saved["replay.actions"][self.real]).tolist()
-        self.latest = self.crew.each(_Episode.begin, list(enumerate(numbers)))
+        self.latest = self.vector_env.each(_Episode.begin, list(enumerate(numbers)))
         for t in range(max(lengths)):
             self._step([(i, actions[i][t]) for i in self.all if t < lengths[i]])
         same = (self.outcome().view.obs == obs)[self.real].all()
@@ -230,4 +232,4 @@ class PythonEpisodes:
             )
 
     def close(self) -> None:
-        self.crew.close()
+        self.vector_env.close()

@@ -17,7 +17,7 @@ from ..envs.check import check_shapes
 from ..spaces.forms import Observation
 from ..spaces.parts import PartsSpace
 from .extended import bare, bare_state
-from .in_parts import playable, turns_of
+from .in_parts import autoregressive_parts, playable
 from .python_envs import AnyEnvironment, Instance, PythonEnvironment, Step, episode_seed, going_on
 from .simulator import Simulator
 from .steps import Scores, Steps, View
@@ -27,7 +27,7 @@ Chance = TypeVar("Chance", contravariant=True)  # what a batch draws its episode
 KEPT_VALUES = 1 << 25  # Beyond so many values of states and masks, only the scores go on.
 
 
-class Sight(NamedTuple):
+class PolicyInput(NamedTuple):
     """The episodes that are under way."""
 
     obs: np.ndarray  # [row, variable]
@@ -40,11 +40,11 @@ class Sight(NamedTuple):
     masks: np.ndarray | None = None  # [row, part, level], as far as those levels settle them
 
 
-Chooser = Callable[[Sight], np.ndarray]
+Chooser = Callable[[PolicyInput], np.ndarray]
 """The number of an action for each row."""
 
 
-class Turn(NamedTuple):
+class TimeStep(NamedTuple):
     """One step of the episodes that are under way. A state with parts ends in their levels."""
 
     t: int
@@ -85,7 +85,7 @@ class JaxBatch:
     def __init__(self, env: Environment) -> None:
         self.env, self.variables, self.world = env, check_shapes(env), Simulator(env)
         self.original: Callable | None = getattr(bare(env), "original", None)
-        self.parts, self.dependent = turns_of(env), self.world.dependent
+        self.parts, self.dependent = autoregressive_parts(env), self.world.dependent
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         everyone = np.full((len(self.view.obs), chosen.shape[1]), -1, np.int32)
@@ -150,32 +150,36 @@ class PythonBatch:
 
     def __init__(self, env: PythonEnvironment, width: int) -> None:
         self.env, self.width, self.horizon = env, width, env.horizon
-        self.crew = env.crew(lambda _: env.open(), width)
-        self.parts, self.dependent = turns_of(env), getattr(env, "_dependent", False)
+        self.vector_env = env.vector_env(lambda _: env.open(), width)
+        self.parts, self.dependent = autoregressive_parts(env), getattr(env, "_dependent", False)
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        return np.array(self.crew.each(_masks_of, list(zip(rows.tolist(), chosen, strict=True))))
+        return np.array(
+            self.vector_env.each(_masks_of, list(zip(rows.tolist(), chosen, strict=True)))
+        )
 
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]:
         numbers = rows.tolist()
         codes, flags, *_ = zip(*(self.latest[i] for i in numbers), strict=True)
         legal = np.frombuffer(bytearray().join(flags), bool).reshape(len(rows), -1)
-        given = functools.cache(lambda: self.crew.each(_observation, [(i, None) for i in numbers]))
+        given = functools.cache(
+            lambda: self.vector_env.each(_observation, [(i, None) for i in numbers])
+        )
         return View(np.array(codes, np.int32), legal), lambda i: given()[i]
 
     def start(self, seed: Callable[[int], int], numbers: np.ndarray) -> None:
-        self.latest = self.crew.each(_reset, list(enumerate(map(seed, numbers.tolist()))))
+        self.latest = self.vector_env.each(_reset, list(enumerate(map(seed, numbers.tolist()))))
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
         results, orders = [], list(zip(rows.tolist(), chosen.tolist(), strict=True))
-        for (i, _), step in zip(orders, self.crew.each(_step, orders), strict=True):
+        for (i, _), step in zip(orders, self.vector_env.each(_step, orders), strict=True):
             cut = step.truncated or t + 1 >= self.horizon
             self.latest[i] = step if cut or step.terminated else going_on(step)
             results.append((step.reward, step.terminated, cut))
         return tuple(map(np.array, zip(*results, strict=True)))
 
     def close(self) -> None:
-        self.crew.close()
+        self.vector_env.close()
 
 
 class Batch(Protocol[Chance]):
@@ -192,7 +196,7 @@ class Batch(Protocol[Chance]):
 def part_by_part(
     parts: PartsSpace,
     choose: Chooser,
-    sight: Sight,
+    sight: PolicyInput,
     masks: Callable[[np.ndarray], np.ndarray],
     dependent: bool,
 ) -> View:
@@ -218,7 +222,7 @@ def play(
     episodes: range,
     longest: int = MAX_STEPS,
     width: int = MOST_AT_ONCE,
-) -> Iterator[Turn]:
+) -> Iterator[TimeStep]:
     """The loop of an episode, for those with these numbers. They take `longest` steps at most."""
     for first in range(0, len(episodes), width := min(width, batch.width)):
         numbers = np.array(episodes[first : first + width], np.int32)
@@ -226,7 +230,7 @@ def play(
         rows, t = np.arange(len(numbers)), 0
         view, own = batch.sight(rows)
         while len(rows):
-            sight = Sight(view.obs, view.legal, own, numbers[rows], t)
+            sight = PolicyInput(view.obs, view.legal, own, numbers[rows], t)
             if batch.parts:
                 masks = functools.partial(batch.masks, rows)
                 view = part_by_part(batch.parts, choose, sight, masks, batch.dependent)
@@ -235,7 +239,7 @@ def play(
             cut = cut | (t + 1 >= longest)
             (after, own), on = batch.sight(rows), ~(terminated | cut)
             steps = Steps(view, action, reward, terminated, cut & ~terminated, after)
-            yield Turn(t, numbers[rows], steps)
+            yield TimeStep(t, numbers[rows], steps)
             rows, t = rows[on], t + 1
             view, own = (after, own) if on.all() or not len(rows) else batch.sight(rows)
 
@@ -250,14 +254,14 @@ def opened(env: AnyEnvironment) -> Iterator[JaxBatch | PythonBatch]:
         yield batch
 
 
-def turns(
+def rollout(
     env: AnyEnvironment | JaxBatch | PythonBatch,
     choose: Chooser,
     key: np.ndarray,
     episodes: range,
     width: int = MOST_AT_ONCE,
     longest: int = MAX_STEPS,
-) -> Iterator[Turn]:
+) -> Iterator[TimeStep]:
     """`play` in any environment, with at most `width` episodes side by side."""
     if isinstance(env, JaxBatch):
         yield from play(env, choose, key, episodes, longest, width)
@@ -267,10 +271,10 @@ def turns(
         )
     else:
         with opened(env) as batch:
-            yield from turns(batch, choose, key, episodes, width, longest)
+            yield from rollout(batch, choose, key, episodes, width, longest)
 
 
-def scores_of(played: Iterable[Turn], episodes: int, discount: float) -> Scores:
+def scores_of(played: Iterable[TimeStep], episodes: int, discount: float) -> Scores:
     """[episode]"""
     returns, discounted, lengths = np.zeros((3, episodes))
     for t, which, steps in played:
@@ -280,7 +284,7 @@ def scores_of(played: Iterable[Turn], episodes: int, discount: float) -> Scores:
     return Scores(returns, discounted, lengths)
 
 
-class Rollout(NamedTuple):
+class Collected(NamedTuple):
     scores: Scores  # [episode]
     visited: View  # [row]
     first: View  # [episode]
@@ -288,27 +292,27 @@ class Rollout(NamedTuple):
     tail: np.ndarray  # [episode]: γ to the power of its length if it was cut off, and else 0
 
 
-def roll_out(
+def collect(
     where: AnyEnvironment | JaxBatch | PythonBatch,
     choose: Chooser,
     key: np.ndarray,
     episodes: int,
     longest: int = MAX_STEPS,
     width: int = MOST_AT_ONCE,
-) -> Rollout:
+) -> Collected:
     """The scores and the states of episodes."""
     env = where.env if isinstance(where, JaxBatch | PythonBatch) else playable(where)
     tail, seen = np.zeros(episodes), list[View]()
     obs = np.zeros((2, episodes, len(env.variables)), np.int32)
     legal = np.ones((2, episodes, env.num_actions), bool)
 
-    def noted() -> Iterator[Turn]:
+    def noted() -> Iterator[TimeStep]:
         room = KEPT_VALUES
-        for turn in turns(where, choose, key, range(episodes), width, longest):
+        for turn in rollout(where, choose, key, range(episodes), width, longest):
             t, which, (state, *_, cut, after) = turn
             if (room := room - state.obs.size - state.legal.size // 4) > 0 or not seen:
                 seen.append(state)
-            if t == 0 and not turns_of(env):
+            if t == 0 and not autoregressive_parts(env):
                 obs[0, which], legal[0, which] = state
             if (cut := cut & after.legal.any(1)).any():
                 obs[1, which[cut]], legal[1, which[cut]] = lane(after, cut)
@@ -317,7 +321,7 @@ def roll_out(
 
     scores = scores_of(noted(), episodes, env.discount)
     visited = View(*map(np.concatenate, zip(*seen, strict=True)))
-    return Rollout(scores, visited, View(obs[0], legal[0]), View(obs[1], legal[1]), tail)
+    return Collected(scores, visited, View(obs[0], legal[0]), View(obs[1], legal[1]), tail)
 
 
 def at_random(seed: np.ndarray | int) -> Chooser:

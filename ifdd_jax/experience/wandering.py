@@ -7,7 +7,7 @@ import numpy as np
 
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
-from .rollouts import JaxBatch, PythonBatch, Sight, at_random, turns
+from .rollouts import JaxBatch, PolicyInput, PythonBatch, at_random, rollout
 
 STEPS, LONGEST = 4000, 250  # in all, and of an episode
 WIDTH = 16  # episodes side by side
@@ -41,7 +41,7 @@ def wander(batch: JaxBatch | PythonBatch, steps: int = STEPS) -> Walk:
     count = len(space.sizes)
     rows, numbers, left = list[tuple](), list[np.ndarray](), steps
 
-    def choose(sight: Sight) -> np.ndarray:
+    def choose(sight: PolicyInput) -> np.ndarray:
         nonlocal left
         if sight.part:
             return explore(sight)
@@ -55,7 +55,7 @@ def wander(batch: JaxBatch | PythonBatch, steps: int = STEPS) -> Walk:
 
     with contextlib.suppress(EOFError):
         key = np.array([0, 1], np.uint32)
-        for t, which, step in turns(batch, choose, key, range(steps), WIDTH, LONGEST):
+        for t, which, step in rollout(batch, choose, key, range(steps), WIDTH, LONGEST):
             first = step.action.reshape(len(which), -1)[:, 0]
             rows.append(
                 (which, step.state.obs[:, :count], numbers.pop(), first, *step[2:5], t + 0 * which)

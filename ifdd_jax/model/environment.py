@@ -67,11 +67,11 @@ class Model(Environment):
 
     def _choose_among(self, actions: ActionSpace) -> None:
         self._actions, self.num_actions, self.action_names = actions, len(actions), actions.names
-        self._action_shape = (len(actions.turns),) if actions.turns else ()
-        self._dependent = bool(actions.turns)
+        self._action_shape = (len(actions.autoregressive),) if actions.autoregressive else ()
+        self._dependent = bool(actions.autoregressive)
 
     def _choosing(self, actions: ActionSpace) -> Self:
-        if self._inputs.turns and not actions.turns:
+        if self._inputs.autoregressive and not actions.autoregressive:
             raise ValueError(
                 "this model has its parts chosen in turn, as by the run that it is from"
             )
@@ -113,7 +113,7 @@ class Model(Environment):
         return uniforms(key, self._inputs.count + 2)
 
     def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
-        if (parts := self._actions.turns) and not self._inputs.turns:
+        if (parts := self._actions.autoregressive) and not self._inputs.autoregressive:
             action = jnp.ravel_multi_index(tuple(action), parts.sizes, mode="clip")
         return rules.step(
             self._inputs, jax.tree.map(jnp.asarray, self._rules), state, action, noise
@@ -148,13 +148,13 @@ class Model(Environment):
 
     def _allowed(self, state: jax.Array, chosen: jax.Array | None) -> jax.Array:
         """Where the rules allow nothing, as they may in a new state, everything is allowed."""
-        given, parts = jax.tree.map(jnp.asarray, self._rules), self._inputs.turns
+        given, parts = jax.tree.map(jnp.asarray, self._rules), self._inputs.autoregressive
         exists = parts.exists if parts else np.ones(self._inputs.flags, bool)
         flags = rules.legal(self._inputs, given, state, chosen).reshape(exists.shape)
         return (flags | ~flags.any(-1, keepdims=True)) & exists
 
     def _masks_at(self, state: jax.Array, chosen: jax.Array) -> jax.Array:
-        if self._inputs.turns:
+        if self._inputs.autoregressive:
             return self._allowed(state, jnp.maximum(chosen, 0))
         parts = cast(PartsSpace, self._actions.parts)
         open_ = self._allowed(state, None) & (
@@ -165,7 +165,7 @@ class Model(Environment):
         )
 
     def legal_actions(self, state: jax.Array) -> jax.Array:
-        return jnp.ones(1, bool) if self._actions.turns else self._allowed(state, None)
+        return jnp.ones(1, bool) if self._actions.autoregressive else self._allowed(state, None)
 
     @property
     def rules(self) -> Listing:
@@ -201,7 +201,11 @@ class Model(Environment):
             [x if real else c for x, c, real in zip(given, codes[0], inputs.real, strict=True)],
             "f4",
         )
-        taken = actions.turns.levels(action) if actions.turns else actions.number(action)
+        taken = (
+            actions.autoregressive.levels(action)
+            if actions.autoregressive
+            else actions.number(action)
+        )
         step, draws = (state[None], np.array([taken], "i4")), whole("draws", draws, 2, 10**6)
         found = sampled(inputs, self._rules, *step, one_key(key), draws)
         return Listing.from_rows(wording.outlook(inputs, state, found[:, 0]))

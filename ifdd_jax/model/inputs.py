@@ -41,12 +41,12 @@ class Real(NamedTuple):
 
 def obstacle(problem: Problem, asked_for: bool) -> str | None:
     """Why a problem gets no model. Its limits are wider if one is `asked_for`."""
-    turns, most = problem.actions.turns, MOST_VARIABLES[asked_for]
-    if len(problem.sizes) > most or len(turns or ()) > most:
+    parts, most = problem.actions.autoregressive, MOST_VARIABLES[asked_for]
+    if len(problem.sizes) > most or len(parts or ()) > most:
         return f"it has more than {most} variables, or parts of the action"
     if (
         max(problem.sizes) > MOST_SIZE
-        or (turns.exists.size if turns else len(problem.actions)) > MOST_SIZE
+        or (parts.exists.size if parts else len(problem.actions)) > MOST_SIZE
     ):
         return f"a variable or the action has more than {MOST_SIZE:,} values"
     return None
@@ -57,14 +57,14 @@ class Inputs:
         self.problem, space, actions = problem, problem.observations, problem.actions
         in_units = bool(space.pieces) or space.unseen is not None
         self.real = np.array([in_units and variable.is_binned for variable in problem.variables])
-        self.count, self.turns = len(self.real), actions.turns
+        self.count, self.autoregressive = len(self.real), actions.autoregressive
         if parts := actions.parts:
             self.columns = list(parts.variables(problem.variables)[self.count :])
             self.ranged = [part.continuous and len(part.values) > 1 for part in parts.parts]
             width = max(parts.sizes)
             pairs = zip(parts.parts, self.ranged, strict=True)
             table = np.array([np.resize(x.values, width) if r else range(width) for x, r in pairs])
-            self.table = table if self.turns else table[np.arange(len(parts)), parts.joint]
+            self.table = table if self.autoregressive else table[np.arange(len(parts)), parts.joint]
         else:
             self.columns, self.table = self._digits(np.array(actions.names))
             self.ranged = [False] * len(self.columns)
@@ -72,11 +72,18 @@ class Inputs:
         self.after = self.count + len(self.columns)  # where each kind of input begins
         self.change, self.ended = self.after + self.count, self.after + 2 * self.count
         self.width = self.ended + 1
-        self.flags = self.turns.exists.size if self.turns else len(actions)  # of legal actions
+        self.flags = (
+            self.autoregressive.exists.size if self.autoregressive else len(actions)
+        )  # of legal actions
 
     @functools.cached_property
     def _facts(self) -> tuple:
-        return self.real.tobytes(), self.table.tobytes(), self.table.shape, bool(self.turns)
+        return (
+            self.real.tobytes(),
+            self.table.tobytes(),
+            self.table.shape,
+            bool(self.autoregressive),
+        )
 
     def __hash__(self) -> int:
         return hash(self._facts)
@@ -101,7 +108,11 @@ class Inputs:
     def of_action(self, action: Array, xp: ModuleType) -> Array:
         """[…, column]"""
         table = xp.asarray(self.table)
-        return table[np.arange(len(table), dtype=np.int32), action] if self.turns else table[action]
+        return (
+            table[np.arange(len(table), dtype=np.int32), action]
+            if self.autoregressive
+            else table[action]
+        )
 
     def rows(self, steps: Steps[View]) -> np.ndarray:
         """[step, input]. Where the next state is unknown, nothing changes."""

@@ -121,7 +121,7 @@ class Learning:
         return root
 
     def end(self) -> int:
-        """A limit on continuous values is often slanted, which a sum alone tells better."""
+        """A limit on continuous values is often oblique, which a sum alone tells better."""
         asked = self.causes if self.blind else np.arange(self.inputs.width) < self.inputs.ended
         rows, ended = np.arange(len(self.z)), self.z[:, -1]
         if not self.inputs.real.any() or not 2 < ended.sum() < len(ended):
@@ -153,7 +153,7 @@ class Learning:
 
     def legal(self, flag: int) -> int:
         inputs, flags = self.inputs, self.real.steps.state.legal[:, flag]
-        earlier = flag // max(inputs.turns.sizes) if inputs.turns else 0
+        earlier = flag // max(inputs.autoregressive.sizes) if inputs.autoregressive else 0
         asked = np.arange(inputs.width) < inputs.count + earlier
         root, leaves = self.forest.grown(self.masked, asked, flags)
         for leaf in leaves:

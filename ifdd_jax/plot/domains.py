@@ -26,7 +26,7 @@ from ..envs import (
 )
 from ..envs.base import Environment, EnvState, real, whole
 from ..envs.surveillance import LOCATIONS
-from ..experience.in_parts import turns_of
+from ..experience.in_parts import autoregressive_parts
 from ..policy.matching import match
 from ..results.policy import Policy
 from ..saving.archive import PathLike
@@ -206,7 +206,7 @@ def animate(
         obs = np.asarray(env.observe(state))[list(found.variables)]
         if policy.has_memory and hasattr(env, "original"):
             obs = env.encode(jax.device_get(env.original(state)))  # type: ignore[attr-defined]
-        if parts := turns_of(env):
+        if parts := autoregressive_parts(env):
             own = actor.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined,arg-type]
             action = parts.levels(own)
             name = "/".join(

@@ -123,7 +123,7 @@ def _problem(problem: Problem) -> Iterator[str]:
         yield f"    { ({key: x for key, x in facts.items() if key != omitted})!r},"
     yield "]"
     yield f"PATHS = {[list(piece.path) for piece in space.pieces]!r}"
-    if not problem.actions.turns:
+    if not problem.actions.autoregressive:
         yield f"ACTIONS = {problem.actions.each_own()!r}"
         by_part = problem.actions.has_columns_by_part
         yield f"WHOLE_COLUMNS = {not by_part}  # whether LEGAL_COLUMNS are those of whole actions"
@@ -131,7 +131,7 @@ def _problem(problem: Problem) -> Iterator[str]:
     yield from _derived(problem.derivation)
     own = set(map(standalone.folded, space.names))
     yield f"MASK_KEYS = {[key for key in problem.actions.mask_keys if key not in own]!r}"
-    parts = problem.actions.turns
+    parts = problem.actions.autoregressive
     each = parts.legal_columns if parts else [problem.actions.legal_columns]
     columns = [[None if key in own else key for key in map(standalone.folded, x)] for x in each]
     yield f"LEGAL_COLUMNS = {columns if parts else columns[0]!r}"
@@ -199,7 +199,7 @@ def source(problem: Problem, policy: Iterator[str]) -> str:
     modules = [standalone, mask_forms] if problem.actions.parts else [standalone]
     parts = (
         _HEAD + "\n".join(inspect.getsource(x).split('"""', 2)[2] for x in modules),
-        _IN_PARTS if problem.actions.turns else _ONE_CHOICE,
+        _IN_PARTS if problem.actions.autoregressive else _ONE_CHOICE,
         _ACTING,
         "\n".join([*_problem(problem), "", *policy]),
     )

@@ -12,7 +12,7 @@ import numpy.typing as npt
 from .._backend.devices import Placement, program
 from .._backend.pytrees import Array, is_traced, lane
 from ..envs.base import whole
-from ..experience.rollouts import Sight
+from ..experience.rollouts import PolicyInput
 from ..experience.steps import View
 from ..features.active import Active
 from ..features.base import Table
@@ -90,7 +90,7 @@ class LinearPolicy:
         parts = [np.asarray(self._batch(rows))[0] for rows in padded]
         return np.concatenate([np.zeros((0, len(self.problem.actions)), "f4"), *parts])[: len(obs)]
 
-    def choose(self, states: View | Sight) -> np.ndarray:
+    def choose(self, states: View | PolicyInput) -> np.ndarray:
         """The number of the best legal action in each row of checked states."""
         chunks = (np.s_[i : i + CHUNK] for i in range(0, len(states.obs) or 1, CHUNK))
         return np.concatenate(

@@ -11,7 +11,7 @@ from .._backend.pytrees import Array, arrays, static
 from ..envs.base import Variable
 from ..envs.check import check_attributes
 from ..experience.extended import bare, extended
-from ..experience.in_parts import in_turn, jointly, parts_of
+from ..experience.in_parts import autoregressively, jointly, parts_of
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rebinning import Rebinnable
 from ..features.active import Active
@@ -133,7 +133,7 @@ def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
             cells = cells if problem.variables[d].edges else list(other.labels)
         values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell)[0]) for cell in cells]
     renumbered, actions = tuple(map(tuple, values.tolist())), np.full(len(there.actions), -1)
-    if problem.actions.turns:
+    if problem.actions.autoregressive:
         return Match(env, order, (0,), renumbered, _levels(problem, there))
     numbers = np.array(list(map(there.actions.number, problem.actions.values)))
     actions[numbers] = range(len(numbers))
@@ -152,9 +152,9 @@ def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     if rebin and not problem.actions.logged and isinstance(env, Rebinnable):
         env = env.outlined()
     check_attributes(env)
-    if problem.actions.turns and not parts_of(env):
+    if problem.actions.autoregressive and not parts_of(env):
         raise ValueError("the policy's action has parts, and the environment's has none")
-    env = in_turn(env) if problem.actions.turns else jointly(env)
+    env = autoregressively(env) if problem.actions.autoregressive else jointly(env)
     if problem.actions.logged:
         return _match_log(problem, env)
     names = [[v.name for v in each] for each in (problem.variables, check_attributes(env))]
@@ -164,6 +164,6 @@ def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     theirs = Problem.of(env)
     for mine, place in zip(problem.variables, variables, strict=True):
         check_values(mine, theirs.variables[place])
-    if problem.actions.turns:
+    if problem.actions.autoregressive:
         return Match(env, variables, (0,), None, _levels(problem, theirs))
     return Match(env, variables, _order("actions", theirs.action_names, problem.action_names))

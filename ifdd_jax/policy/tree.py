@@ -11,7 +11,7 @@ import numpy as np
 
 from .._backend.pytrees import lane
 from ..envs.base import Variable
-from ..experience.rollouts import Sight
+from ..experience.rollouts import PolicyInput
 from ..experience.steps import View
 from ..features.conditions.table import Conditions, ConditionTable, holds
 from ..features.wording import condition_text
@@ -58,7 +58,7 @@ class Node:
         ranks[self.ranking] = np.arange(len(self.ranking), 0, -1)
         return ranks
 
-    def choose(self, states: View | Sight) -> np.ndarray:
+    def choose(self, states: View | PolicyInput) -> np.ndarray:
         """The number of the action in each row."""
         ranks = np.zeros(states.legal.shape, np.float32)
         for leaf, rows in self.reached(states.obs, np.arange(len(ranks))):

@@ -13,10 +13,10 @@ import numpy.typing as npt
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import is_traced, lane
 from ..analysis import ranking
-from ..analysis.arena import is_environment, sample
+from ..analysis.evaluator import is_environment, sample
 from ..analysis.ranking import MOST_STATES
-from ..analysis.trees.groves import states_of_part
-from ..experience.rollouts import Sight, part_by_part
+from ..analysis.trees.part_trees import states_of_part
+from ..experience.rollouts import PolicyInput, part_by_part
 from ..experience.steps import View
 from ..features.base import Features, Snapshot, Table
 from ..features.conditions.table import Conditions, ConditionTable
@@ -80,13 +80,13 @@ class PolicyInParts(Policy):
     def own_actions(self) -> list:
         return self._joint.each_own()
 
-    def choose(self, states: View | Sight) -> np.ndarray:
+    def choose(self, states: View | PolicyInput) -> np.ndarray:
         """The level of the part whose turn it is."""
-        return self._each[cast(Sight, states).part].choose(states)
+        return self._each[cast(PolicyInput, states).part].choose(states)
 
     def _decided(self, obs: np.ndarray, legal: Observation, shape: tuple[int, ...]) -> View:
         obs = np.asarray(self.problem.derivation.summed(obs))
-        sight = Sight(obs, np.ones((len(obs), 1), bool), obs.__getitem__)
+        sight = PolicyInput(obs, np.ones((len(obs), 1), bool), obs.__getitem__)
         space = self._space
 
         def masks(chosen: np.ndarray) -> np.ndarray:
@@ -254,7 +254,7 @@ class Trees(PolicyInParts, Tree):
 
     @classmethod
     def of(cls, problem: Problem, roots: Sequence[Node], states: View | None) -> "Trees":
-        actions = ActionSpace.in_turn(
+        actions = ActionSpace.autoregressively(
             cast(PartsSpace, problem.actions.parts), problem.actions.logged
         )
         problem = dataclasses.replace(problem, actions=actions)

@@ -9,11 +9,11 @@ import numpy as np
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..analysis import checks, explaining, ranking
-from ..analysis.arena import Arena, is_environment, sample
 from ..analysis.checks import Baselines, Checks
+from ..analysis.evaluator import Evaluator, is_environment, sample
 from ..analysis.ranking import MET, MOST_STATES
-from ..analysis.trees import groves, pruning, simplifying
-from ..analysis.trees.spending import Spending
+from ..analysis.trees import part_trees, pruning, simplifying
+from ..analysis.trees.budget import StepBudget
 from ..envs.base import Variable, whole
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import Scores, View
@@ -104,7 +104,7 @@ class Policy(Decisions):
     def visited(self, env: Where = None, key: Keys | None = None, most: int = MOST_STATES) -> View:
         """Checked states, in a random order: of this policy's episodes, or else of those given."""
         if is_environment(env):
-            states = Arena(self.problem, env, key).play(self.choose, 100).visited
+            states = Evaluator(self.problem, env, key).play(self.choose, 100).visited
         elif env is not None:
             obs, legal, _ = self.problem.read(env)
             if self.has_memory:
@@ -145,8 +145,8 @@ class Policy(Decisions):
         """
         if baselines is not None and not isinstance(baselines, Mapping):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
-        arena, episodes = Arena(self.problem, env, key), whole("episodes", episodes, 2)
-        found = checks.of_policy(self, arena, baselines or {}, episodes, self.kind == "policy")
+        evaluator, episodes = Evaluator(self.problem, env, key), whole("episodes", episodes, 2)
+        found = checks.of_policy(self, evaluator, baselines or {}, episodes, self.kind == "policy")
         if isinstance(self, Tree):
             found.warnings.extend(checks.of_tree(self.sizes, found.returns["return"][1].mean))
         return found
@@ -169,26 +169,26 @@ class Policy(Decisions):
         It takes at most so many `steps` of an environment: by default 300,000 of a Python
         simulator, and any number in JAX. The tree's `real_steps` says how many it took.
         """
-        from ..analysis.trees.slanting import narrowed  # SciPy takes a moment to import.
+        from ..analysis.trees.oblique import narrowed  # SciPy takes a moment to import.
 
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
         episodes = whole("episodes", episodes, 2, 500_000)
         steps = None if steps is None else whole("steps", steps)
-        several, spending = len(self.problem.actions.parts or ()) > 1, None
+        several, budget = len(self.problem.actions.parts or ()) > 1, None
         if is_environment(env):
-            problem = groves.part_by_part_of(self.problem) if several else self.problem
-            spending = Spending(Arena(problem, env, key), steps, progress)
+            problem = part_trees.part_by_part_of(self.problem) if several else self.problem
+            budget = StepBudget(Evaluator(problem, env, key), steps, progress)
         if several:
-            roots, rows = groves.simplified(self, spending or env, key, leaves, episodes)
+            roots, rows = part_trees.simplified(self, budget or env, key, leaves, episodes)
             trees = self._kinds["trees"].of(  # type: ignore[attr-defined]
-                self.problem, roots, self._states if self.problem.actions.turns else None
+                self.problem, roots, self._states if self.problem.actions.autoregressive else None
             )
             trees.sizes = Listing.from_rows(rows)
-            trees.real_steps = spending.arena.spent if spending else 0
+            trees.real_steps = budget.evaluator.spent if budget else 0
             return trees
-        if spending:
-            found = simplifying.in_environment(self, spending, leaves, episodes)
+        if budget:
+            found = simplifying.in_environment(self, budget, leaves, episodes)
         elif env is None and self._held:
             found = simplifying.on_held_out(self, self._held, leaves)
         else:
@@ -197,7 +197,7 @@ class Policy(Decisions):
         problem, root = narrowed(found.problem, found.root)
         tree = Tree(problem, *root.as_table(problem), self._states)
         tree.sizes = Listing.from_rows(found.sizes)
-        tree.real_steps = spending.arena.spent if spending else 0
+        tree.real_steps = budget.evaluator.spent if budget else 0
         if env is None and self._held:
             tree.evidence = Listing.from_rows(
                 pruning.evidence(found.root, self._held, self.problem)
@@ -298,7 +298,7 @@ class Policy(Decisions):
 
         Variables and actions are matched by name, and an adapter takes on the policy's bins.
         """
-        return Arena(self.problem, env, key).evaluate(self, episodes)
+        return Evaluator(self.problem, env, key).evaluate(self, episodes)
 
 
 class Tree(Policy):

@@ -159,7 +159,7 @@ class Run:
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
         states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
-        if self.problem.actions.turns:
+        if self.problem.actions.autoregressive:
             given = self.agent.features, stacked_parts(self.problem, mine), states
             return PolicyInParts(self.problem, table, mine["model.weights"], *given)  # type: ignore[arg-type]
         held = (

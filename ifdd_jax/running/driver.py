@@ -132,7 +132,7 @@ class Driver:
         share = host / (sum(group.seconds for group in self.groups) or 1)
         before = self.saved.seconds if self.saved else Timing()
         host = before.host + (self.seconds["train"] - before.train) * share
-        stepping = sum(group.python.crew.seconds for group in self.groups if group.python)
+        stepping = sum(group.python.vector_env.seconds for group in self.groups if group.python)
         split = {"host": host, "device": self.seconds["train"] - host}
         seconds = Timing(**self.seconds | split | {"simulator": before.simulator + stepping})
         plan, checkpoints = self.plan, tuple(self.checkpoints)

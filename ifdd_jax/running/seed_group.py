@@ -12,7 +12,7 @@ import numpy as np
 
 from .._backend.devices import Placement, program
 from .._backend.pytrees import is_traced, lane
-from ..experience.evaluation import Referee, evaluate, greedy
+from ..experience.evaluation import PythonEvaluator, evaluate, greedy
 from ..experience.python_envs import PythonEnvironment, PythonEpisodes, beside_instances
 from ..experience.steps import Scores, View
 from ..features.base import Snapshot, Table
@@ -61,7 +61,7 @@ class SeedGroup:
             )
         self.host_seconds = self.seconds = 0.0
         self.evaluated = np.zeros(len(seeds))  # the steps that checkpoints have taken
-        self.referee: Referee | None = None
+        self.python_evaluator: PythonEvaluator | None = None
 
     def rehearsals(self) -> list[Callable[[], object]]:
         """Calls that compile the programs, and may run side by side. They change no state."""
@@ -99,14 +99,16 @@ class SeedGroup:
         self.seconds += time.perf_counter() - began
 
     def _refereed(self, own: PythonEpisodes, now: Standing, *which: int) -> Scores:
-        self.referee = self.referee or Referee(own.env, own.keys, self.budget.eval_episodes)
+        self.python_evaluator = self.python_evaluator or PythonEvaluator(
+            own.env, own.keys, self.budget.eval_episodes
+        )
         best = program(self.placement, greedy, ())
 
         def act(view: View, bits: np.ndarray) -> np.ndarray:
             given = lane((view, bits if self.random_ties else None), own.lanes)
             return np.asarray(best(now.table, now.weights, *given))[own.real]
 
-        return lane(self.referee(act, *which), own.lanes)
+        return lane(self.python_evaluator(act, *which), own.lanes)
 
     def no_scores(self) -> tuple[Scores, np.ndarray]:
         nothing = np.full(len(self.seeds), np.nan, np.float32)
@@ -148,5 +150,5 @@ class SeedGroup:
         with contextlib.ExitStack() as stack:
             if self.python:
                 stack.callback(self.python.close)
-            if self.referee:
-                stack.callback(self.referee.batch.close)
+            if self.python_evaluator:
+                stack.callback(self.python_evaluator.batch.close)

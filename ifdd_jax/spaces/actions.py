@@ -50,7 +50,7 @@ class ActionSpace:
         self.values = np.arange(len(names), dtype=np.int32) if values is None else values
 
     @classmethod
-    def in_turn(cls, parts: PartsSpace, logged: bool = False) -> "ActionSpace":
+    def autoregressively(cls, parts: PartsSpace, logged: bool = False) -> "ActionSpace":
         return cls([VALUE], None, parts.kind, logged, parts=parts)
 
     @classmethod
@@ -66,7 +66,7 @@ class ActionSpace:
         return cls(names, values, parts.kind, parts=parts)
 
     @property
-    def turns(self) -> PartsSpace | None:
+    def autoregressive(self) -> PartsSpace | None:
         """The parts, if they are chosen in turn."""
         return self.parts if self.names == (VALUE,) else None
 
@@ -89,7 +89,7 @@ class ActionSpace:
     @property
     def has_columns_by_part(self) -> bool:
         """Whether a table has columns for each part, or else for the action as a whole."""
-        return bool(self.parts and (self.turns or self.kind not in LISTED_KINDS))
+        return bool(self.parts and (self.autoregressive or self.kind not in LISTED_KINDS))
 
     @property
     def mask_keys(self) -> list[str]:

@@ -43,12 +43,12 @@ def declared_space(env: object) -> PartsSpace | None:
 
 def _actions_of(env: Any) -> ActionSpace:
     if parts := declared_space(env):
-        return ActionSpace.in_turn(parts)
+        return ActionSpace.autoregressively(parts)
     names, own = getattr(env, "action_names", None), getattr(env, "_actions", None)
     names = range(int(env.num_actions)) if names is None else names
     if not isinstance(own, ActionSpace):
         return ActionSpace(names)
-    return own if own.turns else ActionSpace(names, own.values, own.kind, parts=own.parts)
+    return own if own.autoregressive else ActionSpace(names, own.values, own.kind, parts=own.parts)
 
 
 def attributes_of(env: Any) -> Plain:

@@ -9,7 +9,7 @@ from gymnasium import spaces, wrappers
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experience.rollouts import at_random, roll_out
+from ifdd_jax.experience.rollouts import at_random, collect
 
 
 class Walk(gymnasium.Env):
@@ -33,7 +33,7 @@ def legal(env, **options):
 
 
 def played(env):
-    return roll_out(env, at_random(0), np.zeros(2, np.uint32), 2).scores
+    return collect(env, at_random(0), np.zeros(2, np.uint32), 2).scores
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experience.rollouts import at_random, roll_out
+from ifdd_jax.experience.rollouts import at_random, collect
 
 gymnax = pytest.importorskip("gymnax")
 wrappers = pytest.importorskip("gymnax.wrappers.purerl")
@@ -62,7 +62,7 @@ def test_bad_environments_are_refused_by_name(name, named):
 
 
 def played(env):
-    return roll_out(env, at_random(0), np.zeros(2, np.uint32), 2).scores
+    return collect(env, at_random(0), np.zeros(2, np.uint32), 2).scores
 
 
 def test_a_time_limit_among_the_options_holds():

@@ -7,7 +7,7 @@ import pytest
 import ifdd_jax as ifdd
 from ifdd_jax._backend.fusion import COMPILER_OPTIONS, fused
 from ifdd_jax.experience.evaluation import evaluate_each
-from ifdd_jax.experience.rollouts import roll_out
+from ifdd_jax.experience.rollouts import collect
 from ifdd_jax.experience.simulator import Simulator
 
 
@@ -29,6 +29,6 @@ def test_with_tied_values_every_way_to_play_gives_the_same_episodes():
         env.variables, env.action_names, ifdd.Agent(ifdd.Initial(), discount=0.9)
     ).policy()
     compiled = policy.evaluate(env, episodes=30)
-    on_host = roll_out(env, policy.choose, np.zeros(2, np.uint32), 30).scores
+    on_host = collect(env, policy.choose, np.zeros(2, np.uint32), 30).scores
     np.testing.assert_allclose(compiled, on_host, rtol=1e-5)
     assert ifdd.estimate(env, lambda _: 0, episodes=30)[0]["return"].mean == on_host.returns.mean()

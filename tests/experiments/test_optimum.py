@@ -3,7 +3,7 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax import envs
-from ifdd_jax.experiments.exact.mistakes import mistakes, roll_out
+from ifdd_jax.experiments.exact.mistakes import collect, mistakes
 from ifdd_jax.experiments.exact.optimum import solve
 from ifdd_jax.report.statistics import interval
 
@@ -23,7 +23,7 @@ from ifdd_jax.report.statistics import interval
 def test_the_optimum_is_known_and_its_policy_earns_it(env, value):
     optimum = solve(env)
     assert optimum.value == value
-    earned = interval(roll_out(env, optimum, jax.random.key(0), 2000).discounted_returns)
+    earned = interval(collect(env, optimum, jax.random.key(0), 2000).discounted_returns)
     assert abs(earned.mean - optimum.value) < 1.5 * earned.margin
 
 

@@ -3,7 +3,7 @@ import pandas
 import pytest
 from exact import ladder
 
-from ifdd_jax.experience.rollouts import Sight
+from ifdd_jax.experience.rollouts import PolicyInput
 from ifdd_jax.experiments.scoreboard import command, network, problems
 
 
@@ -12,7 +12,7 @@ from ifdd_jax.experiments.scoreboard import command, network, problems
 def test_the_network_is_a_real_rival():
     env = ladder()
     choose = network.train_network(env, np.array([0, 1], np.uint32), 8000)
-    states = Sight(env.states, np.ones((len(env.states), 3), bool), env.states.__getitem__)
+    states = PolicyInput(env.states, np.ones((len(env.states), 3), bool), env.states.__getitem__)
     assert env.share(np.eye(3)[choose(states)]) > 0.97
 
 

@@ -12,7 +12,7 @@ from puzzles import Cue, Drift, Lock, Queues
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.solve.probing import Probe
 from ifdd_jax.algorithms.solve.solve import plan_run
-from ifdd_jax.experience.in_parts import in_turn
+from ifdd_jax.experience.in_parts import autoregressively
 from ifdd_jax.spaces.problem import Problem
 
 PLAIN = {"steps": 32_000, "checkpoints": 2, "eval_episodes": 20, "model": False}
@@ -108,7 +108,7 @@ def test_a_plain_problem_gets_nothing_and_a_speed_joins_its_position():
     found = probed(ifdd.from_gymnasium("CartPole-v1", names=["x", "speed", "angle", "spin"]))
     assert "angle + 0.1·spin" in [v.name for v in found.derived] and found.smooth
     assert found.defaults(Shelf())["step_size"] == 0.6
-    assert found.defaults(in_turn(ifdd.envs.make("depot"))) == {}
+    assert found.defaults(autoregressively(ifdd.envs.make("depot"))) == {}
 
 
 def test_a_continuous_problem_keeps_its_model_although_rewards_are_rare():

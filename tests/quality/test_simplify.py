@@ -4,10 +4,10 @@ import numpy as np
 from exact import Tabled, climb, ladder
 
 import ifdd_jax as ifdd
-from ifdd_jax.analysis.arena import Arena
+from ifdd_jax.analysis.evaluator import Evaluator
 from ifdd_jax.analysis.sums import sum_of
-from ifdd_jax.analysis.trees.slanting import completed
-from ifdd_jax.analysis.trees.spending import Spending
+from ifdd_jax.analysis.trees.budget import StepBudget
+from ifdd_jax.analysis.trees.oblique import completed
 from ifdd_jax.analysis.trees.trying import Trials
 from ifdd_jax.policy.linear import LinearPolicy
 from ifdd_jax.policy.tree import Node
@@ -57,7 +57,7 @@ def test_compiled_trials_play_a_tree_with_sums_as_stepping_does():
     table, weights, _ = Node([0]).as_table(problem)
     policy, spending = (
         LinearPolicy(problem, table, weights),
-        Spending(Arena(problem, env, None), None, False),
+        StepBudget(Evaluator(problem, env, None), None, False),
     )
     ground = Trials(policy, spending, 10, 4)
     seen = ground.play(None, 20, 0)
@@ -66,6 +66,6 @@ def test_compiled_trials_play_a_tree_with_sums_as_stepping_does():
     ground.observe(wide := problem.deriving([total]))
     second = Node([], (1, 2, 2), (Node([3]), Node([2, 0])))
     tree = Node([], (len(problem.sizes), 0, total.size // 4), (Node([1, 0]), second))
-    stepped, played = Arena(wide, env, None).play(tree.choose, 30, 5), ground.play(tree, 30, 5)
+    stepped, played = Evaluator(wide, env, None).play(tree.choose, 30, 5), ground.play(tree, 30, 5)
     np.testing.assert_allclose(played.scores.returns, stepped.scores.returns, atol=1e-3)
     assert len(np.unique(tree.choose(completed(wide, played.visited)))) > 2

@@ -49,7 +49,7 @@ def lowest(env):
     """Policies that take the first legal action: a tree for each part, and maybe a whole one."""
     problem = Problem.of(env)
     yield Trees.of(problem, [Node([0]) for _ in problem.actions.parts.parts], None)
-    if not problem.actions.turns:
+    if not problem.actions.autoregressive:
         yield ifdd.Tree(problem, *Node([0]).as_table(problem))
 
 

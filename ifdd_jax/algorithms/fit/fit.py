@@ -13,7 +13,7 @@ from ... import status
 from ..._backend.keys import Keys, one_key
 from ..._backend.pytrees import lane
 from ..._backend.threads import meanwhile, plain_blas
-from ...analysis.arena import is_environment
+from ...analysis.evaluator import is_environment
 from ...analysis.recording import acting
 from ...analysis.trees.pruning import HeldOut
 from ...envs.base import real, whole
@@ -21,7 +21,7 @@ from ...experience.logs.log import Log
 from ...experience.logs.reading import read
 from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
-from ...experience.rollouts import roll_out
+from ...experience.rollouts import collect
 from ...features.conditions.table import Conditions
 from ...model.judging import as_arrays
 from ...report.listing import Listing
@@ -113,7 +113,7 @@ def _caps(log: Log, fitter: Fitter, limit: Limit | None) -> np.ndarray:
     for name in ["limit"] * bool(limit) + ["weight"] * (log.weight is not None):
         if fitter.discount or fitter.method != "cautious":
             raise ValueError(f"{name} is for single decisions (discount=0) and the default method")
-    if log.problem.actions.turns and (limit or fitter.method != "cautious"):
+    if log.problem.actions.autoregressive and (limit or fitter.method != "cautious"):
         raise ValueError("an action of so many combinations takes no limit, and no other method")
     return caps_of(limit, log)
 
@@ -150,12 +150,14 @@ def fit_log(
         raise ValueError(f"no model can be learned of this log, since {cause}; leave model out")
     problem = log.problem if cause or model is False else model_based.timed(log, fitter.discount)
     crossed = (
-        fitter.held_out is None and fitter.method == "cautious" and not log.problem.actions.turns
+        fitter.held_out is None
+        and fitter.method == "cautious"
+        and not log.problem.actions.autoregressive
     )
     blas = plain_blas() if fitter.method == "cautious" else contextlib.nullcontext()
     with blas, progress_bar(planned + 3, "round", progress) as bar:
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
-        start: Callable = FactoredFold if log.problem.actions.turns else Fold.of
+        start: Callable = FactoredFold if log.problem.actions.autoregressive else Fold.of
         fold = start(*log.split(generator, share), fitter, generator)
         ready = time.perf_counter()
         bar.update()
@@ -184,7 +186,7 @@ def fit_log(
         bar.update(bar.total - bar.n)
 
     fitted = fold.fitter
-    if fitter.method != "cautious" or log.problem.actions.turns or plan:
+    if fitter.method != "cautious" or log.problem.actions.autoregressive or plan:
         room = max(int(learned.table.count), learned.table.capacity - 32)
         fitted = fitted.replace(features=Conditions(max_features=room))
     facts = facts_of(log, learned, tables | {"rounds": rounds}, caps) | {"planned": bool(plan)}
@@ -245,7 +247,7 @@ def estimate(
             raise ValueError("an environment has its own discount, and takes no options of a log")
         env, choose, width = acting(source, policy, one_key(key))
         count = whole("episodes", episodes, 2, 10**6)
-        played = roll_out(env, choose, one_key(key), count, width=width)
+        played = collect(env, choose, one_key(key), count, width=width)
         row = {
             "policy": "the policy",
             "discounted return": interval(played.scores.discounted_returns),
@@ -264,7 +266,7 @@ def estimate(
     from .parts import FactoredFold
 
     generator = np.random.default_rng(one_key(key))
-    if not log.problem.actions.turns:
+    if not log.problem.actions.autoregressive:
         with plain_blas():
             return Listing.from_rows(of_fixed(log, policy, fitter, generator))
     fold = FactoredFold(*log.split(generator, 0.7), fitter, generator)

@@ -8,7 +8,7 @@ import numpy as np
 from ..._backend.pytrees import lane
 from ...analysis.functions import UsersFunction, policy_behind
 from ...experience.logs.log import Log
-from ...experience.rollouts import Sight, part_by_part
+from ...experience.rollouts import PolicyInput, part_by_part
 from ...experience.steps import View
 from ...results.policy import Policy
 from ...spaces.actions import Action
@@ -38,7 +38,7 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
         found = _of_policy(cast(Policy, ours), log, frame, states.legal, log.logged()[order], t)
     else:
         choose = UsersFunction(cast(Callable, policy), log.problem)
-        found = choose(Sight(*states, _rows(frame), episodes))
+        found = choose(PolicyInput(*states, _rows(frame), episodes))
     return found[np.argsort(order)]
 
 
@@ -96,7 +96,7 @@ def levels_of(policy: Fixed, log: Log) -> np.ndarray:
     if policy == LOGGED:
         return np.array(log.levels)
     choose = UsersFunction(cast(Callable, policy), log.problem)
-    sight = Sight(*log.steps.state, _rows(frame), log.episode)
+    sight = PolicyInput(*log.steps.state, _rows(frame), log.episode)
     return part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
 
 

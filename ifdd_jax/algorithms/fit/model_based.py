@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from ..._backend.pytrees import lane
-from ...analysis.arena import Arena
+from ...analysis.evaluator import Evaluator
 from ...experience.logs.log import Log
 from ...model.environment import Model
 from ...model.inputs import Inputs, Real, obstacle
@@ -90,11 +90,13 @@ def better(
     chosen = found.choose(some.steps.state)
     if found.diverged or (~in_support[np.arange(len(obs)), chosen]).mean() > UNTRIED:
         return None
-    arena, returns = Arena(problem, Model(problem, *world), None), []
+    evaluator, returns = Evaluator(problem, Model(problem, *world), None), []
     for each in (found, model_free):
         weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
         policy = LinearPolicy(problem, each.table, weights.astype(np.float32))
         longest = int(4 / (1 - fold.fitter.discount + 1e-3))
-        returns.append(arena.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns)
+        returns.append(
+            evaluator.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns
+        )
     lead = interval(returns[0] - returns[1])
     return found if lead.mean > lead.margin else None

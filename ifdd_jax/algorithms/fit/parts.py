@@ -13,7 +13,7 @@ from typing import cast
 
 import numpy as np
 
-from ...analysis.trees.groves import states_of_part
+from ...analysis.trees.part_trees import states_of_part
 from ...experience.logs.log import Log
 from ...experience.steps import Steps, View
 from ...features.base import Snapshot
@@ -53,7 +53,7 @@ class FactoredFold:
         self, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator
     ) -> None:
         self.train, self.held, self.fitter, self.generator = train, held, fitter, generator
-        self.space = cast(PartsSpace, train.problem.actions.turns)
+        self.space = cast(PartsSpace, train.problem.actions.autoregressive)
         self.problems = part_problems(train.problem)
         first = (
             initial_conditions(train.problem.variables)[:1]

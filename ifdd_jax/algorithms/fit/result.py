@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import status
 from ..._backend.pytrees import arrays
-from ...analysis.arena import sample
+from ...analysis.evaluator import sample
 from ...analysis.trees.pruning import HeldOut
 from ...experience.logs.log import Log
 from ...experience.steps import View

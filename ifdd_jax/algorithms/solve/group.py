@@ -14,7 +14,7 @@ from ...analysis.ranking import MET
 from ...envs.base import EnvState
 from ...experience.outcome import unpacked
 from ...experience.python_envs import beside_instances
-from ...experience.rollouts import Chooser, Sight, scores_of, turns
+from ...experience.rollouts import Chooser, PolicyInput, rollout, scores_of
 from ...experience.steps import Scores
 from ...features.base import Snapshot
 from ...features.conditions.codes import codebook
@@ -32,7 +32,7 @@ from .parts import PartDiscovery, coarseness
 from .plan import SolvingPlan
 
 
-def _in_turn(parts: list[LinearPolicy], sight: Sight) -> np.ndarray:
+def _in_turn(parts: list[LinearPolicy], sight: PolicyInput) -> np.ndarray:
     return parts[sight.part].choose(sight)
 
 
@@ -57,7 +57,10 @@ class SolvingGroup(SeedGroup):
         self._coarseness = (
             coarseness(spec.parts.parts[0]) if spec.parts and len(spec.parts) == 1 else 1
         )
-        self.parts, self.dictionaries = plan.budget.problem.actions.turns, self._new_dictionaries()
+        self.parts, self.dictionaries = (
+            plan.budget.problem.actions.autoregressive,
+            self._new_dictionaries(),
+        )
         compiled = functools.partial(program, loose)
         self._play = compiled(loop.absorb if self.python else loop.play, (spec,), 1, 2)
         self._learn = compiled(loop.learn, (spec,), 1, 2)
@@ -94,7 +97,7 @@ class SolvingGroup(SeedGroup):
         problem, seeds = self.budget.problem, len(self.budget.keys)
         relevance = per_seed(resolved(self.plan.agent.relevance), seeds)
         given = (problem.variables, -(-len(problem.actions) // self._coarseness))
-        in_turn = problem.actions.turns
+        in_turn = problem.actions.autoregressive
         each = (lane(relevance, seed) for seed in self.seeds)
         return [
             (Discovery(*given, x), PartDiscovery(self.plan, x) if in_turn else None) for x in each
@@ -247,7 +250,7 @@ class SolvingGroup(SeedGroup):
         found, keys = [], np.asarray(self.budget.keys)[self.seeds]
         for choose, key in zip(self.choosers(self.leader), keys, strict=True):
             words = np.random.SeedSequence([*key.tolist(), step]).generate_state(2)
-            played = turns(self.budget.env, choose, words, range(episodes))
+            played = rollout(self.budget.env, choose, words, range(episodes))
             found.append(np.mean(scores_of(played, episodes, self.budget.env.discount), 1))
         return Scores(*np.array(found, np.float32).T), self.no_scores()[1]
 

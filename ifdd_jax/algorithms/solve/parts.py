@@ -27,7 +27,7 @@ def coarseness(part: Part) -> int:
 class PartDiscovery:
     def __init__(self, plan: SolvingPlan, relevance: Relevance | None = None) -> None:
         problem = plan.budget.problem
-        self.plan, self.parts = plan, cast(PartsSpace, problem.actions.turns)
+        self.plan, self.parts = plan, cast(PartsSpace, problem.actions.autoregressive)
         self.features, self.first = plan.heads()
         self.variables, variables = problem.variables, self.parts.variables(problem.variables)
         self.sizes = tuple(variable.size for variable in variables)

@@ -90,7 +90,7 @@ class SolvingPlan(Plan):
     @property
     def window(self) -> int:
         # A part learns only where it explores, and smooth values need many small conditions.
-        share = 3 if self.budget.problem.actions.turns else 2 if self.probe.smooth else 8
+        share = 3 if self.budget.problem.actions.autoregressive else 2 if self.probe.smooth else 8
         return min(self.segments, max(16_000 // SEGMENT, self.segments // share))
 
     def spec(self, placement: Placement) -> SolvingSpec:
@@ -106,7 +106,8 @@ class SolvingPlan(Plan):
             kernels=placement.kernels,
             simple=placement.fuse,
             parts=parts
-            if (parts := problem.actions.parts) and (problem.actions.turns or parts.continuous)
+            if (parts := problem.actions.parts)
+            and (problem.actions.autoregressive or parts.continuous)
             else None,
             raw_values=budget.raw_values * len(problem.observations.sizes),
             rare=None if budget.raw_values else self.probe.rare,
@@ -129,7 +130,7 @@ class SolvingPlan(Plan):
     def heads(self) -> tuple[Conditions, np.ndarray]:
         """The room of each part, and its first conditions. Many parts start with a constant."""
         problem = self.budget.problem
-        parts = cast(PartsSpace, problem.actions.turns)
+        parts = cast(PartsSpace, problem.actions.autoregressive)
         first = initial_conditions(problem.variables)
         room = (self.agent.features.max_features or 0) - len(first)
         first = first if len(parts) * len(first) <= SHARED else first[:1]
@@ -142,13 +143,13 @@ class SolvingPlan(Plan):
         sizes, actions = self.budget.problem.sizes, len(self.budget.problem.action_names)
         book = codebook(sizes)
         step = 2 * (len(book.members) * book.dtype.itemsize + 4 * math.ceil(actions / 32)) + 30
-        turns, needs = self.budget.problem.actions.turns, {}
-        if turns:
-            step += len(book.members) + 2 * len(turns) + turns.exists.size // 8
+        parts, needs = self.budget.problem.actions.autoregressive, {}
+        if parts:
+            step += len(book.members) + 2 * len(parts) + parts.exists.size // 8
             needs["the parts"] = (
-                len(turns)
-                * sum(self.heads()[0].footprint(sizes + turns.sizes, max(turns.sizes)).values())
-                + 12 * len(turns) * self.window * SEGMENT
+                len(parts)
+                * sum(self.heads()[0].footprint(sizes + parts.sizes, max(parts.sizes)).values())
+                + 12 * len(parts) * self.window * SEGMENT
             )
         # The replay buffer is held up to three times while it is saved.
         needs["memory"] = 3 * step * self.segments * SEGMENT

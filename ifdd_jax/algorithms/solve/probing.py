@@ -6,7 +6,7 @@ from ...analysis import hidden, sums
 from ...analysis.rarity import Rarity, rarity
 from ...envs.base import MAX_VARIABLES, Variable
 from ...experience import wandering
-from ...experience.in_parts import parts_of, turns_of
+from ...experience.in_parts import autoregressive_parts, parts_of
 from ...experience.python_envs import AnyEnvironment
 from ...experience.rollouts import opened
 from ...features.conditions.table import MAX_VALUES
@@ -28,11 +28,11 @@ class Probe(NamedTuple):
     def of(cls, env: AnyEnvironment, budget: int) -> "Probe":
         problem, several = Problem.of(env), len(parts_of(env) or ()) > 1
         continuous = problem.is_smooth
-        if budget <= FEWEST or (turns_of(env) and not continuous):
+        if budget <= FEWEST or (autoregressive_parts(env) and not continuous):
             return cls()
         with opened(env) as batch:
             walk = wandering.wander(batch, min(wandering.STEPS, int(SHARE * budget)))
-        rare = None if turns_of(env) else rarity(walk, len(problem.actions))
+        rare = None if autoregressive_parts(env) else rarity(walk, len(problem.actions))
         problem = problem.deriving(() if several else hidden.memories(problem, walk))
         derived = problem.derived
         if not several or continuous:
@@ -52,7 +52,9 @@ class Probe(NamedTuple):
 
     def defaults(self, env: AnyEnvironment) -> dict[str, float]:
         """The settings that suit this problem better than those of `Solver`."""
-        if not self.smooth or turns_of(env):  # The errors of parts add up, and these are too bold.
+        if not self.smooth or autoregressive_parts(
+            env
+        ):  # The errors of parts add up, and these are too bold.
             return {}
         trace_decay = min(0.92, 1 - 0.8 * (1 - float(env.discount)) ** 0.5)
         return {"step_size": 0.6} | (

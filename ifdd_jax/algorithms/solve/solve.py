@@ -15,7 +15,7 @@ from ...analysis.functions import policy_behind
 from ...envs.base import whole
 from ...envs.check import check_attributes
 from ...experience.extended import extended
-from ...experience.in_parts import in_turn, jointly, parts_of
+from ...experience.in_parts import autoregressively, jointly, parts_of
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment, staffed
 from ...experience.rebinning import FITTING_STEPS, Rebinnable
 from ...experience.simulator import Simulator
@@ -125,8 +125,8 @@ def plan_run(
         few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
         env = (
             jointly(env)
-            if (few if saved is None else not saved.problem.actions.turns)
-            else in_turn(env)
+            if (few if saved is None else not saved.problem.actions.autoregressive)
+            else autoregressively(env)
         )
     env, binning = _binned(env, whole("steps", steps), saved, start)
     episodes = EVAL_EPISODES if eval_episodes is None else eval_episodes

@@ -8,14 +8,14 @@ import jax
 import numpy as np
 
 from ..._backend.pytrees import lane, stacked
-from ...analysis.arena import Arena
+from ...analysis.evaluator import Evaluator
 from ...analysis.functions import UsersFunction
-from ...analysis.trees.groves import states_of_part
+from ...analysis.trees.part_trees import states_of_part
 from ...experience.logs.log import Log
 from ...experience.logs.reading import read
 from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
-from ...experience.rollouts import Chooser, Sight, part_by_part
+from ...experience.rollouts import Chooser, PolicyInput, part_by_part
 from ...experience.steps import Steps, View
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions, ConditionTable
@@ -41,9 +41,13 @@ def _real(log: Log, problem: Problem) -> Real:
     columns = Forms(space.names, (), "").columns(log.frame, np)
     pairs = zip(columns, space.read(log.frame)[0].T, real, strict=True)
     values = np.stack([x if is_real else codes for x, codes, is_real in pairs], 1).astype("f4")
-    if actions.turns and (logged := log.problem.actions.parts):
-        levels = log.levels if log.problem.actions.turns else logged.joint[log.steps.action]
-        each = zip(actions.turns.parts, logged.parts, cast(np.ndarray, levels).T, strict=True)
+    if actions.autoregressive and (logged := log.problem.actions.parts):
+        levels = (
+            log.levels if log.problem.actions.autoregressive else logged.joint[log.steps.action]
+        )
+        each = zip(
+            actions.autoregressive.parts, logged.parts, cast(np.ndarray, levels).T, strict=True
+        )
         action = np.stack(
             [np.array(list(map(own.level, part.values)))[x] for own, part, x in each], 1
         )
@@ -131,25 +135,25 @@ class Start:
         obs, given = jax.device_get(
             (jax.vmap(model.observe)(values), model.original(jax.numpy.asarray(values)))
         )
-        sight = Sight(obs, legal, lambda i: lane(given, i), episode[rows])
+        sight = PolicyInput(obs, legal, lambda i: lane(given, i), episode[rows])
         numbers = np.where(Inputs(problem).real, values, np.nan)
         choose: Chooser
         if isinstance(teacher, Policy):
-            arena = Arena(teacher.problem.deriving(()), model, None)
-            observe, found = cast(Model, arena.env).observe, arena.match
+            evaluator = Evaluator(teacher.problem.deriving(()), model, None)
+            observe, found = cast(Model, evaluator.env).observe, evaluator.match
             sight = sight._replace(obs=np.asarray(jax.vmap(observe)(values)))
             past = numbers[:, found.variables], np.take(found.actions, taken, mode="clip"), t
             along = teacher.problem.derivation.along
 
-            def taught(sight: Sight) -> np.ndarray:
+            def taught(sight: PolicyInput) -> np.ndarray:
                 own, levels = np.split(sight.obs, [len(found.variables)], 1)
                 return teacher.choose(sight._replace(obs=np.hstack([along(own, *past), levels])))
 
-            choose = arena.outward(taught)
+            choose = evaluator.outward(taught)
         else:
             choose = UsersFunction(teacher, problem, strict=False)
         obs = derivation.along(obs, numbers, taken, t)
-        if not (parts := problem.actions.turns):
+        if not (parts := problem.actions.autoregressive):
             return View(obs, legal), choose(sight)
         masks = legal.reshape(-1, *parts.exists.shape)
         levels = part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
@@ -162,7 +166,7 @@ class Start:
         from ..fit.behaviour import BehaviourPolicy
 
         problem, generator, found, agrees = plan.budget.problem, np.random.default_rng(0), [], []
-        parts, width = problem.actions.turns, (like.heads or like).running.shape[-1]
+        parts, width = problem.actions.autoregressive, (like.heads or like).running.shape[-1]
         features, first = plan.heads() if parts else (plan.agent.features, None)
         if self.fits(problem):
             each = self.teacher.parts.values() if parts else [self.teacher]  # type: ignore[union-attr]

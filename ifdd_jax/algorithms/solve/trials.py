@@ -6,7 +6,7 @@ import numpy as np
 
 from ...experience.evaluation import SIDE_BY_SIDE
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment
-from ...experience.rollouts import MOST_AT_ONCE, Chooser, scores_of, turns
+from ...experience.rollouts import MOST_AT_ONCE, Chooser, rollout, scores_of
 
 REACH = 3.0  # Episodes end after so many times 1/(1 − γ) steps.
 
@@ -25,7 +25,9 @@ def lead(env: AnyEnvironment, rivals: tuple[Chooser, Chooser], key: np.ndarray, 
     longest = int(max(1, min(REACH / (1 - env.discount + 1e-9), env.horizon, left // 2)))
     while count := min(left // (2 * longest), 1000):
         which = range(len(leads), len(leads) + count)
-        played = (turns(env, choose, key[::-1].copy(), which, width, longest) for choose in rivals)
+        played = (
+            rollout(env, choose, key[::-1].copy(), which, width, longest) for choose in rivals
+        )
         first, second = (scores_of(x, which.stop, env.discount) for x in played)
         leads += (first.discounted_returns - second.discounted_returns)[which.start :].tolist()
         left -= int(first.lengths.sum() + second.lengths.sum())

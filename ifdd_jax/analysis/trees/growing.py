@@ -16,17 +16,17 @@ SHORTLIST = 4  # The splits that look best are costed exactly.
 RANKED = 32  # A leaf ranks at most so many actions.
 
 
-class Lessons(NamedTuple):
+class ImitationData(NamedTuple):
     obs: np.ndarray  # [row, variable]
     legal: np.ndarray  # [row, action]
     regret: np.ndarray  # [row, action]; 0 where illegal
 
 
-def lessons(states: View, q: np.ndarray) -> Lessons:
+def imitation_data(states: View, q: np.ndarray) -> ImitationData:
     """With the root of the regret, since many small mistakes add up as a few large ones do not."""
     obs, legal = states
     best = np.where(legal, q, -np.inf).max(1, keepdims=True)
-    return Lessons(obs, legal, np.sqrt(np.where(legal, best - q, 0)).astype(np.float32))
+    return ImitationData(obs, legal, np.sqrt(np.where(legal, best - q, 0)).astype(np.float32))
 
 
 def ranking_of(legal: np.ndarray, regret: np.ndarray) -> tuple[list[int], float]:
@@ -58,7 +58,7 @@ def _guess(tally: np.ndarray, impurity: float) -> np.ndarray:
 
 
 class Grower:
-    def __init__(self, variables: Sequence[Variable], given: Lessons) -> None:
+    def __init__(self, variables: Sequence[Variable], given: ImitationData) -> None:
         self.given, sizes = given, np.array([variable.size + 1 for variable in variables])
         first = np.cumsum(sizes) - sizes
         slots = (given.obs + 1 + first).astype(np.int32)

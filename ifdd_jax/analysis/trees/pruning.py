@@ -75,14 +75,14 @@ def _keep_limits(root: Node, held: HeldOut) -> None:
 
 
 def _prune(root: Node, node: Node, held: HeldOut, rows: np.ndarray) -> None:
-    from .growing import lessons, ranking_of
+    from .growing import imitation_data, ranking_of
 
     if not node.children:
         return
     yes = node.asks(held.obs, rows)
     for child, side in zip(node.children, (rows[yes], rows[~yes]), strict=True):
         _prune(root, child, held, side)
-    given = lessons(View(held.obs[rows], held.legal[rows]), held.preferences[rows])
+    given = imitation_data(View(held.obs[rows], held.legal[rows]), held.preferences[rows])
     leaves = [leaf.ranking for leaf, _ in node.reached(held.obs, rows)]
     ours, kept = held.choices(node, rows), node.children
     best = ranking_of(given.legal, given.regret**2)[0] or leaves[0]

@@ -12,9 +12,9 @@ import numpy as np
 
 from ...experience.steps import View
 from ...policy.tree import Node
-from ..arena import OutOfSteps
-from .changing import Changer
-from .growing import Grower, Lessons, lessons
+from ..evaluator import OutOfSteps
+from .growing import Grower, ImitationData, imitation_data
+from .mutation import Mutator
 from .trying import CHOOSING, MOST_TRIALS, NEW_ROWS, TAUGHT_ROWS, TRYING, Episodes, Trials
 
 ROUNDS, RESTART, CHANGES, FINALISTS = 40, 8, 900, 3
@@ -29,59 +29,63 @@ IMPURITIES = (0.01, 0.3, 3.0, 1.0, 10.0)
 class Tried(NamedTuple):
     tree: Node
     returns: np.ndarray
-    visited: Lessons
+    visited: ImitationData
 
 
-def _joined(pool: list[Lessons]) -> Lessons:
-    return Lessons(*map(np.concatenate, zip(*pool, strict=True)))
+def _joined(pool: list[ImitationData]) -> ImitationData:
+    return ImitationData(*map(np.concatenate, zip(*pool, strict=True)))
 
 
 class Search:
-    def __init__(self, ground: Trials) -> None:
-        self.ground, self.q, self.compiled = ground, ground.policy.q_table, ground.compiled
-        problem = self.problem = ground.problem
-        self.arena, episodes = ground.spending.arena, ground.episodes
-        self.generator = np.random.default_rng(self.arena.key)
-        self.teacher = ground.play(ground.policy, 2 * episodes, CHOOSING)
+    def __init__(self, trials: Trials) -> None:
+        self.trials, self.q, self.compiled = trials, trials.policy.q_table, trials.compiled
+        problem = self.problem = trials.problem
+        self.evaluator, episodes = trials.budget.evaluator, trials.episodes
+        self.generator = np.random.default_rng(self.evaluator.key)
+        self.teacher = trials.play(trials.policy, 2 * episodes, CHOOSING)
         self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
         fitting = np.clip(
             TRIAL_STEPS / self.teacher.scores.lengths.mean(), episodes / 2, MOST_TRIALS * episodes
         )
-        self.trials = int(fitting) if self.compiled else episodes
-        self.few = self.trials if self.compiled else max(1, episodes // 3)  # for the states
-        self.taught = self._lessons(self.teacher.visited, TAUGHT_ROWS // 2)
+        self.trial_episodes = int(fitting) if self.compiled else episodes
+        self.few = self.trial_episodes if self.compiled else max(1, episodes // 3)  # for the states
+        self.taught = self._imitation_data(self.teacher.visited, TAUGHT_ROWS // 2)
 
     def _merits(self, played: Episodes) -> np.ndarray:
         """[episode]. The discounted return breaks ties."""
         scores = played.scores
-        self.steps += float(scores.lengths.max()) * self.trials * (1 if self.compiled else 30)
+        self.steps += (
+            float(scores.lengths.max()) * self.trial_episodes * (1 if self.compiled else 30)
+        )
         return np.asarray(scores.returns) + 1e-4 * np.asarray(scores.discounted_returns, float)
 
     def returns(self, tree: Node, batch: int) -> np.ndarray:
-        return self._merits(self.ground.play(tree, self.trials, batch))
+        return self._merits(self.trials.play(tree, self.trial_episodes, batch))
 
-    def _lessons(self, states: View, most: int = NEW_ROWS) -> Lessons:
-        states = self.ground.some(states, most, self.generator)
-        return lessons(states, self.q(states.obs))
+    def _imitation_data(self, states: View, most: int = NEW_ROWS) -> ImitationData:
+        states = self.trials.some(states, most, self.generator)
+        return imitation_data(states, self.q(states.obs))
 
-    def _some(self, given: Lessons, most: int) -> Lessons:
+    def _some(self, given: ImitationData, most: int) -> ImitationData:
         rows = self.generator.permutation(len(given.obs))[:most]
-        return Lessons(*(part.take(rows, axis=0) for part in given))
+        return ImitationData(*(part.take(rows, axis=0) for part in given))
 
     def _first_trial(self, tree: Node, turn: int, rival: Tried | None) -> tuple[Tried, bool, float]:
         """Also whether it was a whole trial, and its longest episode."""
-        first = self.ground.play(tree, self.few, TRYING + turn * (not self.compiled))
+        first = self.trials.play(tree, self.few, TRYING + turn * (not self.compiled))
         returns, longest = first.scores.returns, float(first.scores.lengths.max())
         # Dear steps are not spent on a trial of a tree that starts below the best.
-        whole = self.arena.limit == math.inf or not rival or returns.mean() >= rival.returns.mean()
+        whole = (
+            self.evaluator.limit == math.inf or not rival or returns.mean() >= rival.returns.mean()
+        )
         if whole:
             returns = self._merits(first) if self.compiled else self.returns(tree, TRYING)
-        return Tried(tree, returns, self._lessons(first.visited)), whole, longest
+        return Tried(tree, returns, self._imitation_data(first.visited)), whole, longest
 
     def _imitations(self, leaves: int, effort: float) -> list[Tried]:
         """The best come last."""
-        tried, pool, work = list[Tried](), list[Lessons](), TURNS_WORK * effort
-        budgeted = self.arena.limit < math.inf
+        tried, pool, work = list[Tried](), list[ImitationData](), TURNS_WORK * effort
+        budgeted = self.evaluator.limit < math.inf
         most = max(NEW_ROWS, MOST_VALUES // (self.cost + len(self.problem.action_names)))
         for turn in range(round(ROUNDS * effort)):
             if turn % RESTART == 0:  # A search that has gone astray starts anew, from the best.
@@ -89,7 +93,7 @@ class Search:
             obs, legal, regret = self._some(_joined(pool), most if turn % 3 < 2 else NEW_ROWS // 2)
             if turn % 2:  # Q is too rough across many bins to say how bad a mistake is.
                 regret = np.sign(regret) if self.problem.is_smooth else regret**2
-            grower = Grower(self.problem.variables, Lessons(obs, legal, regret))
+            grower = Grower(self.problem.variables, ImitationData(obs, legal, regret))
             tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
             if not (found := next((each for each in tried if each.tree == tree), None)):
                 try:
@@ -112,11 +116,11 @@ class Search:
             self.steps + work / self.cost,
             _joined([visited, self._some(self.taught, NEW_ROWS)]),
         )
-        changer = Changer(self.problem.variables, given, self.generator)
+        mutator = Mutator(self.problem.variables, given, self.generator)
         for _ in range(changes):
             if self.steps > limit:
                 break
-            if (other := changer.changed(tree)) != tree:
+            if (other := mutator.changed(tree)) != tree:
                 try:
                     gain = (theirs := self.returns(other, TRYING)) - returns
                 except OutOfSteps:
@@ -128,20 +132,20 @@ class Search:
     def best(self, leaves: int, effort: float) -> tuple[Node, float]:
         """A tree with at most so many leaves, and its return in the episodes that chose it."""
         changes, work = round(CHANGES * effort), STEPS_WORK * effort
-        limit = self.arena.limit
-        self.arena.limit = IMITATING * limit + (1 - IMITATING) * self.arena.spent
+        limit = self.evaluator.limit
+        self.evaluator.limit = IMITATING * limit + (1 - IMITATING) * self.evaluator.spent
         tried = self._imitations(leaves, effort)[-FINALISTS:]
         found = tried[-1].tree.pruned(), float(tried[-1].returns.mean())
         with contextlib.suppress(OutOfSteps):
-            self.arena.limit = (limit + self.arena.spent) / 2
+            self.evaluator.limit = (limit + self.evaluator.spent) / 2
             climbed = [self._climbed(each, changes // 6, work / 6) for each in tried]
-            top, self.arena.limit = max(climbed, key=lambda each: each.returns.mean()), limit
+            top, self.evaluator.limit = max(climbed, key=lambda each: each.returns.mean()), limit
             found = top.tree.pruned(), float(top.returns.mean())
             top = top._replace(
-                visited=self._lessons(self.ground.play(top.tree, self.few, TRYING).visited)
+                visited=self._imitation_data(self.trials.play(top.tree, self.few, TRYING).visited)
             )
-            self.arena.limit = (3 * limit + self.arena.spent) / 4
-            top, self.arena.limit = self._climbed(top, changes // 2, work / 2), limit
+            self.evaluator.limit = (3 * limit + self.evaluator.spent) / 4
+            top, self.evaluator.limit = self._climbed(top, changes // 2, work / 2), limit
             found = top.tree.pruned(), float(top.returns.mean())
             states = View(*_joined([self.taught, top.visited])[:2])
             trees = [*(each.tree.pruned().trimmed(states) for each in (top, tried[-1])), found[0]]

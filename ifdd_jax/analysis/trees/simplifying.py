@@ -13,9 +13,9 @@ from ...report.statistics import interval
 from ...settings import Plain
 from ...spaces.choice import best_legal
 from ...spaces.problem import Problem
-from ..arena import sample
+from ..evaluator import sample
+from .budget import StepBudget
 from .pruning import HeldOut, supported
-from .spending import Spending
 
 MAX_LEAVES = 1024
 SIZES = (1, 2, 4, 8, 16, 32, 64)
@@ -32,42 +32,42 @@ class Simplified(NamedTuple):
 
 
 def in_environment(
-    policy: LinearPolicy, spending: Spending, leaves: int | None, episodes: int
+    policy: LinearPolicy, budget: StepBudget, leaves: int | None, episodes: int
 ) -> Simplified:
     """Without `leaves`, the smallest tree that loses little, or else the best."""
+    from .oblique import ROWS, widened
     from .searching import Search  # SciPy takes a moment to import.
-    from .slanting import ROWS, widened
     from .trying import CHOOSING, Trials
 
-    episodes = spending.episodes(policy.choose, episodes)
-    ground = Trials(policy, spending, episodes, leaves or SIZES[-1])
-    states = ground.play(policy, min(episodes, 200), CHOOSING).visited
+    episodes = budget.episodes(policy.choose, episodes)
+    trials = Trials(policy, budget, episodes, leaves or SIZES[-1])
+    states = trials.play(policy, min(episodes, 200), CHOOSING).visited
     states = sample(states, ROWS, np.random.default_rng(0))
-    ground.observe(widened(policy, states, leaves or PLAIN, LITTLE))
-    search, trees, merits, aim = Search(ground), [], [], -np.inf
+    trials.observe(widened(policy, states, leaves or PLAIN, LITTLE))
+    search, trees, merits, aim = Search(trials), [], [], -np.inf
     if not leaves:
         aim, floor = (
-            float(ground.play(x, search.trials, CHOOSING).scores.returns.mean())
+            float(trials.play(x, search.trial_episodes, CHOOSING).scores.returns.mean())
             for x in (policy, None)
         )
         aim -= LITTLE * abs(aim - floor)
     for turn, size in enumerate(sizes := [leaves] if leaves else SIZES):
-        with spending.searching(len(sizes) - turn):
+        with budget.searching(len(sizes) - turn):
             tree, merit = search.best(size, 1 if leaves else QUICK)
         trees.append(tree)
         merits.append(merit)
         if merit >= aim:
             break
-    count = max(2 * episodes, search.trials)
-    whole, *played = ground.reported([policy, *trees], count)
+    count = max(2 * episodes, search.trial_episodes)
+    whole, *played = trials.reported([policy, *trees], count)
     rows, chosen = [], int(np.argmax(merits))
-    states = ground.some(whole.visited, COMPARED, np.random.default_rng(0))
+    states = trials.some(whole.visited, COMPARED, np.random.default_rng(0))
     for number, tree in enumerate(trees):
         returns = played[number].scores.returns
         row = {"leaves": tree.leaves, "return": interval(returns)}
         row["lost"] = interval(whole.scores.returns - returns)
         rows.append(row | _against(tree, policy, states) | {"chosen": number == chosen})
-    return Simplified(ground.problem, trees[chosen], rows)
+    return Simplified(trials.problem, trees[chosen], rows)
 
 
 def _against(tree: Node, policy: LinearPolicy, states: View) -> Plain:
@@ -81,9 +81,9 @@ def on_states(
     policy: LinearPolicy, states: View, key: np.ndarray, sizes: Sequence[int]
 ) -> Simplified:
     """With no environment, a tree is judged by the Q that it loses in other states."""
-    from .growing import Grower, lessons
+    from .growing import Grower, imitation_data
+    from .oblique import completed, widened
     from .searching import IMPURITIES
-    from .slanting import completed, widened
 
     states = sample(states, 10 * COMPARED, np.random.default_rng(key))
     problem = widened(policy, states, sizes[0] if len(sizes) == 1 else PLAIN, LITTLE)
@@ -92,7 +92,7 @@ def on_states(
         View(*(x[part] for x in states)) for part in (np.s_[held:], np.s_[: held or None])
     )
     values = policy.q_table(seen.obs)
-    grower, trees, rows = Grower(problem.variables, lessons(seen, values)), [], []  # type: ignore[var-annotated]
+    grower, trees, rows = Grower(problem.variables, imitation_data(seen, values)), [], []  # type: ignore[var-annotated]
     regret = np.where(seen.legal, values, -np.inf).max(1, keepdims=True) - values
     aim = LITTLE * np.mean((regret * seen.legal).sum(1) / seen.legal.sum(1))
     for size in sizes:
@@ -109,11 +109,11 @@ def on_states(
 
 def on_held_out(policy: LinearPolicy, held: HeldOut, leaves: int | None) -> Simplified:
     """The smallest good imitation, less the splits that the rows do not support."""
-    from .growing import Grower, lessons
+    from .growing import Grower, imitation_data
     from .searching import IMPURITIES
 
     states, rows = View(held.obs, held.legal), np.arange(len(held.obs))
-    grower = Grower(policy.problem.variables, lessons(states, held.preferences))
+    grower = Grower(policy.problem.variables, imitation_data(states, held.preferences))
     grown = [grower.tree(leaves or SIZES[-1], impurity) for impurity in IMPURITIES[:3]]
     trees = [supported(tree.trimmed(states), held) for tree in grown]
     regret = grower.given.regret**2

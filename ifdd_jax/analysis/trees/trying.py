@@ -18,10 +18,10 @@ from ...policy.linear import LinearPolicy
 from ...policy.tree import Node
 from ...spaces.derived import WeightedSum, worths
 from ...spaces.problem import Problem
-from ..arena import sample
+from ..evaluator import sample
 from ..sums import LONGEST
-from .slanting import completed
-from .spending import Spending
+from .budget import StepBudget
+from .oblique import completed
 
 REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
 MOST_TRIALS = 5  # times the episodes that were asked for
@@ -60,12 +60,12 @@ class Episodes(NamedTuple):
 class Trials:
     """For trees with at most `room` leaves, which may ask about the variables of `problem`."""
 
-    def __init__(self, policy: LinearPolicy, spending: Spending, episodes: int, room: int) -> None:
-        self.policy, self.spending, self.room, self.problem = policy, spending, room, policy.problem
-        self.compiled, self.episodes = spending.arena.compiled, episodes
+    def __init__(self, policy: LinearPolicy, budget: StepBudget, episodes: int, room: int) -> None:
+        self.policy, self.budget, self.room, self.problem = policy, budget, room, policy.problem
+        self.compiled, self.episodes = budget.evaluator.compiled, episodes
         self._terms = dict[int, tuple[list[int], np.ndarray]]()
         if self.compiled:
-            spending.arena.batch.world.is_simple()  # type: ignore[union-attr]
+            budget.evaluator.batch.world.is_simple()  # type: ignore[union-attr]
             self._ready = meanwhile(lambda: self._watch(None, 0, 0))  # It compiles.
 
     def observe(self, problem: Problem) -> None:
@@ -74,7 +74,7 @@ class Trials:
         if self.compiled:
             self._ready.result()
         else:
-            self.spending.observe(problem)
+            self.budget.observe(problem)
 
     def _question(self, number: int, low: int, high: int) -> tuple[list[int], np.ndarray, tuple]:
         variables, width = self.problem.variables, max(self.policy.problem.sizes) + 1
@@ -112,14 +112,14 @@ class Trials:
         )
         model = player.model if isinstance(player, LinearPolicy) else self._descent(player)
         form = MOST_TRIALS * self.episodes, rows, not taught
-        return Episodes(*self.spending.arena.watch(model, episodes, batch, form))
+        return Episodes(*self.budget.evaluator.watch(model, episodes, batch, form))
 
     def play(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Episodes:
         """None plays at random. The states may lack the further sums, until they are `some`."""
         if self.compiled:
             return self._watch(player, episodes, batch)
-        choose = at_random(self.spending.arena.key) if player is None else player.choose
-        return Episodes(*self.spending.arena.play(choose, episodes, batch)[:2])
+        choose = at_random(self.budget.evaluator.key) if player is None else player.choose
+        return Episodes(*self.budget.evaluator.play(choose, episodes, batch)[:2])
 
     def some(self, states: View, most: int, generator: np.random.Generator) -> View:
         """At most so many, with all variables."""
@@ -134,7 +134,7 @@ class Trials:
         """The same episodes of each, which have played no part in the search."""
         if self.compiled:
             found = [self._watch(player, episodes, REPORTING) for player in players]
-            self.spending.bar.close()
+            self.budget.bar.close()
             return found
         choosers = [player.choose for player in players]
-        return [Episodes(*x[:2]) for x in self.spending.reported(choosers, episodes, REPORTING)]
+        return [Episodes(*x[:2]) for x in self.budget.reported(choosers, episodes, REPORTING)]

@@ -134,7 +134,7 @@ def logged_actions(frame: "DataFrame", names: list[str], mask: str | None) -> Ta
         for p, x in enumerate(parts.legal_columns)
     ]
     if parts.count > JOINT or parts.continuous:
-        space, legal = ActionSpace.in_turn(parts, True), masks.max(2).min(1, keepdims=True)
+        space, legal = ActionSpace.autoregressively(parts, True), masks.max(2).min(1, keepdims=True)
         return Taken(space, -1 * absent, legal, _flagged(frame, any(found)), levels, masks)
     space, action = ActionSpace.jointly(parts), np.ravel_multi_index(levels.T, parts.sizes, "clip")
     space.logged, legal = True, masks[:, np.arange(len(parts)), parts.joint].min(2)

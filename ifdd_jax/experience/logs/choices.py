@@ -30,7 +30,7 @@ def propensities(
     if "propensity" not in roles:
         return None
     column = frame[roles["propensity"]]
-    if actions.turns or (actions.parts and actions.parts.continuous):
+    if actions.autoregressive or (actions.parts and actions.parts.continuous):
         raise ValueError(
             f"{column.name!r} cannot be used with an action that is continuous or has many "
             "combinations; leave it out (--ignore)"

@@ -9,12 +9,12 @@ from ...envs.base import Variable
 from ...experience.steps import View
 from ...policy.tree import Node
 from ...spaces.choice import best_legal
-from .growing import Lessons
+from .growing import ImitationData
 
 
-class Changer:
+class Mutator:
     def __init__(
-        self, variables: Sequence[Variable], given: Lessons, random: np.random.Generator
+        self, variables: Sequence[Variable], given: ImitationData, random: np.random.Generator
     ) -> None:
         self.variables, self.given, self.random = variables, given, random
         self.best = best_legal(-given.regret, given.legal)

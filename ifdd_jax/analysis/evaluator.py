@@ -1,4 +1,4 @@
-"""An environment as a policy sees it: where its choices are tried, and its states come from."""
+"""Plays a policy in an environment, whose variables and actions are matched to its own."""
 
 import contextlib
 import dataclasses
@@ -21,14 +21,14 @@ from ..experience.python_envs import AnyEnvironment, PythonEnvironment
 from ..experience.rollouts import (
     MOST_AT_ONCE,
     Chooser,
+    Collected,
     JaxBatch,
+    PolicyInput,
     PythonBatch,
-    Rollout,
-    Sight,
+    collect,
     opened,
-    roll_out,
+    rollout,
     scores_of,
-    turns,
 )
 from ..experience.steps import Scores, View
 from ..features.base import Table
@@ -44,16 +44,16 @@ def sample(states: View, most: int, generator: np.random.Generator) -> View:
 
 
 class OutOfSteps(ValueError):
-    """An arena's `limit` was reached, and the episodes under way are lost."""
+    """An evaluator's `limit` was reached, and the episodes under way are lost."""
 
 
-class Arena:
+class Evaluator:
     """Choosers and results have the variables and actions in the policy's order."""
 
     def __init__(self, problem: Problem, env: AnyEnvironment, key: Keys | None) -> None:
         self.problem, self.match, self.key = problem, match(problem, env), one_key(key)
         self.env, self._actions = self.match.env, np.array(self.match.actions)
-        self.parts, levels = problem.actions.turns, self.match.levels
+        self.parts, levels = problem.actions.autoregressive, self.match.levels
         self.spent, self.limit = 0, math.inf  # steps of the environment
         self.tick: Callable[[int], object] = int  # is told of them
         self._back = levels[0] if levels else np.argsort(self._actions)
@@ -78,7 +78,7 @@ class Arena:
     def _same_levels(self) -> bool:
         return all(np.array_equal(x, np.arange(len(x))) for x in self.match.levels)
 
-    def _view(self, view: View | Sight) -> View:
+    def _view(self, view: View | PolicyInput) -> View:
         if self.parts and view.obs.shape[1] == len(self.env.variables):
             return View(self.match.observed(view.obs), view.legal)
         if self.parts:
@@ -92,7 +92,7 @@ class Arena:
     def outward(self, choose: Chooser) -> Chooser:
         """The same choices in the environment's order. If none of ours is legal, its first."""
 
-        def theirs(sight: Sight) -> np.ndarray:
+        def theirs(sight: PolicyInput) -> np.ndarray:
             if self.parts and sight.masks is not None:
                 (obs, masks) = self._in_parts(sight.obs, sight.masks)
                 levels = self.match.levels[sight.part]
@@ -165,12 +165,12 @@ class Arena:
         if self.compiled:
             return self.scores(*policy.model, episodes, None)
         choose = self.outward(policy.choose)
-        played = turns(self.batch, choose, self.key, range(episodes))
+        played = rollout(self.batch, choose, self.key, range(episodes))
         return Scores(*np.array(scores_of(played, episodes, self.env.discount), np.float32))
 
     def play(
         self, choose: Chooser, episodes: int, batch: int = 0, longest: int = MAX_STEPS
-    ) -> Rollout:
+    ) -> Collected:
         """Episodes are the same for the same `batch`, and others for another."""
         return self.play_theirs(self.outward(choose), episodes, batch, longest)
 
@@ -181,14 +181,14 @@ class Arena:
         batch: int = 0,
         longest: int = MAX_STEPS,
         width: int = MOST_AT_ONCE,
-    ) -> Rollout:
+    ) -> Collected:
         """`play`, for choices in the environment's order."""
 
-        def counting(sight: Sight) -> np.ndarray:
+        def counting(sight: PolicyInput) -> np.ndarray:
             self._spend(0 if sight.part else len(sight.obs))
             return choose(sight)
 
-        played = roll_out(
+        played = collect(
             self.batch,
             counting,
             self._key(batch),
@@ -196,7 +196,7 @@ class Arena:
             longest,
             width,
         )
-        return Rollout(played.scores, *map(self._view, played[1:4]), played.tail)  # type: ignore
+        return Collected(played.scores, *map(self._view, played[1:4]), played.tail)  # type: ignore
 
 
 def is_environment(env: object) -> bool:

@@ -1,4 +1,4 @@
-"""Weighted sums for a tree to ask about, where a policy's boundaries are slanted."""
+"""Oblique splits: weighted sums for a tree to ask about, where plain splits would be many."""
 
 import dataclasses
 import itertools
@@ -14,8 +14,8 @@ from ...policy.tree import Node
 from ...spaces.choice import best_legal
 from ...spaces.derived import Terms, WeightedSum
 from ...spaces.problem import Problem
-from ..sums import slants, sum_of
-from .growing import Grower, lessons
+from ..sums import oblique_splits, sum_of
+from .growing import Grower, imitation_data
 
 ROWS, MOST, ACTIONS = 8000, 48, 5  # that are read; sums; the commonest, which are told apart
 REGIONS = 4  # Each leaf of so small a tree proposes sums of its own.
@@ -28,17 +28,21 @@ def _boundaries(problem: Problem, states: View, q: np.ndarray, most: int) -> Ite
     best, obs = best_legal(q, states.legal), states.obs
     if problem.actions.parts and problem.actions.parts.continuous:
         for level in np.unique(np.quantile(best, [0.25, 0.5, 0.75])):
-            yield from slants(problem.variables, obs, best - level - 0.5)
+            yield from oblique_splits(problem.variables, obs, best - level - 0.5)
         return
     actions, counts = np.unique(best, return_counts=True)
     for a, b in itertools.combinations(actions[np.argsort(-counts, kind="stable")[:most]], 2):
         rows = ((best == a) | (best == b)) & states.legal[:, a] & states.legal[:, b]
         if rows.any():
-            yield from slants(problem.variables, obs[rows], (q[:, a] - q[:, b])[rows])[::-1][:2]
+            yield from oblique_splits(problem.variables, obs[rows], (q[:, a] - q[:, b])[rows])[
+                ::-1
+            ][:2]
 
 
 def _grown(problem: Problem, states: View, q: np.ndarray, leaves: int) -> Node:
-    return Grower(problem.variables, lessons(completed(problem, states), q)).tree(leaves, 0.3)
+    return Grower(problem.variables, imitation_data(completed(problem, states), q)).tree(
+        leaves, 0.3
+    )
 
 
 def completed(problem: Problem, states: View) -> View:
@@ -55,7 +59,7 @@ def widened(policy: LinearPolicy, states: View, leaves: int, little: float) -> P
         return problem
     q = policy.q_table(states.obs)
     (seen, taught), (unseen, values) = (lane((states, q), x) for x in (np.s_[::2], np.s_[1::2]))
-    regret = lessons(unseen, values).regret ** 2
+    regret = imitation_data(unseen, values).regret ** 2
 
     def lost(problem: Problem) -> float:
         chosen = _grown(problem, seen, taught, leaves).choose(completed(problem, unseen))

@@ -7,55 +7,59 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ...experience.python_envs import PythonEnvironment
-from ...experience.rollouts import Chooser, Rollout
+from ...experience.rollouts import Chooser, Collected
 from ...experience.steps import Scores
 from ...report.progress import progress_bar
 from ...spaces.problem import Problem
-from ..arena import Arena, OutOfSteps
+from ..evaluator import Evaluator, OutOfSteps
 
 PYTHON_STEPS = 300_000  # by default. A JAX environment has no limit.
 TRIALS, FEWEST = 60, 3  # A budget should last for so many trials, of at least so many episodes.
 REPORTING = 0.25  # the share that is kept for measuring the result
 
 
-class Spending:
-    def __init__(self, arena: Arena, steps: int | None, progress: bool) -> None:
-        usual = PYTHON_STEPS if isinstance(arena.env, PythonEnvironment) else math.inf
-        self.arena, self.steps = arena, usual if steps is None else steps
+class StepBudget:
+    def __init__(self, evaluator: Evaluator, steps: int | None, progress: bool) -> None:
+        usual = PYTHON_STEPS if isinstance(evaluator.env, PythonEnvironment) else math.inf
+        self.evaluator, self.steps = evaluator, usual if steps is None else steps
         self.bar = progress_bar(0 if self.steps == math.inf else int(self.steps), "step", progress)
-        arena.limit, arena.tick = self.steps, self.bar.update
+        evaluator.limit, evaluator.tick = self.steps, self.bar.update
 
     def episodes(self, choose: Chooser, wanted: int) -> int:
         """Those of one trial."""
         if self.steps == math.inf:
             return wanted
-        length = self.arena.play(choose, FEWEST).scores.lengths.mean()
+        length = self.evaluator.play(choose, FEWEST).scores.lengths.mean()
         return int(min(wanted, max(FEWEST, self.steps / TRIALS / length)))
 
     def observe(self, problem: Problem) -> None:
         """Go on with the variables of this problem."""
-        if problem is not (old := self.arena).problem:
-            self.arena = Arena(problem, old.env, old.key)
-            self.arena.spent, self.arena.limit, self.arena.tick = old.spent, old.limit, old.tick
+        if problem is not (old := self.evaluator).problem:
+            self.evaluator = Evaluator(problem, old.env, old.key)
+            self.evaluator.spent, self.evaluator.limit, self.evaluator.tick = (
+                old.spent,
+                old.limit,
+                old.tick,
+            )
 
     @contextlib.contextmanager
     def searching(self, sizes: int) -> Iterator[None]:
         """Inside, one of so many remaining `sizes` has its share of the steps."""
-        spent = self.arena.spent
-        self.arena.limit = spent + ((1 - REPORTING) * self.steps - spent) / min(sizes, 3)
+        spent = self.evaluator.spent
+        self.evaluator.limit = spent + ((1 - REPORTING) * self.steps - spent) / min(sizes, 3)
         yield
-        self.arena.limit = self.steps
+        self.evaluator.limit = self.steps
 
-    def reported(self, choosers: Sequence[Chooser], episodes: int, batch: int) -> list[Rollout]:
+    def reported(self, choosers: Sequence[Chooser], episodes: int, batch: int) -> list[Collected]:
         """The same episodes of each: that many, or as many as the steps that are left allow."""
         wave, found = (
             episodes if self.steps == math.inf else max(1, episodes // 8),
-            list[list[Rollout]](),
+            list[list[Collected]](),
         )
         with contextlib.suppress(OutOfSteps):
             while len(found) * wave < episodes:
                 found.append(
-                    [self.arena.play(x, wave, batch + 1000 * len(found)) for x in choosers]
+                    [self.evaluator.play(x, wave, batch + 1000 * len(found)) for x in choosers]
                 )
         if not found:
             raise OutOfSteps(
