@@ -9,9 +9,9 @@ import numpy as np
 
 from ..experience.extended import bare
 from ..experience.python_envs import PythonEnvironment
+from ..experience.random_rollout import random_rollout
 from ..experience.rollouts import Chooser, Collected, PolicyInput, at_random
 from ..experience.steps import Scores
-from ..experience.wandering import wander
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, as_html, as_text
 from ..report.statistics import Interval, interval
@@ -145,13 +145,13 @@ def _causes(
         yield "A few rare rewards decide the mean return, so it is uncertain. Give more episodes."
     if evaluator.parts:
         return
-    walk, problem = wander(evaluator.batch), Problem.of(bare(evaluator.env))
-    if poor and rarity(walk, len(problem.actions)):
+    transitions, problem = random_rollout(evaluator.batch), Problem.of(bare(evaluator.env))
+    if poor and rarity(transitions, len(problem.actions)):
         yield (
             "It seems that no reward was ever found: random steps meet hardly any but the usual "
             "ones. Give solve more steps, or a rule that finds one as start=."
         )
-    if not policy.has_memory and (wanted := hidden.memories(problem, walk)):
+    if not policy.has_memory and (wanted := hidden.memories(problem, transitions)):
         yield (
             f"The state seems hidden: a memory of {wanted[0].name!r} foretells what a step brings, "
             "and the policy has none. Observe more, or give solve over 30,000 steps and no model."

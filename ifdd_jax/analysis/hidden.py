@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..envs.base import Variable
-from ..experience.wandering import Walk
+from ..experience.transitions import Transitions
 from ..features.wording import is_ordered
 from ..spaces import binning
 from ..spaces.derived import Lagged
@@ -24,25 +24,25 @@ SQUARED = 12  # Up to so many continuous variables, their products are taken out
 
 
 def _memories(
-    problem: Problem, walk: Walk, values: np.ndarray
+    problem: Problem, transitions: Transitions, values: np.ndarray
 ) -> Iterator[tuple[Lagged, np.ndarray]]:
     """Each with its value in every row. The simplest come first."""
-    rows, names = np.arange(len(walk.t)), problem.action_names
+    rows, names = np.arange(len(transitions.t)), problem.action_names
     for d, variable in enumerate(problem.observations.variables):
         if variable.is_binned or (variable.size > 4 and is_ordered(variable)):
-            change = values[:, d] - values[rows - np.minimum(walk.t, 1), d]
+            change = values[:, d] - values[rows - np.minimum(transitions.t, 1), d]
             own = binning.fitted(f"change of {variable.name}", change, -np.inf, np.inf, tails=False)
             yield Lagged(own.name, own.size, own.labels, edges=own.edges, source=d, ago=1), change
     for ago in (*range(1, DEPTH + 1), 0):
         when = ["at the start", "a step ago", f"{ago} steps ago"][min(ago, 2)]
-        then = rows - (np.minimum(walk.t, ago) if ago else walk.t)
+        then = rows - (np.minimum(transitions.t, ago) if ago else transitions.t)
         for d, variable in enumerate(problem.observations.variables):
             if not variable.is_binned:
                 name, size, labels = f"{variable.name} {when}", variable.size, variable.labels
                 yield Lagged(name, size, labels, source=d, ago=ago), values[then, d]
         if ago and len(names) <= 256:
             own = Lagged(f"the action {when}", len(names) + 1, (*names, "none"), source=-1, ago=ago)
-            yield own, np.where(walk.t >= ago, walk.action[then], len(names))
+            yield own, np.where(transitions.t >= ago, transitions.choice[then], len(names))
 
 
 def _neighbours(kinds: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -80,20 +80,26 @@ def _gains(apart: np.ndarray, agree: np.ndarray, real: np.ndarray) -> tuple[np.n
     return same.sum(0) / len(rows), other.sum(0) / len(rows), z
 
 
-def memories(problem: Problem, walk: Walk) -> list[Variable]:
+def memories(problem: Problem, transitions: Transitions) -> list[Variable]:
     """For each outcome of a step that the past foretells, the memory that does so best."""
-    variables, rows = problem.observations.variables, np.flatnonzero(walk.goes_on | walk.terminated)
-    if len(variables) > MOST_VARIABLES or len(rows) < 100 or not walk.t.any():
+    variables, rows = (
+        problem.observations.variables,
+        np.flatnonzero(transitions.goes_on | transitions.steps.terminated),
+    )
+    if len(variables) > MOST_VARIABLES or len(rows) < 100 or not transitions.t.any():
         return []
-    values = np.asarray(problem.derivation.values(walk.codes, walk.numbers, np), float)
+    values = np.asarray(
+        problem.derivation.values(transitions.codes(problem), transitions.numbers(problem), np),
+        float,
+    )
     binned = np.array([variable.is_binned for variable in variables])
-    ended, action = walk.terminated[rows], walk.action[rows]
+    ended, action = transitions.steps.terminated[rows], transitions.choice[rows]
     now, after = values[rows], values[np.where(ended, rows, rows + 1)]
     places = _scaled(now[:, binned])
     kinds = np.unique(np.column_stack([now[:, ~binned], action]), axis=0, return_inverse=True)[1]
     near = _neighbours(kinds, places)
 
-    smooth = _scaled(np.column_stack([walk.reward[rows], (after - now)[:, binned]]))
+    smooth = _scaled(np.column_stack([transitions.steps.reward[rows], (after - now)[:, binned]]))
     smooth = _unexplained(smooth, places, action)
     changes = np.column_stack([(after - now)[:, ~binned], ended])
     apart = np.dstack(
@@ -107,7 +113,7 @@ def memories(problem: Problem, walk: Walk) -> list[Variable]:
     same, other, _ = _gains(apart, nearest, real)
     bar = (1 - NEAR) * (np.minimum(1, same / (other + 1e-12)) if binned.any() else 1)
     found, best = dict[int, Variable](), np.full(len(usual), FAR)
-    offered = list(_memories(problem, walk, values))
+    offered = list(_memories(problem, transitions, values))
     for memory, column in offered:
         gap = abs(column[rows][near] - column[rows][:, None])
         agree = gap <= np.sort(gap, 1)[:, 1:2] if memory.is_binned else gap == 0

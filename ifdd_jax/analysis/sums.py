@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from ..envs.base import Variable
-from ..experience.wandering import Walk
+from ..experience.transitions import Transitions
 from ..features.wording import is_ordered
 from ..spaces import binning
 from ..spaces.derived import Lagged, Terms, WeightedSum, middles, worths
@@ -115,13 +115,14 @@ def _comparisons(variables: Sequence[Variable], ordered: Iterable[int]) -> Itera
             yield (a, 1.0), (b, -1.0)
 
 
-def _forecasts(variables: Sequence[Variable], codes: np.ndarray, walk: Walk) -> Iterator[Terms]:
+def _forecasts(problem: Problem, codes: np.ndarray, transitions: Transitions) -> Iterator[Terms]:
     """A position plus its speed, where one variable tells how another will change."""
+    variables, values = problem.variables, transitions.numbers(problem)
     ordered, numbers = amounts(variables, codes)
-    binned, rows = [i for i, d in enumerate(ordered) if variables[d].is_binned], walk.goes_on
+    binned, rows = [i for i, d in enumerate(ordered) if variables[d].is_binned], transitions.goes_on
     paired = set[int]()
     for i in binned if rows.sum() > 100 else ():
-        own = walk.numbers[:, ordered[i]] if ordered[i] < walk.numbers.shape[1] else np.nan
+        own = values[:, ordered[i]] if ordered[i] < values.shape[1] else np.nan
         change = np.diff(np.where(np.isnan(own), numbers[:, i], own), append=0)[rows]
         change = (change - change.mean()) / (change.std() + 1e-30)
         fits = {j: change @ numbers[rows, j] / numbers[rows, j].std() / len(change) for j in binned}
@@ -134,12 +135,17 @@ def _forecasts(variables: Sequence[Variable], codes: np.ndarray, walk: Walk) -> 
             yield (ordered[i], 1.0), (ordered[j], float(f"{ratio:.1g}"))
 
 
-def _rewarding(variables: Sequence[Variable], codes: np.ndarray, walk: Walk) -> Iterator[Terms]:
+def _rewarding(
+    variables: Sequence[Variable], codes: np.ndarray, transitions: Transitions
+) -> Iterator[Terms]:
     """Boundaries along which an action's reward is above its mean."""
-    for action in np.unique(walk.action) if walk.action.max() < 8 else ():
-        rows = walk.action == action
+    for action in np.unique(transitions.choice) if transitions.choice.max() < 8 else ():
+        rows = transitions.choice == action
         found = oblique_splits(
-            variables, codes[rows], walk.reward[rows] - walk.reward[rows].mean(), 0.5
+            variables,
+            codes[rows],
+            transitions.steps.reward[rows] - transitions.steps.reward[rows].mean(),
+            0.5,
         )
         yield from [x for x in found if all(variables[d].size > 2 for d, _ in x)][-1:]
 
@@ -173,12 +179,12 @@ def _objects(problem: Problem, codes: np.ndarray) -> Iterator[tuple[str, Terms]]
                 yield f"{a} - {b}", (*terms[a], *((d, -x) for d, x in terms[b]))
 
 
-def candidates(problem: Problem, codes: np.ndarray, walk: Walk) -> list[Variable]:
+def candidates(problem: Problem, codes: np.ndarray, transitions: Transitions) -> list[Variable]:
     """For a learner, from the `codes` of random steps with their memories."""
     variables = problem.variables
     named = list(_objects(problem, codes))
     if len(variables) <= MOST_VARIABLES:
-        each = _forecasts(variables, codes, walk), _rewarding(variables, codes, walk)
+        each = _forecasts(problem, codes, transitions), _rewarding(variables, codes, transitions)
         compared = _comparisons(variables, amounts(variables, codes)[0])
         named += [("", terms) for terms in dict.fromkeys(itertools.chain(*each, compared))]
     taken = {variable.name for variable in variables}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._backend.pytrees import Array, lane
+from .._backend.pytrees import Array
 from ..envs.base import Variable
 from ..experience.steps import Steps, View
 from ..features.wording import is_ordered
@@ -19,24 +19,6 @@ from ..spaces.problem import Problem
 
 MOST_VARIABLES, MOST_SIZE = (48, 256), 1024
 MOST_BASE = 16  # values of a digit of a flat action
-
-
-class Real(NamedTuple):
-    """Real steps, each episode's in order.
-
-    `obs` holds values, which are NaN after an end that was not seen. The action is `[step, part]`
-    if parts are chosen in turn, and `legal` then has the masks that applied, joined. A step whose
-    legal actions are unknown has none.
-    """
-
-    steps: Steps[View]
-    first: np.ndarray  # bool[step]: it begins an episode
-
-    def part(self, kept: np.ndarray) -> "Real":
-        cut = self.steps.cut | ~np.append(kept[1:], False)
-        return lane(
-            self._replace(steps=self.steps._replace(cut=cut & ~self.steps.terminated)), kept
-        )
 
 
 def obstacle(problem: Problem, asked_for: bool) -> str | None:
@@ -54,9 +36,8 @@ def obstacle(problem: Problem, asked_for: bool) -> str | None:
 
 class Inputs:
     def __init__(self, problem: Problem) -> None:
-        self.problem, space, actions = problem, problem.observations, problem.actions
-        in_units = bool(space.pieces) or space.unseen is not None
-        self.real = np.array([in_units and variable.is_binned for variable in problem.variables])
+        self.problem, actions = problem, problem.actions
+        self.real = np.append(problem.observations.in_units, [False] * len(problem.derived)) > 0
         self.count, self.autoregressive = len(self.real), actions.autoregressive
         if parts := actions.parts:
             self.columns = list(parts.variables(problem.variables)[self.count :])

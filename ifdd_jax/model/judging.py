@@ -9,11 +9,12 @@ import numpy as np
 
 from .._backend.keys import typed
 from .._backend.pytrees import lane
+from ..experience.transitions import Transitions
 from ..features.base import Snapshot
 from ..saving.layout import saved_as
 from ..saving.snapshots import flatten, unflatten
 from . import rules
-from .inputs import Inputs, Real
+from .inputs import Inputs
 from .rules import ModelParameters
 
 ROWS, DRAWS = 1024, 16
@@ -82,7 +83,7 @@ def _foretold(errors: np.ndarray, before: np.ndarray) -> np.ndarray:
     return errors.var(0) - left.var(0) * len(before) / (len(before) - 2 * before.shape[1])
 
 
-def judged(inputs: Inputs, given: ModelParameters, unseen: Real) -> Judgement:
+def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judgement:
     steps, count = unseen.steps, inputs.count
     rows = np.resize(np.random.default_rng(0).permutation(len(unseen.first)), ROWS)
     drawn = sampled(
@@ -109,7 +110,7 @@ def judged(inputs: Inputs, given: ModelParameters, unseen: Real) -> Judgement:
     return Judgement(scores, np.int32(fault))
 
 
-def examined(inputs: Inputs, real: Real) -> tuple[ModelParameters, Judgement]:
+def examined(inputs: Inputs, real: Transitions) -> tuple[ModelParameters, Judgement]:
     """A model of all the steps, judged by one that was learned without some of them."""
     from .learning import Unlearnable, learned  # Numba takes a moment to import.
 

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import entr, logit
 
-from .inputs import Coded, Inputs, Real
+from ..experience.transitions import Transitions
+from .inputs import Coded, Inputs
 from .rules import AMOUNT, CELLS, FACTORS, NODES, STATES, ModelParameters, cells, own_change
 from .sums import Factor, Sum
 from .trees import WEAK, Forest, Leaf
@@ -27,7 +28,7 @@ def _entropy(values: np.ndarray) -> float:
 
 
 class Learning:
-    def __init__(self, inputs: Inputs, real: Real) -> None:
+    def __init__(self, inputs: Inputs, real: Transitions) -> None:
         self.inputs, self.real, self.random = inputs, real, np.random.default_rng(0)
         self.z = inputs.rows(real.steps)
         self.seen = ~np.isnan(real.steps.after.obs).any(1)
@@ -183,7 +184,7 @@ def _padded(rows: list | np.ndarray, length: int, width: int) -> np.ndarray:
     return np.pad(np.reshape(rows, (-1, width)), ((0, length - len(rows)), (0, 0)))
 
 
-def learned(inputs: Inputs, real: Real) -> ModelParameters:
+def learned(inputs: Inputs, real: Transitions) -> ModelParameters:
     """Continuous variables come first. A discrete one may also ask about those before it."""
     unseen = np.isnan(real.steps.after.obs).any(1)
     if 2 * (unseen & real.steps.terminated).sum() < real.steps.terminated.sum():

@@ -71,6 +71,9 @@ class ObservationSpace:
         self.starts = starts or [0] * len(self.names)
         self._bins, self._sizes = Bins(self.variables), np.array(self.sizes, np.float32)
         self._binned = np.array([variable.edges is not None for variable in self.variables])
+        # bool[variable]: it is binned, and an observation has its value, and not its bin's number.
+        has_units = bool(pieces) or unseen is not None
+        self.in_units = np.array([has_units and v.is_binned for v in self.variables])
 
     def _codes(
         self, x: Array, which: int | slice, in_units: bool, xp: ModuleType

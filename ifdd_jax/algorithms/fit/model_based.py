@@ -9,7 +9,7 @@ from ..._backend.pytrees import lane
 from ...analysis.evaluator import Evaluator
 from ...experience.logs.log import Log
 from ...model.environment import Model
-from ...model.inputs import Inputs, Real, obstacle
+from ...model.inputs import Inputs, obstacle
 from ...model.judging import Judgement, examined
 from ...model.rules import ModelParameters
 from ...policy.linear import LinearPolicy
@@ -45,20 +45,8 @@ def hindrance(log: Log, asked_for: bool) -> str | None:
 
 
 def modelled(log: Log, problem: Problem) -> tuple[ModelParameters, Judgement]:
-    log = log.sample(np.random.default_rng(0), MOST_ROWS)
-    inputs, steps = Inputs(problem), log.steps
-    now, after = (x.obs.astype(np.float32) for x in (steps.state, steps.after))
-    for d in np.flatnonzero(inputs.real):
-        column = log.frame[problem.variables[d].name].to_numpy(np.float32)
-        now[:, d], after[:, d] = column[log.source.T]
-    after[steps.terminated] = np.nan
-    legal = steps.state.legal if log.masks is None else log.masks.reshape(len(log), -1)
-    action = steps.action if log.levels is None else log.levels
-    state, later = steps.state._replace(obs=now, legal=legal), steps.after._replace(obs=after)
-    steps = steps._replace(
-        state=state, action=action.astype("i4"), reward=steps.reward.astype("f4"), after=later
-    )
-    return examined(inputs, Real(steps, log.first))
+    steps = log.sample(np.random.default_rng(0), MOST_ROWS).transitions()
+    return examined(Inputs(problem), steps)
 
 
 def _plan(fold: Fold, problem: Problem, rules: ModelParameters, rows: int) -> Learned:

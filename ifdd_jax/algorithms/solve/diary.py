@@ -7,8 +7,8 @@ import numpy as np
 
 from ..._backend.pytrees import lane
 from ...experience.steps import Steps, View
+from ...experience.transitions import Transitions
 from ...features.conditions.discovery import SEGMENT
-from ...model.inputs import Real
 from ...saving.layout import saved_as
 from .loop import ReplayBuffer
 
@@ -39,7 +39,7 @@ class Diary(NamedTuple):
     def then(self, later: "Diary") -> "Diary":
         return jax.tree.map(lambda *x: np.concatenate(x, 1), self, later)
 
-    def real(self, seed: int, num_envs: int, flags: int) -> Real:
+    def real(self, seed: int, num_envs: int, flags: int) -> Transitions:
         mine = jax.tree.map(lambda x: x[seed].reshape(-1, *x.shape[3:]), self)
         slots = np.arange(len(mine.live)) // SEGMENT % num_envs
         order = np.flatnonzero(mine.live)
@@ -51,4 +51,4 @@ class Diary(NamedTuple):
         steps = Steps(
             before, action.astype(np.int32), reward, terminated, last & ~terminated, after
         )
-        return Real(steps, np.append(True, last[:-1]))
+        return Transitions(steps, np.append(True, last[:-1]))

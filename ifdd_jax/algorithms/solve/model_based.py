@@ -14,8 +14,9 @@ import numpy as np
 from ... import status
 from ..._backend.devices import Placement, copied
 from ..._backend.pytrees import T, lane, stacked
+from ...experience.transitions import Transitions
 from ...features.base import Snapshot
-from ...model.inputs import Inputs, Real
+from ...model.inputs import Inputs
 from ...model.judging import (
     NON_MARKOV,
     OUTDONE,
@@ -84,7 +85,7 @@ class ModelBasedGroup(SolvingGroup):
     def _lead(self, which: np.ndarray, model: ValueModel) -> None:
         self.guide, self.led = _by_seed(which, copied(model), self.guide), self.led | which
 
-    def _real(self) -> list[Real]:
+    def _real(self) -> list[Transitions]:
         return [
             self.diary.real(i, self.budget.num_envs, self.inputs.flags)
             for i in range(len(self.seeds))
@@ -92,11 +93,8 @@ class ModelBasedGroup(SolvingGroup):
 
     def _plan(self, planning: SolvingPlan, share: float) -> None:
         """Learn each seed's model, and let the planner lead where that can be trusted."""
-        logged, found = self.means.start and self.means.start.logged, []
-        reals = [
-            jax.tree.map(lambda *x: np.concatenate(x), *filter(None, [logged, x]))
-            for x in self._real()
-        ]
+        logged, found = self.means.start.logged if self.means.start else None, []
+        reals = [Transitions.joined(filter(None, [logged, x])) for x in self._real()]
         with self.on_host():
             for i, real in enumerate(reals):
                 kept = self.world if self.failures[i] >= PATIENCE and share < 1 else None

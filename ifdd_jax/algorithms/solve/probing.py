@@ -5,9 +5,9 @@ from typing import NamedTuple
 from ...analysis import hidden, sums
 from ...analysis.rarity import Rarity, rarity
 from ...envs.base import MAX_VARIABLES, Variable
-from ...experience import wandering
 from ...experience.in_parts import autoregressive_parts, parts_of
 from ...experience.python_envs import AnyEnvironment
+from ...experience.random_rollout import STEPS, random_rollout
 from ...experience.rollouts import opened
 from ...features.conditions.table import MAX_VALUES
 from ...results.run import Run
@@ -31,7 +31,7 @@ class Probe(NamedTuple):
         if budget <= FEWEST or (autoregressive_parts(env) and not continuous):
             return cls()
         with opened(env) as batch:
-            walk = wandering.wander(batch, min(wandering.STEPS, int(SHARE * budget)))
+            walk = random_rollout(batch, min(STEPS, int(SHARE * budget)))
         rare = None if autoregressive_parts(env) else rarity(walk, len(problem.actions))
         problem = problem.deriving(() if several else hidden.memories(problem, walk))
         derived = problem.derived

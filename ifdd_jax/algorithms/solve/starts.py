@@ -17,10 +17,11 @@ from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
 from ...experience.rollouts import Chooser, PolicyInput, part_by_part
 from ...experience.steps import Steps, View
+from ...experience.transitions import Transitions
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions, ConditionTable
 from ...model.environment import Model
-from ...model.inputs import Inputs, Real
+from ...model.inputs import Inputs
 from ...model.rules import blank
 from ...policy.linear import LinearPolicy, part_problems
 from ...results.policy import Policy
@@ -35,7 +36,7 @@ Given = Policy | Callable | Source
 MOST_ROWS = 20_000  # that are imitated
 
 
-def _real(log: Log, problem: Problem) -> Real:
+def _real(log: Log, problem: Problem) -> Transitions:
     """A log's steps in the spaces of a simulator."""
     space, actions, real = problem.observations, problem.actions, Inputs(problem).real
     columns = Forms(space.names, (), "").columns(log.frame, np)
@@ -55,7 +56,7 @@ def _real(log: Log, problem: Problem) -> Real:
         action = np.array(list(map(actions.number, log.problem.actions.values)))[log.steps.action]
     after = np.where(log.steps.terminated[:, None], np.nan, values[log.source[:, 1]])
     before = View(values[log.source[:, 0]], np.zeros((len(log), Inputs(problem).flags), bool))
-    return Real(
+    return Transitions(
         Steps(
             before,
             action.astype("i4"),
@@ -85,7 +86,7 @@ def _copy(
 @dataclasses.dataclass(frozen=True)
 class Start:
     teacher: Policy | Callable
-    logged: Real | None = None
+    logged: Transitions | None = None
 
     @classmethod
     def of(cls, given: Given, problem: Problem) -> "Start":
@@ -116,7 +117,7 @@ class Start:
         )
 
     def _labelled(
-        self, problem: Problem, real: Real, generator: np.random.Generator
+        self, problem: Problem, real: Transitions, generator: np.random.Generator
     ) -> tuple[View, np.ndarray]:
         """Some of the real states as codes, and what the start would do there.
 
@@ -160,7 +161,7 @@ class Start:
         return View(np.hstack([obs, levels]), legal), levels
 
     def imitation(
-        self, plan: SolvingPlan, like: ValueModel, real: Real
+        self, plan: SolvingPlan, like: ValueModel, real: Transitions
     ) -> tuple[ValueModel, np.float32]:
         """A model that acts as the start does, and the share of real states in which it does."""
         from ..fit.behaviour import BehaviourPolicy

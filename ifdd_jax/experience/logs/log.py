@@ -10,6 +10,7 @@ from ..._backend.pytrees import lane
 from ...settings import Plain
 from ...spaces.problem import Problem
 from ..steps import Steps, View
+from ..transitions import Transitions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -65,6 +66,24 @@ class Log:
         steps = np.append(np.arange(len(self)), np.flatnonzero(self.steps.cut))
         order = np.argsort(steps, kind="stable")
         return order, self.episode[steps[order]]
+
+    def transitions(self) -> Transitions:
+        """The steps in raw values."""
+        steps, space = self.steps, self.problem.observations
+        now, after = (view.obs.astype(np.float32) for view in (steps.state, steps.after))
+        for d in np.flatnonzero(space.in_units):
+            column = self.frame[space.variables[d].name].to_numpy(np.float32)
+            now[:, d], after[:, d] = column[self.source.T]
+        after[steps.terminated] = np.nan
+        legal = steps.state.legal if self.masks is None else self.masks.reshape(len(self), -1)
+        action = steps.action if self.levels is None else self.levels
+        raw = steps._replace(
+            state=View(now, legal),
+            action=action.astype(np.int32),
+            reward=steps.reward.astype(np.float32),
+            after=View(after, None),
+        )
+        return Transitions(raw, self.first)
 
     def logged(self) -> np.ndarray:
         """The logger's action in each of the `states`."""
