@@ -58,7 +58,7 @@ def _uses(code: CodeType) -> Iterator[tuple[str, bool]]:
     for step, then in itertools.pairwise(dis.get_instructions(code)):
         if isinstance(step.argval, CodeType):
             yield from _uses(step.argval)
-        elif step.opcode in (*dis.hasname, *dis.hasfree):
+        elif isinstance(step.argval, str) and step.argval in code.co_names + code.co_freevars:
             yield step.argval, then.argval in ("append", "add")
 
 
