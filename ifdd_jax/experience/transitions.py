@@ -56,10 +56,10 @@ class Transitions(NamedTuple):
     def codes(self, problem: Problem) -> np.ndarray:
         """[step, variable]: each state in this problem's bins, without derived variables."""
         space, values = problem.observations, self.steps.state.obs
-        if not space.in_units.any():
-            return values.astype(np.int32)
-        binned = Bins(space.variables).of(values, slice(None), np)[0]
-        return np.where(space.in_units, binned, values).astype(np.int32)
+        bins, codes = Bins(space.variables), np.where(space.in_units, 0, values).astype(np.int32)
+        for d in np.flatnonzero(space.in_units).tolist():
+            codes[:, d] = bins.of(values[:, d], d, np)[0]
+        return codes
 
     def numbers(self, problem: Problem) -> np.ndarray:
         """[step, variable]: the values that are in their units, and NaN for the others."""
