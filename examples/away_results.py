@@ -1,6 +1,6 @@
 """`solve` with its defaults on hard problems, most of which others wrote.
 
-python examples/away_results.py [CASE …] [--seed 2100] [--seeds N] [--without PART]
+python examples/away_results.py [CASE …] [--seed 2100] [--seeds N] [--without ABILITY]
 """
 
 import argparse
@@ -8,13 +8,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
-from unittest import mock
 
 import gymnasium
 import jax
 import numpy as np
 
 import ifdd_jax as ifdd
+from ifdd_jax.algorithms.solve.decisions import ABILITIES
+from ifdd_jax.algorithms.solve.solve import execute_plan, plan_run
 from ifdd_jax.analysis.recording import acting
 from ifdd_jax.experience.python_envs import AnyEnvironment
 from ifdd_jax.experiments.scoreboard.problems import PROBLEMS
@@ -63,18 +64,12 @@ CASES = {
     "UmbrellaChain": Case(partial(ifdd.from_gymnax, "UmbrellaChain-bsuite"), 3),
     "LavaGap": gym("MiniGrid-LavaGapS7-v0", 300_000),
 }
-PARTS = {  # what to replace, and by what, to do without each part
-    "seeking": ("algorithms.solve.probing.rarity", lambda *_: None),
-    "memory": ("analysis.hidden.memories", lambda *_: []),
-    "sums": ("analysis.sums.candidates", lambda *_: []),
-    "smoothness": ("spaces.problem.SMOOTH", np.inf),
-}
 
 
-def measure(name: str, keys: jax.Array) -> None:
+def measure(name: str, keys: jax.Array, without: list[str]) -> None:
     case, scores, began = CASES[name], [], time.perf_counter()
     env = case.make()
-    run = ifdd.solve(env, keys, steps=case.steps, checkpoints=1, eval_episodes=0)
+    run = execute_plan(plan_run(env, keys, case.steps, None, 1, 0, without=without), None, False)
     for seed, key in enumerate(keys):
         policies, trial = [run.policy(seed)], jax.random.fold_in(key, 1)
         policies += [policies[0].simplify(env, leaves=case.leaves)] if case.leaves else []
@@ -92,10 +87,11 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--seed", type=int, default=2100)
     parser.add_argument("--seeds", type=int)
-    parser.add_argument("--without", choices=PARTS)
+    parser.add_argument("--without", choices=ABILITIES, nargs="*", default=[])
     args = parser.parse_args()
-    if args.without:
-        target, value = PARTS[args.without]
-        mock.patch(f"ifdd_jax.{target}", value).start()
     for name in args.cases:
-        measure(name, jax.random.split(jax.random.key(args.seed), args.seeds or CASES[name].seeds))
+        measure(
+            name,
+            jax.random.split(jax.random.key(args.seed), args.seeds or CASES[name].seeds),
+            args.without,
+        )

@@ -3,10 +3,10 @@
 import os
 from typing import Any
 
-from .algorithms.fit import methods
-from .algorithms.fit.result import FittedRun
+from .algorithms.offline import methods
+from .algorithms.offline.result import FittedRun
 from .algorithms.paper.learner import Learner
-from .algorithms.solve import solver
+from .algorithms.q_lambda import solver
 from .features.baselines import atc, random, sdm, tabular
 from .results.parts import PolicyInParts, Trees
 from .results.policy import Policy, Tree

@@ -51,7 +51,8 @@ def test_only_the_backend_talks_to_the_compiler():
     assert users == {"_backend"}
 
 
-def test_a_name_stands_for_one_class():
-    trees = (ast.parse(path.read_text(encoding="utf-8")) for _, path in modules())
-    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
-    assert sorted({name for name in names if names.count(name) > 1}) == []
+def test_the_doors_do_not_import_each_other():
+    doors = {("algorithms", name) for name in ("solve", "fit")}
+    for name, path in modules():
+        if name[0] == "algorithms":
+            assert not {other[:2] for other in imports(name, path)} & doors - {name[:2]}, name

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ... import envs
-from ...algorithms.fit.result import FittedRun
+from ...algorithms.offline.result import FittedRun
 from ...experience.in_parts import autoregressive_parts, autoregressively, jointly
 from ...experience.python_envs import AnyEnvironment
 from ...loading import load

@@ -5,7 +5,7 @@ import dataclasses
 from pathlib import Path
 
 from ...algorithms.fit.fit import checked, fit_log
-from ...algorithms.fit.methods import Fitter
+from ...algorithms.offline.methods import Fitter
 from ...experience.logs.reading import read
 from ...experience.logs.roles import NAMES, Reading
 from ...features.conditions.table import Conditions

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from ... import plot
 from ..._backend.pytrees import lane
-from ...algorithms.fit.result import FittedRun
+from ...algorithms.offline.result import FittedRun
 from ...analysis.checks import Checks
 from ...experience.python_envs import AnyEnvironment
 from ...experience.steps import View

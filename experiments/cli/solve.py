@@ -3,8 +3,8 @@
 import argparse
 import functools
 
+from ...algorithms.q_lambda.solver import Solver
 from ...algorithms.solve.solve import STEPS, execute_plan, plan_run, solve
-from ...algorithms.solve.solver import Solver
 from ...experience.python_envs import PythonEnvironment
 from ...features.conditions.table import Conditions
 from . import flags, runs

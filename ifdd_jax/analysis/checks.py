@@ -14,7 +14,7 @@ from ..experience.rollouts import Chooser, Collected, PolicyInput, at_random
 from ..experience.steps import Scores
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, as_html, as_text
-from ..report.statistics import Interval, interval
+from ..report.statistics import Interval, compare, interval
 from ..spaces.problem import Problem
 from . import hidden
 from .evaluator import Evaluator
@@ -79,10 +79,13 @@ def _values(
 
 def _compared(ours: Scores, theirs: Scores) -> str:
     """By the return, and where that cannot tell, by how soon it comes."""
-    lead, sooner = (interval(a - b) for a, b in zip(ours[:2], theirs[:2], strict=True))
+    lead, sooner = (
+        compare(ours.returns, theirs.returns),
+        compare(ours.discounted_returns, theirs.discounted_returns),
+    )
     if abs(lead.mean) > lead.margin:
         return BETTER if lead.mean > 0 else WORSE
-    if lead.mean >= 0 and sooner.mean > sooner.margin:
+    if lead.mean >= 0 and sooner.is_positive:
         return BETTER
     return UNTOLD if lead.margin else SAME
 

@@ -53,9 +53,7 @@ class Inputs:
         self.after = self.count + len(self.columns)  # where each kind of input begins
         self.change, self.ended = self.after + self.count, self.after + 2 * self.count
         self.width = self.ended + 1
-        self.flags = (
-            self.autoregressive.exists.size if self.autoregressive else len(actions)
-        )  # of legal actions
+        self.flags = actions.flags
 
     @functools.cached_property
     def _facts(self) -> tuple:

@@ -1,4 +1,4 @@
-"""Means over seeds with their 95% intervals."""
+"""Means with their 95% intervals, and the one test of whether a policy beats another."""
 
 import math
 from typing import NamedTuple
@@ -12,6 +12,18 @@ class Interval(NamedTuple):
     margin: float  # half the width of the 95% interval; NaN for one value
     median: float
     count: int  # type: ignore[assignment]
+
+    @property
+    def standard_error(self) -> float:
+        """The standard error of the mean; NaN for one value."""
+        from scipy.special import stdtrit
+
+        return self.margin / stdtrit(self.count - 1, 0.975) if self.count > 1 else math.nan
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether the whole interval lies above 0."""
+        return self.mean > self.margin
 
     def __str__(self) -> str:
         if math.isnan(self.margin):
@@ -56,6 +68,34 @@ def ratio(
     return Interval(
         mean, float(stdtrit(groups - 1, level) * squares**0.5 / counts.sum()), mean, groups
     )
+
+
+def compare(
+    first: npt.ArrayLike,
+    second: npt.ArrayLike,
+    episodes: np.ndarray | None = None,
+    weights: np.ndarray | None = None,
+    among: int = 1,
+) -> Interval:
+    """The lead of one policy over another, from their paired scores.
+
+    Args:
+        first: a score for each real episode, or a doubly robust one for each held-out row.
+        second: the other policy's, in the same episodes or rows.
+        episodes: for rows, the episode of each, since those of one episode are not independent.
+        weights: of the rows.
+        among: so many intervals of rows are to hold all at once.
+
+    >>> print(compare([3.0, 5.0, 7.0], [2.0, 3.0, 4.0]))
+    2.0 ± 2.5
+    """
+    leads = np.subtract(first, second)
+    if episodes is None:
+        return interval(leads)
+    group = np.unique(episodes, return_inverse=True)[1]
+    weights = np.ones(len(leads)) if weights is None else weights
+    sums, counts = np.bincount(group, weights * leads), np.bincount(group, weights)
+    return ratio(sums, counts, float(abs(weights * leads).max()), 1 - 0.025 / among)
 
 
 def difference(first: npt.ArrayLike, second: npt.ArrayLike) -> Interval:

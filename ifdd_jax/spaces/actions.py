@@ -70,6 +70,11 @@ class ActionSpace:
         """The parts, if they are chosen in turn."""
         return self.parts if self.names == (VALUE,) else None
 
+    @property
+    def flags(self) -> int:
+        """How many flags say what is legal in a state."""
+        return self.autoregressive.exists.size if self.autoregressive else len(self)
+
     def each_own(self) -> list:
         """Every action in its own form, as plain Python."""
         if not self.parts or self.logged:

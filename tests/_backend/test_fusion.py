@@ -13,7 +13,7 @@ from ifdd_jax._backend.devices import _jitted
 from ifdd_jax.algorithms.paper import loop
 from ifdd_jax.algorithms.paper.group import TrainingGroup
 from ifdd_jax.algorithms.paper.plan import TrainingPlan
-from ifdd_jax.algorithms.solve.group import SolvingGroup
+from ifdd_jax.algorithms.q_lambda.group import SolvingGroup
 from ifdd_jax.algorithms.solve.solve import plan_run
 from ifdd_jax.running.driver import tell_if_slow
 from ifdd_jax.running.plan import Budget

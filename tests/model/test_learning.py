@@ -9,7 +9,7 @@ from exact import ladder
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.fit.model_based import modelled, timed
+from ifdd_jax.algorithms.fit.model_based import LogPlanner
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
 from ifdd_jax.model import rules
@@ -18,7 +18,8 @@ from ifdd_jax.model.environment import Model
 
 def model_of(columns):
     log = read(columns, Reading(), False)
-    return Model(problem := timed(log, 0.9), *modelled(log, problem))
+    planner = LogPlanner(log, 0.9)
+    return Model(planner.problem, *planner.learn_model(log))
 
 
 def played(reset, step, rows, length=40, hidden=()):

@@ -10,9 +10,10 @@ from helpers import Shelf, assert_same, keys
 from puzzles import Cue, Drift, Lock, Queues
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.solve.probing import Probe
+from ifdd_jax.algorithms.solve import decisions
 from ifdd_jax.algorithms.solve.solve import plan_run
 from ifdd_jax.experience.in_parts import autoregressively
+from ifdd_jax.spaces.derived import Lagged
 from ifdd_jax.spaces.problem import Problem
 
 PLAIN = {"steps": 32_000, "checkpoints": 2, "eval_episodes": 20, "model": False}
@@ -94,26 +95,37 @@ def test_a_comparison_beats_a_staircase_and_shows_in_the_users_names(tmp_path):
 
 
 def probed(env):
-    return Probe.of(env.fitted(2000) if hasattr(env, "fitted") else env, 50_000)
+    return decisions.probed(env.fitted(2000) if hasattr(env, "fitted") else env, 50_000)
 
 
 @pytest.mark.parametrize("name", ["Taxi-v4", "Blackjack-v1", "Acrobot-v1", "CartPole-v1"])
 def test_a_whole_state_gets_no_memory(name):
     found = probed(ifdd.from_gymnasium(name))
-    assert not found.remembers and bool(found.rare) == (name in ("Taxi-v4", "Acrobot-v1"))
+    assert not any(isinstance(v, Lagged) for v in found.derived)
+    assert bool(found.rare) == (name in ("Taxi-v4", "Acrobot-v1"))
 
 
 def test_a_plain_problem_gets_nothing_and_a_speed_joins_its_position():
     assert probed(Shelf())[1:] == (None, (), False)
     found = probed(ifdd.from_gymnasium("CartPole-v1", names=["x", "speed", "angle", "spin"]))
     assert "angle + 0.1·spin" in [v.name for v in found.derived] and found.smooth
-    assert found.defaults(Shelf())["step_size"] == 0.6
-    assert found.defaults(autoregressively(ifdd.envs.make("depot"))) == {}
+    assert decisions._settings(found, Shelf())["step_size"] == 0.6
+    assert decisions._settings(found, autoregressively(ifdd.envs.make("depot"))) == {}
 
 
 def test_a_continuous_problem_keeps_its_model_although_rewards_are_rare():
-    env = ifdd.from_gymnasium("MountainCar-v0")
-    assert (found := probed(env)).rare.blank and not found.must_seek(Problem.of(env))
+    plan = plan_run(ifdd.from_gymnasium("MountainCar-v0"), keys(1), 50_000, None, 1, 0)
+    assert plan.probe.rare.blank and plan.request["model"]
+
+
+def test_an_ablation_leaves_out_what_it_names():
+    def found(env, *without):
+        return plan_run(env, keys(1), 32_000, None, 1, 0, model=False, without=without).probe
+
+    assert found(Lock()).rare and not found(Lock(), "directed_exploration").rare
+    assert found(Cue()).derived and not found(Cue(), "lags").derived
+    with pytest.raises(ValueError, match="choose from directed_exploration"):
+        found(Cue(), "typo")
 
 
 @pytest.mark.parametrize(("name", "modelled"), [("Taxi-v4", False), ("Blackjack-v1", True)])

@@ -8,7 +8,7 @@ import pytest
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.solve import autoregressive
+from ifdd_jax.algorithms.q_lambda import autoregressive
 from ifdd_jax.envs.chance import uniforms
 from ifdd_jax.experiments.exact.depot import depot_optimum
 

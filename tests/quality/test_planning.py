@@ -5,7 +5,7 @@ from exact import climb, ladder
 from helpers import assert_same, keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.solve import planning
+from ifdd_jax.algorithms.q_lambda import planning
 from ifdd_jax.model import trees
 
 LADDER = ladder()

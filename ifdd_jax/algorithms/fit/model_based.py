@@ -10,16 +10,16 @@ from ...analysis.evaluator import Evaluator
 from ...experience.logs.log import Log
 from ...model.environment import Model
 from ...model.inputs import Inputs, obstacle
-from ...model.judging import Judgement, examined
+from ...model.judging import examined
 from ...model.rules import ModelParameters
 from ...policy.linear import LinearPolicy
-from ...report.statistics import interval
-from ...spaces.problem import Problem
-from ..solve.planning import Planner, planner_plan, span_of
-from ..solve.solver import Solver
-from . import behaviour
-from .fold import Fold
-from .methods import Learned
+from ...report.statistics import compare
+from ..offline import behaviour
+from ..offline.fold import Fold
+from ..offline.learning import World
+from ..offline.methods import Learned
+from ..q_lambda.planning import Planner, planner_plan, span_of
+from ..q_lambda.solver import Solver
 
 FEWEST_ROWS, MOST_ROWS = 1000, 120_000  # of a log; of those that a model learns from
 HORIZON = 1000  # if the log shows none
@@ -27,12 +27,6 @@ CHOICE = 0.5  # the least share of the legal actions that the log must have trie
 UNTRIED = 0.01  # the share of the log's states in which the plan may take an untried action
 FOLD_ROWS = 4000  # A fold plans as long as for so many rows at most.
 EPISODES, PROBES = 400, 8192
-
-
-def timed(log: Log, discount: float) -> Problem:
-    """The log's problem, with the time limit and the discount of an environment."""
-    facts = {"horizon": log.horizon or HORIZON, "discount": float(discount)}
-    return dataclasses.replace(log.problem, environment=log.problem.environment | facts)
 
 
 def hindrance(log: Log, asked_for: bool) -> str | None:
@@ -44,47 +38,48 @@ def hindrance(log: Log, asked_for: bool) -> str | None:
     return obstacle(log.problem, asked_for)
 
 
-def modelled(log: Log, problem: Problem) -> tuple[ModelParameters, Judgement]:
-    steps = log.sample(np.random.default_rng(0), MOST_ROWS).transitions()
-    return examined(Inputs(problem), steps)
+class LogPlanner:
+    def __init__(self, log: Log, discount: float) -> None:
+        facts = {"horizon": log.horizon or HORIZON, "discount": float(discount)}
+        self.problem = dataclasses.replace(log.problem, environment=log.problem.environment | facts)
 
+    def learn_model(self, log: Log) -> World:
+        steps = log.sample(np.random.default_rng(0), MOST_ROWS).transitions()
+        return examined(Inputs(self.problem), steps)
 
-def _plan(fold: Fold, problem: Problem, rules: ModelParameters, rows: int) -> Learned:
-    keys = fold.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
-    plan, each = planner_plan(problem, False, keys, rows, Solver()), lane(rules, None)
-    placement, lanes = plan.spread(jax.local_devices()[:1])
-    each = lane(each, (seeds := lanes[0, 0]))
-    planner = Planner(plan, placement, seeds, each)
-    planner.improve(each, np.full(len(seeds), span_of(fold.train.steps.reward)), 1)
-    table, weights, stopped, _ = lane(jax.device_get(planner.standing()), 0)
-    return Learned(table, weights[: table.count], weights[: table.count], [], bool(stopped))
+    def _plan(self, fold: Fold, rules: ModelParameters, rows: int) -> Learned:
+        keys = fold.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
+        plan, each = planner_plan(self.problem, False, keys, rows, Solver()), lane(rules, None)
+        placement, lanes = plan.spread(jax.local_devices()[:1])
+        each = lane(each, (seeds := lanes[0, 0]))
+        planner = Planner(plan, placement, seeds, each)
+        planner.improve(each, np.full(len(seeds), span_of(fold.train.steps.reward)), 1)
+        table, weights, stopped, _ = lane(jax.device_get(planner.standing()), 0)
+        return Learned(table, weights[: table.count], weights[: table.count], [], bool(stopped))
 
+    def learn(self, fold: Fold) -> Learned:
+        """The planned policy of a fold that only judges it."""
+        parameters, _ = self.learn_model(fold.train)
+        return self._plan(fold, parameters, min(len(fold.train), FOLD_ROWS))
 
-def of_fold(fold: Fold, problem: Problem) -> Learned:
-    return _plan(fold, problem, modelled(fold.train, problem)[0], min(len(fold.train), FOLD_ROWS))
-
-
-def better(
-    fold: Fold, problem: Problem, world: tuple[ModelParameters, Judgement], model_free: Learned
-) -> Learned | None:
-    """The planned policy, if it keeps to what the log has tried, and beats the cautious one."""
-    log = fold.train
-    some = log.part(np.arange(0, len(log), 1 + len(log) // PROBES))
-    (obs, legal), action = some.steps[:2]
-    in_support = behaviour.supported(fold.chances(some), legal, action, len(log))
-    if world[1].fault or in_support.sum() <= CHOICE * legal.sum():
-        return None
-    found = _plan(fold, problem, world[0], len(log))
-    chosen = found.choose(some.steps.state)
-    if found.diverged or (~in_support[np.arange(len(obs)), chosen]).mean() > UNTRIED:
-        return None
-    evaluator, returns = Evaluator(problem, Model(problem, *world), None), []
-    for each in (found, model_free):
-        weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
-        policy = LinearPolicy(problem, each.table, weights.astype(np.float32))
-        longest = int(4 / (1 - fold.fitter.discount + 1e-3))
-        returns.append(
-            evaluator.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns
-        )
-    lead = interval(returns[0] - returns[1])
-    return found if lead.mean > lead.margin else None
+    def better(self, fold: Fold, world: World, model_free: Learned) -> Learned | None:
+        """The planned policy, if it keeps to what the log has tried, and beats the cautious one."""
+        log = fold.train
+        some = log.part(np.arange(0, len(log), 1 + len(log) // PROBES))
+        (obs, legal), action = some.steps[:2]
+        in_support = behaviour.supported(fold.chances(some), legal, action, len(log))
+        if world[1].fault or in_support.sum() <= CHOICE * legal.sum():
+            return None
+        found = self._plan(fold, world[0], len(log))
+        chosen = found.choose(some.steps.state)
+        if found.diverged or (~in_support[np.arange(len(obs)), chosen]).mean() > UNTRIED:
+            return None
+        evaluator, returns = Evaluator(self.problem, Model(self.problem, *world), None), []
+        for each in (found, model_free):
+            weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
+            policy = LinearPolicy(self.problem, each.table, weights.astype(np.float32))
+            longest = int(4 / (1 - fold.fitter.discount + 1e-3))
+            returns.append(
+                evaluator.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns
+            )
+        return found if compare(*returns).is_positive else None

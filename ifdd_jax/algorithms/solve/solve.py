@@ -2,8 +2,7 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import jax
 import numpy as np
@@ -15,14 +14,11 @@ from ...analysis.functions import policy_behind
 from ...envs.base import whole
 from ...envs.check import check_attributes
 from ...experience.extended import extended
-from ...experience.in_parts import autoregressively, jointly, parts_of
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment, staffed
-from ...experience.rebinning import FITTING_STEPS, Rebinnable
+from ...experience.rebinning import Rebinnable
 from ...experience.simulator import Simulator
 from ...features.conditions.discovery import SEGMENT
 from ...features.conditions.table import MAX_ROWS
-from ...model.environment import Model
-from ...model.inputs import obstacle
 from ...results.policy import Policy
 from ...results.run import Request, Run
 from ...running.driver import Callback, Driver, report, tell_if_slow
@@ -30,59 +26,21 @@ from ...running.plan import Budget
 from ...running.resuming import continuing, saved_run
 from ...saving.archive import PathLike
 from ...settings import Hyperparameter
-from ...spaces.parts import JOINT
-from .group import SolvingGroup
-from .model_based import Means, ModelBasedGroup
-from .plan import SolvingPlan, default_envs
-from .planning import planner_plan
-from .probing import Probe
-from .solver import Solver
-from .starts import Given, Start
+from ..q_lambda.group import SolvingGroup
+from ..q_lambda.plan import SolvingPlan, default_envs
+from ..q_lambda.planning import planner_plan
+from ..q_lambda.solver import Solver
+from .decisions import Decisions, decide
+from .model_based import ModelBasedCandidate
+from .race import Candidate, Race
+from .starts import Given, Start, StartCandidate
 
 STEPS, EVAL_EPISODES = 1_000_000, 20
-FEW_STEPS = 1000, 200_000  # the budgets that get a model by default
-FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
-# The shares of the steps in which the result is compared with the direct learner, and with a start.
-RIVALRY, TRIAL, MOST_TRIAL = 0.08, 0.2, 40_000
-RIVAL_STEPS = 30_000  # With fewer, the direct learner is seldom ahead, and a trial tells little.
 IMITATING = 400  # further features, for following a start
-BINNING = 0.1  # the share of the steps that may go to placing bins
 
 
-def _binned(
-    env: AnyEnvironment, steps: int, saved: Run | None, start: Given | None
-) -> tuple[AnyEnvironment, int]:
-    """The environment with all its bins, and the steps that they took."""
-    if not isinstance(env, Rebinnable) or not any(env.open_bins):
-        return env, 0
-    earlier = saved or (
-        start if isinstance(start, Policy) and not start.problem.actions.logged else None
-    )
-    if earlier and len(earlier.variables) == len(env.open_bins):
-        choices = zip(earlier.variables, env.outlined().variables, env.open_bins, strict=True)
-        kept = [old if is_open else own for old, own, is_open in choices]
-        return env.binned_as(kept), int(np.max(saved.arrays.get("steps.bins", 0))) if saved else 0
-    taken = min(FITTING_STEPS, math.ceil(BINNING * steps))
-    return env.fitted(taken), taken
-
-
-def _modelled(budget: Budget, model: bool | None, saved: Run | None, suited: bool) -> bool:
-    """Whether to learn a model: as asked, or as saved, or by default where one is `suited`."""
-    if model not in (None, True, False):
-        raise ValueError(f"model must be True, False or None, not {model!r}")
-    if model and (cause := obstacle(budget.problem, True)):
-        raise ValueError(
-            f"no model can be learned of this problem, since {cause}; give model=False"
-        )
-    if model is not None or saved:
-        return bool(saved.request.get("model") if saved and model is None else model)
-    few = FEW_STEPS[0] <= budget.steps <= FEW_STEPS[1] and max(budget.problem.sizes) <= FEW_VALUES
-    possible = not obstacle(budget.problem, False) and not isinstance(budget.env, Model)
-    return few and suited and possible
-
-
-def _visiting(
-    plan: SolvingPlan, solver: Solver, modelled: bool, start: Given | None
+def _with_candidates(
+    plan: SolvingPlan, solver: Solver, decisions: Decisions, start: Given | None
 ) -> SolvingPlan:
     """The plan of a run that keeps its real steps, and whose table has room for what leads it."""
     budget, own, planning = plan.budget, plan.agent.features.max_features or 0, None
@@ -90,16 +48,15 @@ def _visiting(
     world = budget.world if isinstance(env, PythonEnvironment) else Simulator(env, values=True)
     if start is not None and solver.features.max_features is None:
         room.append(len(start.weights) if isinstance(start, Policy) else own + IMITATING)
-    if modelled:
+    if decisions.model:
         given = budget.problem, getattr(env, "_dependent", False), budget.keys, budget.steps
         room.append(planner_plan(*given, solver).agent.features.max_features or 0)
         planning = planner_plan(*given, solver.replace(max_features=min(max(room), MAX_ROWS - 1)))
-    shares = RIVALRY * (modelled and budget.steps > RIVAL_STEPS), TRIAL * (start is not None)
     return plan.replace(
         budget=dataclasses.replace(budget, raw_values=True, world=world),
         agent=plan.agent.replace(max_features=min(max(room), MAX_ROWS - 1)),
-        request=Request(plan.request | {"model": modelled, "start": start is not None}),
-        trials=tuple(min(MOST_TRIAL, int(x * budget.steps)) for x in shares),
+        request=Request(plan.request | {"model": decisions.model, "start": start is not None}),
+        trials=decisions.trials,
         most=own,
         planning=planning,
     )
@@ -115,45 +72,30 @@ def plan_run(
     saved: Run | None = None,
     model: bool | None = None,
     start: Given | None = None,
+    without: Collection[str] = (),
     **settings: Hyperparameter,
 ) -> SolvingPlan:
-    """Check a request, and fill in its defaults."""
+    """Check a request, `decide` on the abilities, and fill in the defaults."""
     raw, solver = np.asarray(raw_keys(keys)), Solver().replace(**settings)
-    num_envs = default_envs(whole("steps", steps)) if num_envs is None else num_envs
+    steps = whole("steps", steps)
+    num_envs = default_envs(steps) if num_envs is None else num_envs
     check_attributes(env.outlined() if isinstance(env, Rebinnable) else env)
-    if parts := parts_of(env):
-        few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
-        env = (
-            jointly(env)
-            if (few if saved is None else not saved.problem.actions.autoregressive)
-            else autoregressively(env)
-        )
-    env, binning = _binned(env, whole("steps", steps), saved, start)
     episodes = EVAL_EPISODES if eval_episodes is None else eval_episodes
 
     def budget_in(env: AnyEnvironment) -> Budget:
         budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, SEGMENT)
+        SolvingPlan.of(budget, solver)  # Refuses bad settings.
         thrifty = eval_episodes is None and isinstance(env, PythonEnvironment)
         return budget.thrifty(SEGMENT) if thrifty else budget
 
-    budget = budget_in(env)
-    SolvingPlan.of(budget, solver)  # Refuses bad settings before any step is taken.
-    probe = Probe.of_run(saved) if saved else Probe.of(env, budget.steps)
-    if (
-        isinstance(start, Policy)
-        and not saved
-        and Start(start).fits(budget.problem.deriving(start.derived))
-    ):
-        probe = probe._replace(derived=start.derived)
-    elif start is not None and not saved:
-        probe = probe._replace(derived=())
-    seeks = start is None and probe.must_seek(budget.problem)
-    modelled = _modelled(budget, model, saved, suited=not (probe.remembers or seeks))
-    if probe.derived and not modelled:
-        budget = budget_in(extended(env, probe.derived))
-    direct = Solver().replace(**probe.defaults(env) | settings)
-    plan = SolvingPlan.of(budget, direct, binning, probe)
-    return _visiting(plan, solver, modelled, start) if modelled or start is not None else plan
+    decisions = decide(env, steps, budget_in, saved, model, start, without)
+    budget, direct = decisions.budget, Solver().replace(**decisions.settings | settings)
+    if decisions.derived:
+        budget = budget_in(extended(budget.env, decisions.derived))
+    plan = SolvingPlan.of(budget, direct, decisions.binning, decisions.probe)
+    if decisions.model or start is not None:
+        return _with_candidates(plan, solver, decisions, start)
+    return plan
 
 
 def solve(
@@ -189,11 +131,22 @@ def solve(
         raise ValueError(
             "solve discovers on the host, so it cannot be traced; give it all the keys"
         )
+    Solver().replace(**settings)  # Refuses an unknown one by its name.
     saved, start = saved_run(save, resume), policy_behind(start) or start
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
     with staffed(env):
         plan = plan_run(
-            env, keys, steps, num_envs, checkpoints, eval_episodes, saved, model, start, **settings
+            env,
+            keys,
+            steps,
+            num_envs,
+            checkpoints,
+            eval_episodes,
+            saved,
+            model,
+            start,
+            (),
+            **settings,
         )
         if saved:
             memory, plan = plan.agent.memory, continuing(plan, saved, save)
@@ -212,10 +165,16 @@ def execute_plan(
     start: Given | None = None,
 ) -> Run:
     """`solve`, after `plan_run`, which has taken the steps for the bins and the probe."""
+    begin = None if start is None else Start.of(start, plan.budget.problem)
+    entrants = list[Callable[[Race], Candidate]]()
+    if plan.planning:
+        logged = begin.logged if begin else None
+        entrants.append(functools.partial(ModelBasedCandidate, plan.planning, logged))
+    if begin:
+        entrants.append(functools.partial(StartCandidate, begin))
     group: Callable = functools.partial(SolvingGroup, plan)
-    if plan.budget.raw_values:
-        start_from = None if start is None else Start.of(start, plan.budget.problem)
-        group = functools.partial(ModelBasedGroup, plan, Means(plan.planning, start_from))
+    if entrants:
+        group = functools.partial(Race, plan, entrants)
     driver = Driver(plan, group, devices, saved)
     tell_if_slow(plan, devices)
     return report(driver.run(save, progress, callback))

@@ -18,6 +18,7 @@ from ...experience.logs.sources import Source
 from ...experience.rollouts import Chooser, PolicyInput, part_by_part
 from ...experience.steps import Steps, View
 from ...experience.transitions import Transitions
+from ...features.base import Snapshot
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions, ConditionTable
 from ...model.environment import Model
@@ -29,8 +30,11 @@ from ...spaces.choice import best_legal
 from ...spaces.derived import ages
 from ...spaces.forms import Forms
 from ...spaces.problem import Problem
-from .loop import ValueModel
-from .plan import SolvingPlan
+from ..offline.learning import learn_from_log
+from ..offline.methods import Fitter
+from ..q_lambda.plan import SolvingPlan
+from ..q_lambda.state import ValueModel
+from .race import Proposal, Race
 
 Given = Policy | Callable | Source
 MOST_ROWS = 20_000  # that are imitated
@@ -98,12 +102,9 @@ class Start:
             return cls(given)
         if (hasattr(given, "policy") and not hasattr(given, "columns")) or hasattr(given, "arrays"):
             raise ValueError("start is a run; give one of its policies, as in start=run.policy()")
-        from ..fit.fit import fit_log
-        from ..fit.methods import Fitter
-
         log = read(given, Reading(), False)
         fitter = Fitter(discount=min(problem.environment["discount"], 0.999), held_out=0)
-        policy = fit_log(log, fitter, None, None, False, model=False).policy()
+        policy = learn_from_log(log, fitter).policy()
         return cls(policy, _real(log, problem))
 
     def fits(self, problem: Problem) -> bool:
@@ -164,7 +165,7 @@ class Start:
         self, plan: SolvingPlan, like: ValueModel, real: Transitions
     ) -> tuple[ValueModel, np.float32]:
         """A model that acts as the start does, and the share of real states in which it does."""
-        from ..fit.behaviour import BehaviourPolicy
+        from ..offline.behaviour import BehaviourPolicy  # SciPy takes a moment to import.
 
         problem, generator, found, agrees = plan.budget.problem, np.random.default_rng(0), [], []
         parts, width = problem.actions.autoregressive, (like.heads or like).running.shape[-1]
@@ -193,3 +194,44 @@ class Start:
         if like.heads:
             return like._replace(heads=like.heads._replace(table=table, running=running)), share
         return like._replace(table=table, running=running), share
+
+
+class StartCandidate:
+    """The start, as an imitation in the learner's features. It leads the first steps."""
+
+    warm_up: tuple[float, ...] = 0.01, 0.05
+
+    def __init__(self, start: Start, race: Race) -> None:
+        self.start, self.race, self.outcome = start, race, Snapshot()
+
+    def _imitation(self, transitions: list[Transitions]) -> tuple[ValueModel, np.ndarray]:
+        """A model that acts as the start does, and in what share of each seed's states."""
+        race = self.race
+        with race.on_host():
+            like = jax.device_get(race.state.model)
+            each = enumerate(transitions)
+            found = [self.start.imitation(race.plan, lane(like, i), own) for i, own in each]
+        model, agrees = stacked(found)
+        return race.placement.put(model), np.asarray(agrees)
+
+    def update(self, transitions: list[Transitions], progress: float) -> Proposal | None:
+        if progress:
+            return None
+        return Proposal(self._imitation(transitions)[0], np.ones(len(transitions), bool))
+
+    def settle(self) -> None:
+        """Keep the start, unless the result does as well. A plan has the benefit of the doubt."""
+        race = self.race
+        model, agrees = self._imitation(race.transitions())
+        leads = race.lead_over(model, np.full(len(agrees), race.plan.trials.start))
+        mean, error = np.array([(lead.mean, lead.standard_error) for lead in leads]).T
+        kept = ~(mean > np.where(race.led & np.isfinite(error), -error, 0))
+        race.follow(Proposal(model, kept))
+        self.outcome = {"start.kept": kept, "start.agrees": np.where(kept, agrees, 1)}
+
+    def arrays(self) -> Snapshot:
+        return self.outcome
+
+    def restore(self, saved: Snapshot) -> None:
+        if self.race.finished:
+            self.outcome = {name: x for name, x in saved.items() if name.startswith("start.")}

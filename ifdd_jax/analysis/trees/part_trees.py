@@ -14,7 +14,7 @@ from ...experience.python_envs import PythonEnvironment
 from ...experience.rollouts import Chooser, PolicyInput, at_random, part_by_part
 from ...experience.steps import View
 from ...policy.tree import Node
-from ...report.statistics import interval
+from ...report.statistics import compare, interval
 from ...settings import Plain
 from ...spaces import part_masks
 from ...spaces.actions import ActionSpace
@@ -180,7 +180,7 @@ class PartTreeSearch:
             if root != trees.roots[p]:
                 other = PartTrees([*trees.roots[:p], root, *trees.roots[p + 1 :]])
                 theirs, seen = self.tried(other.choose, TRYING)
-                if (theirs - returns).mean() > (theirs - returns).std() / len(returns) ** 0.5:
+                if (lead := compare(theirs, returns)).mean > lead.standard_error:
                     trees, returns, visited, changed = other, theirs, seen, turn
                     self.found = trees, float(returns.mean())
         trees = PartTrees([root.pruned() for root in trees.roots])
@@ -214,9 +214,7 @@ def _in_environment(
             "discounted": interval(discounted),
         }
         rows.append(
-            row
-            | {"lost": interval(whole.returns - returns)}
-            | teacher.against(trees, search.taught)
+            row | {"lost": compare(whole.returns, returns)} | teacher.against(trees, search.taught)
         )
     return candidates, rows, int(np.argmax(merits))
 

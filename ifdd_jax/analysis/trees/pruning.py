@@ -12,7 +12,7 @@ from ..._backend.pytrees import lane
 from ...experience.steps import View
 from ...features.wording import conjunction_text
 from ...policy.tree import Node
-from ...report.statistics import UNKNOWN, Interval, ratio
+from ...report.statistics import UNKNOWN, Interval, compare
 from ...settings import Plain
 from ...spaces.problem import Problem
 
@@ -42,10 +42,8 @@ class HeldOut(NamedTuple):
         """Of some actions over others, or over the logger's. So many intervals hold all at once."""
         if (self.action[rows] == ours).sum() < FEWEST_TRIES:
             return UNKNOWN
-        gains = self.gains[rows, ours] - (0 if theirs is None else self.gains[rows, theirs])
-        episode, weight = np.unique(self.episode[rows], return_inverse=True)[1], self.weight[rows]
-        sums, counts = np.bincount(episode, weight * gains), np.bincount(episode, weight)
-        return ratio(sums, counts, float(abs(weight * gains).max()), 1 - 0.025 / among)
+        rival = 0 if theirs is None else self.gains[rows, theirs]
+        return compare(self.gains[rows, ours], rival, self.episode[rows], self.weight[rows], among)
 
     def choices(self, tree: Node, rows: np.ndarray) -> np.ndarray:
         return tree.choose(View(self.obs[rows], self.legal[rows]))
@@ -94,7 +92,7 @@ def _prune(root: Node, node: Node, held: HeldOut, rows: np.ndarray) -> None:
             ours, theirs = ours[ours != theirs], theirs[ours != theirs]
             lead = held.gain(differ, ours, theirs)
             untried = (~held.tried[differ, theirs]).sum() > max(UNTRIED * len(differ), 2)
-            if not (untried or lead.mean > lead.margin):
+            if not (untried or lead.is_positive):
                 node.condition = None
                 return
             break

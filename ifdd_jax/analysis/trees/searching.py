@@ -12,6 +12,7 @@ import numpy as np
 
 from ...experience.steps import View
 from ...policy.tree import Node
+from ...report.statistics import compare
 from ..evaluator import OutOfSteps
 from .growing import Grower, ImitationData, imitation_data
 from .mutation import Mutator
@@ -122,10 +123,10 @@ class Search:
                 break
             if (other := mutator.changed(tree)) != tree:
                 try:
-                    gain = (theirs := self.returns(other, TRYING)) - returns
+                    lead = compare(theirs := self.returns(other, TRYING), returns)
                 except OutOfSteps:
                     break
-                if gain.mean() > gain.std() / len(gain) ** 0.5:
+                if lead.mean > lead.standard_error:
                     tree, returns = other, theirs
         return Tried(tree, returns, visited)
 

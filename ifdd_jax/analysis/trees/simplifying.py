@@ -9,7 +9,7 @@ import numpy as np
 from ...experience.steps import View
 from ...policy.linear import LinearPolicy
 from ...policy.tree import Node
-from ...report.statistics import interval
+from ...report.statistics import compare, interval
 from ...settings import Plain
 from ...spaces.choice import best_legal
 from ...spaces.problem import Problem
@@ -65,7 +65,7 @@ def in_environment(
     for number, tree in enumerate(trees):
         returns = played[number].scores.returns
         row = {"leaves": tree.leaves, "return": interval(returns)}
-        row["lost"] = interval(whole.scores.returns - returns)
+        row["lost"] = compare(whole.scores.returns, returns)
         rows.append(row | _against(tree, policy, states) | {"chosen": number == chosen})
     return Simplified(trials.problem, trees[chosen], rows)
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import SHELF_BEST, SHELF_STATES, Shelf, exported, keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.fit.regression import COMMON, Regression
+from ifdd_jax.algorithms.offline.regression import COMMON, Regression
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
 from ifdd_jax.features.conditions.design import Design

@@ -5,8 +5,8 @@ import pytest
 
 import ifdd_jax as ifdd
 from ifdd_jax._backend import threads
-from ifdd_jax.algorithms.fit import cross_fitting
-from ifdd_jax.algorithms.fit.regression import Ridge, bundles, inverse
+from ifdd_jax.algorithms.offline import cross_fitting
+from ifdd_jax.algorithms.offline.regression import Ridge, bundles, inverse
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
 from ifdd_jax.experiments.bench.problems import RandomLog

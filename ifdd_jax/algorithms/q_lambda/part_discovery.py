@@ -12,8 +12,9 @@ from ...features.conditions.discovery import SEGMENT, Discovery, Errors, paired
 from ...features.conditions.table import ConditionTable
 from ...features.relevance import Relevance
 from ...spaces.parts import Part, PartsSpace
-from .autoregressive import Chosen, Heads
+from .autoregressive import Chosen
 from .plan import ROUNDS, SolvingPlan
+from .state import Heads
 
 LEAST_Z = 2.5
 STRIPES = 3  # Discovery sees a continuous part as low, middle or high.

@@ -1,23 +1,24 @@
-"""The plan of `solve`: every size follows from the steps."""
+"""The plan of the Q(λ) learner: every size follows from the steps."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import cast
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
 from ..._backend.devices import Placement
 from ..._backend.fusion import Device
+from ...analysis.rarity import Rarity
+from ...envs.base import Variable
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import SEGMENT
 from ...features.conditions.table import MAX_ROWS, Conditions, initial_conditions, widths
-from ...results.run import Request
+from ...results.run import Request, Run
 from ...running.plan import Budget, Plan
-from ...settings import per_seed
+from ...settings import Plain, per_seed
 from ...spaces.parts import PartsSpace
-from .probing import Probe
 from .solver import GROWING, Solver
 from .spec import SolvingSpec
 
@@ -25,10 +26,39 @@ ROUNDS = 30  # of discovery
 MOST_ENVS = 16
 RANGED = 6, 4  # A continuous action needs finer states: times the discoveries, and the replay.
 SMOOTH_ROOM = 4  # times the discoveries, for a problem with several continuous variables
-UNPROBED = Probe()
 SHARED = 600  # Parts start with all initial features if they have at most so many together.
 LEAST_ROOM = 94  # for the discoveries of one part
 USUAL_MEMORY = 1 << 19  # The default keeps a quarter of the steps, but no more than this.
+
+
+class Probe(NamedTuple):
+    """What a random rollout has shown of the problem."""
+
+    steps: int = 0
+    rare: Rarity | None = None  # if rewards are sparse
+    derived: tuple[Variable, ...] = ()  # that may be worth asking about
+    smooth: bool = False
+
+    @classmethod
+    def of_run(cls, run: Run) -> "Probe":
+        facts = run.request.get("probe", {"steps": 0, "rare": None, "smooth": False})
+        rare = facts["rare"] and Rarity(**facts["rare"])
+        return cls(facts["steps"], rare, run.problem.derived, facts["smooth"])
+
+    def as_request(self) -> Plain:
+        rare = self.rare and self.rare._asdict()
+        facts = {"steps": self.steps, "rare": rare, "smooth": self.smooth}
+        return {"probe": facts} if self.steps else {}
+
+
+class TrialSteps(NamedTuple):
+    """The real steps that are kept for settling whether each candidate is the result."""
+
+    model: int = 0
+    start: int = 0
+
+
+UNPROBED = Probe()
 
 
 def default_envs(steps: int) -> int:
@@ -40,7 +70,7 @@ def default_envs(steps: int) -> int:
 class SolvingPlan(Plan):
     agent: Solver
     binning: int = 0  # the steps of the budget that placed the bins
-    trials: tuple[int, ...] = (0, 0)  # those for comparing with the direct learner, and a start
+    trials: TrialSteps = TrialSteps()
     most: int = MAX_ROWS  # features, if the table has room for a planner's
     planning: "SolvingPlan | None" = None  # in a model
     probe: Probe = UNPROBED
@@ -109,6 +139,7 @@ class SolvingPlan(Plan):
             if (parts := problem.actions.parts)
             and (problem.actions.autoregressive or parts.continuous)
             else None,
+            autoregressive=bool(problem.actions.autoregressive),
             raw_values=budget.raw_values * len(problem.observations.sizes),
             rare=None if budget.raw_values else self.probe.rare,
         )

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
-from ifdd_jax.algorithms.fit.batch import sets
-from ifdd_jax.algorithms.fit.batch.batch_ifdd import BatchPlus, batch_ifdd
-from ifdd_jax.algorithms.fit.batch.omp_td import Bag
+from ifdd_jax.algorithms.offline.batch import sets
+from ifdd_jax.algorithms.offline.batch.batch_ifdd import BatchPlus, batch_ifdd
+from ifdd_jax.algorithms.offline.batch.omp_td import Bag
 from ifdd_jax.features.relevance import Absolute
 
 RANDOM = np.random.default_rng(0)

@@ -26,7 +26,8 @@ class SolvingSpec:
     window: int  # the segments that a round of discovery reads
     kernels: bool  # whether the learner's loops are fused
     simple: bool  # whether the environment can be fused with them
-    parts: PartsSpace | None  # of the action: chosen in turn, or else jointly
+    parts: PartsSpace | None  # of the action, if they are autoregressive or continuous
+    autoregressive: bool
     raw_values: int = 0  # the variables whose values the replay buffer keeps, for a model
     rare: Rarity | None = None  # if rewards must be sought
 

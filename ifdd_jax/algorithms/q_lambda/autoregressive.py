@@ -22,29 +22,17 @@ from ...envs.chance import scramble, unit
 from ...experience.simulator import Simulator
 from ...experience.steps import Steps
 from ...features.conditions.codes import codebook
-from ...features.conditions.credit import REACH, SPARED, Credit
+from ...features.conditions.credit import REACH, SPARED
 from ...features.conditions.table import ConditionTable
 from ...saving.layout import saved_as
 from ...spaces.choice import choose
 from .spec import SolvingSpec
+from .state import Heads
 from .sweep import Rates, Seen, pack_legal
 
 FEW = 3  # With more parts, each takes smaller steps, since the errors of all add up.
 BOLDEST = 1.5  # ε of the episode that explores most, as a multiple of the solver's
 PART_STEP, VALUE_STEP, LEVEL_STEP, VARIATE_STEP = 0.25, 0.5, 0.3, 0.7  # as shares of the solver's
-
-saved_as("moves cause")(Credit)
-
-
-@saved_as("table running seen credit", variate="luck")
-class Heads(NamedTuple):
-    """What the parts of an action have of their own."""
-
-    table: ConditionTable  # [part]
-    running: jax.Array  # [part, feature, level]
-    seen: jax.Array  # [part, feature]
-    credit: Credit
-    variate: jax.Array  # [variable, its change, the level of its cause]: what that adds to δ
 
 
 @saved_as("levels masks greedy epsilon")
@@ -55,14 +43,14 @@ class Chosen(NamedTuple):
     epsilon: jax.Array  # the chance of a random level in its place
 
 
-def noted(spec: SolvingSpec, obs: jax.Array, after: jax.Array, chosen: Chosen) -> tuple:
+def packed(spec: SolvingSpec, obs: jax.Array, after: jax.Array, chosen: Chosen) -> tuple:
     """What the buffer keeps: the codes of the state with its levels, `chosen`, and the changes."""
     assert spec.parts
     small = np.min_scalar_type(max(spec.parts.sizes))
     codes = codebook(spec.sizes + spec.parts.sizes).encode(jnp.concatenate([obs, chosen.levels]))
     levels, greedy = chosen.levels.astype(small), chosen.greedy.astype(small)
-    packed = Chosen(levels, pack_legal(chosen.masks.ravel()), greedy, chosen.epsilon)
-    return codes, packed, (jnp.clip(after - obs, -REACH, REACH) + REACH).astype(jnp.uint8)
+    small_chosen = Chosen(levels, pack_legal(chosen.masks.ravel()), greedy, chosen.epsilon)
+    return codes, small_chosen, (jnp.clip(after - obs, -REACH, REACH) + REACH).astype(jnp.uint8)
 
 
 def stuck(chosen: Chosen, live: jax.Array) -> jax.Array:
@@ -77,7 +65,7 @@ def coupling(heads: Heads) -> jax.Array:
     return heads.credit.moves.mean(dtype=jnp.float32) * min(1, FEW / len(heads.running))
 
 
-def act_autoregressively(
+def act(
     spec: SolvingSpec,
     heads: Heads,
     obs: jax.Array,
@@ -124,7 +112,7 @@ def act_autoregressively(
     return jax.vmap(functools.partial(episode, model))(*each)
 
 
-def sweep_autoregressive(
+def sweep(
     table: ConditionTable,
     values: jax.Array,
     heads: Heads,
@@ -133,7 +121,7 @@ def sweep_autoregressive(
     rates: Rates,
     sharing: jax.Array | None,
 ) -> tuple[tuple[jax.Array, jax.Array, jax.Array], jax.Array, jax.Array]:
-    """Update V, the advantages and the control variate as `sweep` does. Gives δ, also by part.
+    """Update V, the advantages and the control variate as for one choice. Gives δ, also by part.
 
     δ = r + γ·(V(s′) + λ·δ′) − Q(s, a), so a return does not pay for later exploring. The control
     variate predicts what each variable's change adds to δ. A part's error leaves that out for the
@@ -165,7 +153,9 @@ def sweep_autoregressive(
             [own, shares[1].ravel()] if shares else [own], theirs, count
         )
         legal = bitsets.unpack(chosen.masks)[: q.size].reshape(q.shape)
-        taken, greedy = (levels[None] == x.astype(jnp.int32)[:, None] for x in chosen[::2])
+        taken, greedy = (
+            levels[None] == x.astype(jnp.int32)[:, None] for x in (chosen.levels, chosen.greedy)
+        )
         lost = (jnp.where(taken, q, 0).sum(1) - jnp.where(legal, q, -jnp.inf).max(1)).sum()
         found = error = jnp.where(step.action >= 0, target - value[0] - lost, 0)
 

@@ -25,11 +25,13 @@ from ...policy.linear import LinearPolicy, part_policies
 from ...running.seed_group import SeedGroup, Standing
 from ...saving import snapshots
 from ...settings import per_seed
-from . import loop
-from .autoregressive import Chosen, act_autoregressively
-from .loop import SolvingState, Span, ValueModel
-from .parts import PartDiscovery, coarseness
+from . import autoregressive, loop
+from .autoregressive import Chosen
+from .exploration import exploration_strategy
+from .part_discovery import PartDiscovery, coarseness
 from .plan import SolvingPlan
+from .rules import update_rule
+from .state import SolvingState, Span, ValueModel, receive
 
 
 def _in_turn(parts: list[LinearPolicy], sight: PolicyInput) -> np.ndarray:
@@ -52,6 +54,7 @@ class SolvingGroup(SeedGroup):
         super().__init__(plan.budget, placement, seeds)
         self._met_before = Snapshot()
         self.plan, self.step, spec = plan, 0, plan.spec(placement)
+        self.rule, self._strategy = update_rule(spec), exploration_strategy(spec)
         variables, loose = plan.budget.problem.variables, placement.unfused()
         self.solver = placement.put(lane(per_seed(plan.agent, len(plan.budget.keys)), seeds))
         self._coarseness = (
@@ -69,10 +72,10 @@ class SolvingGroup(SeedGroup):
             placement.alone and not self.python and not plan.budget.raw_values
         )  # A call takes many chunks.
         self._survey = compiled(loop.survey, (spec,), 1)
-        self._receive = compiled(loop.receive, ())
+        self._receive = compiled(receive, ())
         self._act = compiled(loop.act_on_rows, (spec,), 1)
-        self._act_autoregressively = compiled(act_autoregressively, (spec,))
-        self._chances = compiled(loop.chances, (spec,), 1)
+        self._act_autoregressively = compiled(autoregressive.act, (spec,))
+        self._draw = compiled(loop.draw, (spec,), 1)
         # A call takes longer for each array that is not on the devices yet.
         self._turns = [placement.share(np.int32(t)) for t in range(SEGMENT if self.python else 0)]
         self._exact, self._exact_heads = compiled(exact, ()), compiled(_exact_each, ())
@@ -159,17 +162,17 @@ class SolvingGroup(SeedGroup):
     def _acted(self, begin: int, end: int) -> tuple:
         """Who is to play a chunk, or in a Python environment, what came of it."""
         if not self.python:
-            return (None if self.leader is self.state.model else loop.acting(self.leader),)
+            return (None if self.leader is self.state.model else self.rule.actor(self.leader),)
         explorer = self.state.buffer.explorer
-        draws = self._chances(self.solver, self.keys, explorer, self._span(begin, end))
-        model, width, values = self.leader[:2], self.budget.num_envs, []
+        draws = self._draw(self.solver, self.keys, explorer, self._span(begin, end))
+        actor, width, values = self.rule.actor(self.leader), self.budget.num_envs, []
         first, actions, rows = begin - begin % self.plan.every, list[Any](), [self.python.rows()]
         for turn, start in enumerate(range(first, first + self.plan.every, width)):
             if self.parts:
                 actions.append(self._chosen_in_python(rows[-1], draws, turn))
             else:
-                given = rows[-1], draws, explorer and explorer.distance, self._turns[turn]
-                actions.append(np.asarray(self._act(*model, *given)))
+                given = rows[-1], draws, self._strategy.guide(explorer), self._turns[turn]
+                actions.append(np.asarray(self._act(actor, *given)))
             with self.on_host():
                 span = max(begin, start), min(end, start + width)
                 rows.append(
@@ -185,7 +188,9 @@ class SolvingGroup(SeedGroup):
             return
         acted = beside_instances(self.budget.env, self._acted, begin, end)
         state = self._play(self.solver, self.keys, self.state, *acted, span)
-        self.state = state._replace(model=self._learn(self.solver, self.keys, *state[:2], span))
+        self.state = state._replace(
+            model=self._learn(self.solver, self.keys, state.model, state.buffer, span)
+        )
 
     def _rounds(self, dictionaries: list[tuple], ceiling: int) -> tuple:
         """The tables after a round of discovery, and the rows that each feature had in it."""

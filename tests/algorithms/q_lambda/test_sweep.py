@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ifdd_jax._backend import fusion
-from ifdd_jax.algorithms.solve.sweep import Rates, Seen, pack_legal, sweep
+from ifdd_jax.algorithms.q_lambda.sweep import Rates, Seen, pack_legal, sweep
 from ifdd_jax.experience.steps import Steps
 from ifdd_jax.features.conditions.codes import codebook
 from ifdd_jax.features.conditions.table import Conditions

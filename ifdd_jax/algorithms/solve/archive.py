@@ -1,4 +1,4 @@
-"""All real steps of a group of seeds, which the replay buffer's ring would forget."""
+"""All real steps of a group of seeds, packed as a file has them. The replay buffer forgets."""
 
 from typing import NamedTuple
 
@@ -10,11 +10,11 @@ from ...experience.steps import Steps, View
 from ...experience.transitions import Transitions
 from ...features.conditions.discovery import SEGMENT
 from ...saving.layout import saved_as
-from .loop import ReplayBuffer
+from ..q_lambda.state import ReplayBuffer
 
 
 @saved_as("values legal action reward terminated goes_on live")
-class Diary(NamedTuple):
+class Archive(NamedTuple):
     """[seed, segment, step], with the segments in the replay buffer's order."""
 
     values: np.ndarray  # […, before or after, variable]
@@ -26,7 +26,7 @@ class Diary(NamedTuple):
     live: np.ndarray
 
     @classmethod
-    def of(cls, buffer: ReplayBuffer, first: int) -> "Diary":
+    def of(cls, buffer: ReplayBuffer, first: int) -> "Archive":
         """The segments that were written since there were so many."""
         stored, written = jax.device_get(buffer[:2])
         rows = np.arange(first, written[0]) % stored.novel.shape[1]
@@ -36,10 +36,10 @@ class Diary(NamedTuple):
             values, legal, action, steps.reward, steps.terminated, goes_on, steps.action >= 0
         )
 
-    def then(self, later: "Diary") -> "Diary":
+    def then(self, later: "Archive") -> "Archive":
         return jax.tree.map(lambda *x: np.concatenate(x, 1), self, later)
 
-    def real(self, seed: int, num_envs: int, flags: int) -> Transitions:
+    def transitions(self, seed: int, num_envs: int, flags: int) -> Transitions:
         mine = jax.tree.map(lambda x: x[seed].reshape(-1, *x.shape[3:]), self)
         slots = np.arange(len(mine.live)) // SEGMENT % num_envs
         order = np.flatnonzero(mine.live)

@@ -1,0 +1,1 @@
+"""Learning and evaluation from a log, which `fit`, `estimate` and a `start` share."""

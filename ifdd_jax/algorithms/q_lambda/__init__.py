@@ -1,0 +1,1 @@
+"""The online learner of `solve`: Q(λ) with replay and discovery, in a simulator or a model."""
