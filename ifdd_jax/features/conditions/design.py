@@ -67,10 +67,8 @@ class Matrix:
         self.entries = sum(len(index) for _, index in lists)
         ones = np.ones(max((len(index) for _, index in lists), default=0), np.float32)
         for part, (start, index) in zip(parts, lists, strict=True):
-            phi = scipy.sparse.csc_array((len(part), count), dtype=np.float32)
-            # All blocks share one array of ones, which the constructor would copy.
-            phi.data, phi.indices = ones[: len(index)], index.view(np.int32)
-            phi.indptr = start.astype(np.int32)
+            arrays = ones[: len(index)], index.view(np.int32), start.astype(np.int32)
+            phi = scipy.sparse.csc_array(arrays, shape=(len(part), count))
             self.blocks.append(Block(int(groups[part[0]]), part, phi))
         if len(obs) * count <= min(DENSE_CELLS, 4 * self.entries):
             self.blocks = self.each(lambda block: block._replace(phi=block.dense()), 4)
