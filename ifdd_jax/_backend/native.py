@@ -12,12 +12,10 @@ import numba
 
 Function = TypeVar("Function", bound=Callable)
 
-_njit: Callable = functools.partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
+_njit: Callable = functools.partial(numba.njit, error_model="numpy")
 inlined = _njit(inline="always")
 uncached = _njit(nogil=True)
-# For what only compiled code calls: a way in from Python takes as long to compile as a short loop.
-inner = _njit(no_cpython_wrapper=True)
-reordered = _njit(no_cpython_wrapper=True, fastmath=True)  # Its sums may be taken in any order.
+reordered = _njit(fastmath=True)  # Its sums may be taken in any order.
 
 
 def cached(*sources: ModuleType) -> Callable[[Function], Function]:

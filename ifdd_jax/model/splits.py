@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from .._backend.native import cached, inner
+from .._backend.native import cached, uncached
 
 _compiled = cached()
 
 
-@inner
+@uncached
 def _evidence(counts: np.ndarray, logs: np.ndarray, prior: float) -> float:
     """The log-probability of outcomes with these counts, where each new kind costs `prior`."""
     total, rows = 0.0, 0
@@ -19,7 +19,7 @@ def _evidence(counts: np.ndarray, logs: np.ndarray, prior: float) -> float:
     return total - logs[rows]
 
 
-@inner
+@uncached
 def _shorter(counts: np.ndarray, kinds: int, logs: np.ndarray, prior: float) -> float:
     """The outcomes are told as values or as changes, whichever takes fewer bits."""
     as_values = _evidence(counts[:kinds], logs, prior)

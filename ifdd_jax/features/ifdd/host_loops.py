@@ -13,7 +13,7 @@ import numpy as np
 from numba.extending import register_jitable
 
 from ... import status
-from ..._backend.native import cached, inlined, inner, uncached
+from ..._backend.native import cached, inlined, uncached
 from ...status import CANDIDATES_FULL, FEATURES_FULL
 from .. import relevance as relevances
 from ..relevance import Plus, Relevance
@@ -86,7 +86,7 @@ def _find(
     return slot
 
 
-@inner
+@uncached
 def _list_pairs(
     active: np.ndarray, t: int, j: np.uint64, stop: int, phi: np.ndarray, queue: np.ndarray
 ) -> tuple[int, np.uint64, int]:
@@ -120,7 +120,7 @@ def _shortcut(g: np.uint32, h: np.uint32) -> np.uint64:
     return np.uint64((np.int64(h) * (np.int64(h) - 1) >> 1) + g)
 
 
-@inner
+@uncached
 def _fetch(queue: np.ndarray, tables: tuple, slots: int, visits: np.ndarray) -> None:
     """Load where each pair will look first. Free of branches, these cache misses overlap."""
     hashes, index, shortcuts = tables
@@ -145,7 +145,7 @@ def _sort(codes: np.ndarray) -> None:
                 codes[i - gap], codes[i], i = codes[i], codes[i - gap], i - gap
 
 
-@inner
+@uncached
 def _promote(passed: np.ndarray, count: int, step: int, features: tuple) -> int:
     """Make features of the pairs that passed: the earliest first, and then the lowest.
 
@@ -163,7 +163,7 @@ def _promote(passed: np.ndarray, count: int, step: int, features: tuple) -> int:
     return count + len(passed)
 
 
-@inner
+@uncached
 def _enter(
     queue: np.ndarray, tables: tuple, members: np.ndarray, pairs: np.ndarray, slots: int, count: int
 ) -> tuple[int, int, int]:
