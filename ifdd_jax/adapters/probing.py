@@ -2,16 +2,13 @@
 
 import contextlib
 import copy
-import dis
 import functools
 import hashlib
 import inspect
-import itertools
 import numbers
 import random
 import warnings
 from collections.abc import Callable, Iterator
-from types import FunctionType
 from typing import TYPE_CHECKING
 
 import jax
@@ -61,29 +58,17 @@ def check_kind(env: "Env") -> None:
             raise ValueError("Autoreset hides where episodes end; remove that wrapper")
 
 
-def _reads(function: FunctionType, own: set[int]) -> bool:
-    """Whether it reaches one of these objects, other than for a space, which never changes."""
-    reached = inspect.getclosurevars(function)
-    names = {name for name, x in (reached.nonlocals | reached.globals).items() if id(x) in own}  # type: ignore[operator]
-    return any(
-        load.opname.startswith("LOAD_")
-        and load.opname not in ("LOAD_ATTR", "LOAD_CONST")
-        and load.argval in names
-        and then.argval not in ("observation_space", "action_space")
-        for load, then in itertools.pairwise(dis.get_instructions(function))
-    )
+def _refers_to_itself(env: "Env") -> bool:
+    """Whether one of its functions can reach it. A copy would share that function."""
+    own = {id(layer) for layer in layers(env)}
+    functions = (x for layer in layers(env) for x in vars(layer).values() if inspect.isfunction(x))
+    scopes = (scope.nonlocals | scope.globals for scope in map(inspect.getclosurevars, functions))  # type: ignore[operator]
+    return any(id(value) in own for scope in scopes for value in scope.values())
 
 
 def copier(env: "Env") -> Callable[[], "Env"]:
     """What makes copies of an environment, which must share nothing with it."""
     check_kind(env)
-    own = {id(layer) for layer in layers(env)}
-    for function in (x for layer in layers(env) for x in vars(layer).values()):
-        if inspect.isfunction(function) and _reads(function, own):
-            raise ValueError(
-                f"{function.__name__} refers to this very environment, so a copy would read the "
-                f"original; {_FUNCTION}"
-            )
 
     def make() -> "Env":
         try:
@@ -148,6 +133,11 @@ def probe(make: Callable[[], "Env"], walk: Walk, original: "Env | None") -> Plai
         for name, value in _numbers(original.unwrapped).items():
             if settings.get(name, value) != value:
                 raise ValueError(f"a copy of the environment loses its {name}; {_FUNCTION}")
+        if repeats and _refers_to_itself(original) and trace(original) != alone:
+            raise ValueError(
+                "a function of the environment refers to that very environment, so a copy would "
+                f"read the original; {_FUNCTION}"
+            )
     if shared:
         raise ValueError(
             "two instances of the environment share state, so one's steps change the other's; "
