@@ -27,7 +27,14 @@ KINDS: dict[str, type[Run | Learner | Policy]] = {
 
 
 def load(path: archive.PathLike) -> Any:
-    """Open a saved `Run`, `Learner` or `Policy`: its file, or the folder that a command wrote."""
+    """Open what was saved by this release or an earlier one.
+
+    Args:
+        path: a file from a `save`, or the folder that a command wrote.
+
+    Returns:
+        The `Run`, `Learner`, `Policy` or `Tree`.
+    """
     if os.path.isdir(path):
         path = os.path.join(path, RUN_FILE)
     with archive.opened(path) as (header, arrays):

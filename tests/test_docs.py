@@ -59,6 +59,11 @@ def test_every_public_name_and_setting_is_documented():
     assert [name for name in [*ifdd.__all__, *settings] if f"`{name}" not in text] == []
 
 
+def test_every_public_function_and_class_has_a_generated_page():
+    listed = re.findall(r":: ifdd_jax\.(\w+)", (ROOT / "docs" / "reference.rst").read_text("utf-8"))
+    assert set(listed) == {name for name in ifdd.__all__ if callable(getattr(ifdd, name))}
+
+
 @pytest.mark.parametrize(("which", "presets"), [("paper", PAPER), ("best", BEST)])
 def test_the_tables_of_presets_are_the_presets(which, presets):
     text = (ROOT / "docs" / "results.md").read_text("utf-8")
@@ -72,9 +77,11 @@ def test_the_tables_of_presets_are_the_presets(which, presets):
         assert cells == [x if isinstance(x, str) else f"{x:g}" for x in values], name
 
 
+@pytest.mark.slow
 def test_docstring_examples():
     names = [module.name for module in pkgutil.walk_packages(ifdd.__path__, "ifdd_jax.")]
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
+    results.append(doctest.testmod(ifdd, extraglobs={x: getattr(ifdd, x) for x in ifdd.__all__}))
     assert sum(r.failed for r in results) == 0 and sum(r.attempted for r in results) > 5
 
 

@@ -381,11 +381,13 @@ def from_gymnasium(
     workers: int = 0,
     **binning: ByVariable,
 ) -> GymEnvironment:
-    """A Gymnasium environment for us: an ID, a function that makes one, or one to copy.
+    """Adapt a Gymnasium environment.
 
     Args:
+        env: an ID, a function that makes an environment, or an environment to copy.
         options: for `gymnasium.make`, with an ID.
         horizon: the time limit; by default the environment's own, or 1,000 if it does not end.
+        discount: γ.
         mask: where the legal actions are, if not in a usual place: a key or an attribute by name,
             or a function of the environment. False allows every action.
         workers: so many fresh processes step it, with the same results; by default, this one does.
@@ -393,6 +395,15 @@ def from_gymnasium(
             also be a number of random steps. Or `encode`, your own function from an observation
             to one integer for each of `variables`. `action_names` are for printing, and
             `ignore` lists variables or entries of the observation to leave out.
+
+    Returns:
+        An environment for `solve`, `train`, `record` and the methods of a policy.
+
+    Example:
+        >>> import ifdd_jax as ifdd
+        >>> env = ifdd.from_gymnasium("Blackjack-v1", names=["sum", "dealer", "ace"])
+        >>> [(variable.name, variable.size) for variable in env.variables]
+        [('sum', 32), ('dealer', 11), ('ace', 2)]
     """
     import gymnasium
 

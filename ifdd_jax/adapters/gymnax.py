@@ -205,10 +205,18 @@ def from_gymnax(
     discount: float = 0.99,
     **binning: ByVariable,
 ) -> GymnaxEnvironment:
-    """A gymnax environment for us: an ID, or an environment with its `params`.
+    """Adapt a gymnax environment, which then runs compiled.
 
-    The other arguments are those of `from_gymnasium`; an `encode` function must be traceable.
-    `options` go to `gymnax.make`, or to the parameters if they have that name.
+    Args:
+        env: an ID, or an environment, which may be wrapped.
+        params: the environment's parameters; by default its own.
+        options: for `gymnax.make`, or for the parameters if they have that name.
+        horizon: the time limit; by default that of the parameters.
+        discount: γ.
+        binning: as for `from_gymnasium`. An `encode` function must be traceable.
+
+    Returns:
+        A JAX environment.
     """
     import gymnax
 

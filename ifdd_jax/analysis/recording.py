@@ -80,11 +80,22 @@ def record(
     steps: int = 10_000,
     epsilon: float = 0.0,
 ) -> "DataFrame":
-    """A log of exactly `steps` rows, as `fit` reads it.
+    """Play a policy, and return its steps as a log that `fit` reads.
 
     Args:
+        env: a JAX environment, or one from `from_gymnasium` or `from_gymnax`.
         policy: a `Policy`, or a function as for `Policy.check`. None acts at random.
+        key: draws the episodes.
+        steps: the rows of the log, met exactly.
         epsilon: the chance of a random legal action in its place, for each part by itself.
+
+    Returns:
+        A pandas DataFrame with a row for each step.
+
+    Example:
+        >>> import ifdd_jax as ifdd
+        >>> len(ifdd.record(ifdd.envs.make("inventory"), steps=50))
+        50
     """
     import pandas
 

@@ -103,11 +103,15 @@ class LinearPolicy:
         return jnp.where((given != INVALID).all(1) & states.legal.any(1), best, -1)
 
     def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
-        """The best legal action in the environment's own form, or an array of them for a batch.
+        """Choose the best legal action. If the policy `has_memory`, use an `actor()` instead.
 
-        `observation` is as the environment gives it, or a dict or a DataFrame by name. Ties go to
-        the lowest action. Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
-        If it `has_memory`, call that of an `actor()`.
+        Args:
+            observation: as the environment gives it, a batch, or a dict or DataFrame by name.
+            legal: the mask of legal actions, unless the observation carries it.
+
+        Returns:
+            The action in the environment's own form, or an array of them. Ties go to the lowest.
+            Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
         """
         obs, mask, shape = self.problem.read(observation, legal)
         if is_traced((obs, mask)):

@@ -41,10 +41,11 @@ Where = AnyEnvironment | Observation
 
 
 class Policy(Decisions):
-    """One seed's features and weights.
+    """A greedy policy that is linear in binary features: one seed's features and weights.
 
-    `predict` takes observations as the environment gives them. `act`, `q_values` and `explain`
-    take one integer a variable.
+    It comes from `Run.policy`, `Learner.policy` or `load`, and never changes. `predict` takes
+    observations as the environment gives them. `act`, `q_values` and `explain` take one integer a
+    variable.
     """
 
     kind = "policy"  # in a file
@@ -138,10 +139,17 @@ class Policy(Decisions):
         baselines: Baselines | None = None,
         episodes: int = 100,
     ) -> Checks:
-        """The return beside those of a random policy, `baselines` and the best constant action.
+        """Compare the return with those of a random policy, baselines and the best constant action.
 
-        A baseline is a `Policy`, or a function of an observation, and of the legal actions if it
-        takes two arguments. It has the forms of `predict`, and each episode has its own past.
+        Args:
+            env: the environment to play in.
+            key: draws the episodes, which all policies share.
+            baselines: by name, each a `Policy` or a function of an observation, and of the legal
+                actions if it takes two arguments. Each episode has its own past.
+            episodes: how many each plays.
+
+        Returns:
+            Tables of the returns with paired intervals, and `warnings`.
         """
         if baselines is not None and not isinstance(baselines, Mapping):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
@@ -161,13 +169,19 @@ class Policy(Decisions):
         steps: int | None = None,
         progress: bool = True,
     ) -> "Tree":
-        """A decision tree with at most so many `leaves`; by default the smallest that loses little.
+        """Distil the policy into a decision tree, or into one for each part of the action.
 
-        Each tree is tried on about so many `episodes`, or on more if they are short. From a log,
-        it keeps only the splits that held-out rows support. Each part of an action gets a tree.
+        Args:
+            env: an environment to try trees in, or a batch of observations. None stands for the log
+                that the policy is from, and keeps only the splits that held-out rows support.
+            key: draws the episodes.
+            leaves: the most leaves; by default, the fewest that lose little.
+            episodes: about so many try each tree, or more if they are short.
+            steps: the most real steps; by default 300,000 of a Python simulator, and any in JAX.
+            progress: show a progress bar.
 
-        It takes at most so many `steps` of an environment: by default 300,000 of a Python
-        simulator, and any number in JAX. The tree's `real_steps` says how many it took.
+        Returns:
+            A `Tree`, whose `sizes` say what it loses, and `real_steps` what it took.
         """
         from ..analysis.trees.oblique import narrowed  # SciPy takes a moment to import.
 

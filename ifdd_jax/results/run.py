@@ -105,7 +105,7 @@ class Run:
     discounted_returns = _array("curves.discounted_returns", "[seed, checkpoint]")
     lengths = _array("curves.lengths", "[seed, checkpoint]: the mean greedy episode length")
     feature_counts = _array("curves.feature_counts", "[seed, checkpoint], initial ones included")
-    td_errors = _array("curves.td_errors", "[seed, checkpoint]: the recent mean |δ| in training")
+    td_errors = _array("curves.td_errors", "[seed, checkpoint]: the recent mean absolute TD error")
     weights = _array("model.weights", "[seed, feature, action], with unused rows at the end")
     episodes = _array("model.episodes", "[seed]: the training episodes that ended")
 

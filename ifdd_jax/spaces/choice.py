@@ -58,7 +58,22 @@ def choose_action(
     epsilon: ArrayLike = 0.0,
     temperature: ArrayLike | None = None,
 ) -> jax.Array:
-    """An ε-greedy legal action, with ties broken at random; Boltzmann if given a `temperature`."""
+    """Choose an ε-greedy legal action, with ties broken at random.
+
+    Args:
+        key: a JAX key.
+        q: `[action]`, the Q-values.
+        legal: `bool[action]`.
+        epsilon: the chance of a uniformly random legal action.
+        temperature: if given, the choice is Boltzmann instead.
+
+    Returns:
+        The action's number.
+
+    Example:
+        >>> int(choose_action(jax.random.key(0), jnp.array([1.0, 3.0, 2.0]), jnp.arange(3) != 1))
+        2
+    """
     q = jnp.asarray(q)
     legal = jnp.ones(q.shape, bool) if legal is None else jnp.asarray(legal, bool)
     chex.assert_shape([q, legal], (len(q),))

@@ -81,16 +81,27 @@ def fit(
     model: bool | None = None,
     **options: Hyperparameter,
 ) -> FittedRun:
-    """Learn a policy from a log, and estimate its gain over the logger.
+    """Learn a policy from a log, and estimate its gain over the behaviour policy that wrote it.
 
     Args:
         log: a DataFrame, a dict of arrays, a CSV or Parquet file, or a Minari dataset.
-        discount: γ, which is required. With 0, each row is a decision of its own.
+        discount: γ, which is required. With 0, each row is a decision of its own, as in a
+            contextual bandit.
         key: deals the episodes to the folds.
         policy: for the batch methods, a policy to evaluate in place of LSPI's search.
+        progress: show a progress bar.
         limit: for single decisions, the largest share of some actions, as `{"email": 0.2}`.
         model: whether to learn a model of sequences; by default, if the log allows one.
-        options: the fields of `Reading`, which name columns, and of `Fitter`, such as `method`.
+        options: the roles of columns, such as `reward="spend"`, and settings, such as `method`.
+
+    Returns:
+        A `Run` of one seed, with `policy()`, and the `gain` with its 95% interval.
+
+    Example:
+        >>> import ifdd_jax as ifdd
+        >>> log = {"x": [0, 0, 1, 1] * 50, "action": [0, 1] * 100, "reward": [1, 0, 0, 1] * 50}
+        >>> ifdd.fit(log, discount=0).policy().predict({"x": 1})
+        1
     """
     reading, settings = _split_options(options)
     fitter = checked(discount, policy, settings)
@@ -107,10 +118,25 @@ def estimate(
     episodes: int = 1000,
     **options: Hyperparameter,
 ) -> Listing:
-    """The discounted return of a fixed policy, from a log or from `episodes` in an environment.
+    """Estimate the discounted return of a fixed policy, off-policy from a log or by playing it.
 
-    A function gets an observation as `Policy.check` gives it, or a log's row, which can be read
-    by name or by position. The policy must not have been learned from this log.
+    Args:
+        source: a log as for `fit`, or an environment.
+        policy: a `Policy` that was not learned from this log, or a function. That gets an
+            observation as in `Policy.check`, or a log's row, which it reads by name or position.
+        discount: γ, for a log.
+        key: deals the episodes to the folds, or draws them.
+        episodes: those to play in an environment.
+        options: the roles of a log's columns, as for `fit`.
+
+    Returns:
+        A table with the policy's value, and for a log, its gain and the logger's value.
+
+    Example:
+        >>> import ifdd_jax as ifdd
+        >>> log = {"x": [0, 0, 1, 1] * 50, "action": [0, 1] * 100, "reward": [1, 0, 0, 1] * 50}
+        >>> round(ifdd.estimate(log, lambda row: row["x"], 0)["discounted return"][0].mean, 1)
+        1.0
     """
     if is_environment(source):
         if options or discount not in (None, source.discount):

@@ -21,6 +21,9 @@ def td_error(
     """δ = r + γ·`next_value` − q, without the second term at termination.
 
     `next_value` is Q(s′, a′) for SARSA, and the largest legal Q(s′, ·) for Q-learning.
+
+    >>> float(td_error(1.0, 2.0, 10.0, discount=0.5, terminated=False))
+    6.0
     """
     return reward + jnp.where(terminated, 0, product(discount, next_value)) - q
 

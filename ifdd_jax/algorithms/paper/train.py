@@ -72,6 +72,15 @@ def train(
         start: a list of conjunctions to begin with, or an earlier `Policy` with these variables.
 
     Unless features grow on the host, this is a pure function that `jit` and `vmap` can wrap.
+
+    Returns:
+        A `Run` with the curves, weights and features of every seed.
+
+    Example:
+        >>> import jax, ifdd_jax as ifdd
+        >>> env, agent = ifdd.envs.make("blocksworld"), ifdd.Agent(ifdd.IFDD(threshold=2.5))
+        >>> ifdd.train(env, agent, jax.random.split(jax.random.key(0), 2), steps=500).returns.shape
+        (2, 10)
     """
     env = as_in_the_paper(env)
     budget = Budget.checked(env, raw_keys(keys), steps, num_envs, checkpoints, eval_episodes)

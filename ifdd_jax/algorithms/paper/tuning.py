@@ -66,15 +66,29 @@ def tune(
     eval_episodes: int = 20,
     progress: bool = False,
 ) -> Tuning:
-    """Search for the hyperparameters with the best final `score` after `steps` transitions.
+    """Search for an agent's hyperparameters by successive halving.
 
-    `trials` settings are drawn log-uniformly, and run side by side on `seeds` seeds each. The best
-    third go on with three times as many new seeds, until one is left. A setting that diverges is
-    out. The winner's score is optimistic, so report it on other keys.
+    Settings are drawn log-uniformly, and run side by side. The best third go on with three times as
+    many new seeds, until one is left. A setting that diverges is out. The winner's score is
+    optimistic, so report it on other keys.
 
-    By default the search covers `step_size`, `n0` and the representation's own hyperparameters;
-    the threshold's range comes from the TD errors of a short trial. `ranges` replaces all of that.
-    Settings named in `fixed` keep the agent's values.
+    Args:
+        env: an environment, as for `train`.
+        agent: the settings to begin from.
+        key: draws the settings and the seeds.
+        steps: the transitions of each trial.
+        trials: how many settings are drawn.
+        seeds: those of each setting in the first round.
+        ranges: `(low, high)` by name. By default they cover `step_size`, `n0` and the
+            representation's own hyperparameters, with the threshold's range from a short trial.
+        fixed: names of settings that keep the agent's values.
+        score: the curve of a `Run` whose last value is maximised.
+        num_envs: as for `train`.
+        eval_episodes: as for `train`.
+        progress: show a progress bar.
+
+    Returns:
+        The best `agent`, a table of all `trials`, and the `ranges`.
     """
     trials, seeds = whole("trials", trials, 2, 100_000), whole("seeds", seeds, 1, 10_000)
     if score not in SCORES:

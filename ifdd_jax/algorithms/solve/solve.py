@@ -115,17 +115,35 @@ def solve(
     start: Given | None = None,
     **settings: Hyperparameter,
 ) -> Run:
-    """Learn a policy for each key, from exactly `steps` transitions each, those for bins included.
-
-    The options are those of `train`. `num_envs` follows the steps by default, up to 16. A
-    checkpoint plays 20 episodes by default; in a Python simulator, their steps follow `steps`.
+    """Learn a policy from a simulator, for each key, with nothing to tune.
 
     Args:
-        model: whether to learn a model of the problem and plan in it; by default, if steps are few.
+        env: a JAX environment, or one from `from_gymnasium` or `from_gymnax`.
+        keys: one key, or a row of them.
+        steps: each seed's real steps, met exactly. Those for bins, the probe and trials count.
+        num_envs: the parallel episodes of a seed; by default it follows `steps`, up to 16.
+        checkpoints: how often the greedy policy is evaluated; up to 10 by default.
+        eval_episodes: the episodes of each evaluation; by default 20, or in a Python simulator as
+            many as are in proportion to `steps`.
+        save: a file to save the run in as it goes, at the end, and on Ctrl-C or SIGTERM.
+        resume: go on from `save` if it exists.
+        progress: show a progress bar.
+        devices: the devices to spread the seeds over; by default, all of this process.
+        callback: called with the `Run` so far at each checkpoint; returning True stops it.
+        model: whether to learn a world model and plan in it; by default, if steps are few.
         start: a function of the observation, a `Policy` or a log. It leads the first steps, and is
             kept unless the result does as well.
         settings: none is needed. `discount` replaces the environment's, and `max_features` is a
-            ceiling on the policy's size. The others are the fields of `Solver`.
+            ceiling on the policy's size. The page on `solve` lists the others.
+
+    Returns:
+        A `Run`, whose `policy(seed)` is the result.
+
+    Example:
+        >>> import jax, ifdd_jax as ifdd
+        >>> run = ifdd.solve(ifdd.envs.make("inventory"), jax.random.key(0), steps=800)
+        >>> run.real_steps["learning"]
+        800
     """
     if is_traced((keys, settings, jax.lax.stop_gradient(jax.device_put(np.int32(0))))):
         raise ValueError(
