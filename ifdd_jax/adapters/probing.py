@@ -116,6 +116,7 @@ def probe(make: Callable[[], "Env"], walk: Walk, original: "Env | None") -> Plai
     if first.unwrapped is second.unwrapped:
         raise ValueError(f"the function returned the same environment twice; {_FUNCTION}")
     trace = functools.partial(first_steps, walk)
+    originally = trace(original) if original is not None and _refers_to_itself(original) else None
     fresh, before = [_numbers(env.unwrapped) for env in (first, second)], _global_randomness()
     alone, again = trace(first), trace(first)
     uses_global = _global_randomness() != before
@@ -133,11 +134,11 @@ def probe(make: Callable[[], "Env"], walk: Walk, original: "Env | None") -> Plai
         for name, value in _numbers(original.unwrapped).items():
             if settings.get(name, value) != value:
                 raise ValueError(f"a copy of the environment loses its {name}; {_FUNCTION}")
-        if repeats and _refers_to_itself(original) and trace(original) != alone:
-            raise ValueError(
-                "a function of the environment refers to that very environment, so a copy would "
-                f"read the original; {_FUNCTION}"
-            )
+    if repeats and originally not in (None, alone):
+        raise ValueError(
+            "a function of the environment refers to that very environment, so a copy would read "
+            f"the original; {_FUNCTION}"
+        )
     if shared:
         raise ValueError(
             "two instances of the environment share state, so one's steps change the other's; "
