@@ -141,7 +141,9 @@ def test_from_solve_to_export(case, tmp_path):
     else:
         env = in_jax(case)
     steps = 31_000 if case.memory else 6000  # Only a larger budget looks for a memory.
-    run = ifdd.solve(env, keys(1), steps=steps, checkpoints=1, eval_episodes=10, model=False)
+    run = ifdd.solve(
+        env, keys(1), steps=steps, num_envs=8, checkpoints=1, eval_episodes=10, model=False
+    )
     run.save(tmp_path / "run.npz")
     policy = ifdd.load(tmp_path / "run.npz").policy()
     np.testing.assert_array_equal(
