@@ -70,7 +70,7 @@ class Adapter:
         self._action_shape = (len(actions.autoregressive),) if actions.autoregressive else ()
 
     def _choosing(self, actions: ActionSpace) -> Self:
-        """A copy that takes its parts in turn, or jointly."""
+        """A copy that takes its parts autoregressively, or jointly."""
         twin = copy.copy(self)
         twin._choose_among(actions)
         twin.action_names = actions.names

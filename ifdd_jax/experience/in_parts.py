@@ -19,7 +19,7 @@ from .python_envs import AnyEnvironment
 
 @runtime_checkable
 class Regroupable(Protocol):
-    """An adapter. If its parts are chosen in turn, `legal_actions` has a single true flag."""
+    """An adapter. If its parts are autoregressive, `legal_actions` has a single true flag."""
 
     _actions: ActionSpace
 
@@ -113,5 +113,5 @@ def playable(env: AnyEnvironment) -> AnyEnvironment:
 
 
 def autoregressive_parts(env: AnyEnvironment) -> PartsSpace | None:
-    """The parts, if they are chosen in turn."""
+    """The parts, if they are autoregressive."""
     return env._actions.autoregressive if isinstance(env, Regroupable) else None

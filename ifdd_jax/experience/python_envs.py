@@ -41,7 +41,7 @@ class Instance(Protocol):
     def reset(self, seed: int) -> Step: ...
     def step(self, action: int | list[int]) -> Step: ...
     def masks(self, chosen: np.ndarray) -> np.ndarray:
-        """bool[part, level], if parts are chosen in turn."""
+        """bool[part, level], if parts are autoregressive."""
 
     def values(self) -> np.ndarray:
         """[variable]: the latest observation's codes, or for bins its values; NaN if unreadable."""

@@ -35,7 +35,7 @@ class PolicyInput(NamedTuple):
     own: Callable[[int], Observation]  # a row as the environment gives it, until it moves on
     episodes: np.ndarray = np.zeros(0, int)  # [row]: their numbers
     t: int = 0
-    # Parts are chosen in turn. `obs` then ends in the levels so far, and `legal` is that part's.
+    # Parts are autoregressive. `obs` then ends in the levels so far, and `legal` is that part's.
     part: int = 0
     masks: np.ndarray | None = None  # [row, part, level], as far as those levels settle them
 

@@ -156,7 +156,7 @@ def step(
 def legal(
     inputs: Inputs, rules: ModelParameters, state: jax.Array, chosen: jax.Array | None
 ) -> jax.Array:
-    """bool[flag], given the levels that are `chosen` of parts in turn."""
+    """bool[flag], given the levels that are `chosen` of autoregressive parts."""
     z = state if chosen is None else jnp.concatenate([state, inputs.of_action(chosen, jnp)])
     roots = jnp.asarray(rules.roots[inputs.count + 2 :]) + (0 * z[0]).astype(jnp.int32)
     return take(rules.bounds, _walk(rules, roots, z, z[0]), 0) > 0

@@ -1,4 +1,4 @@
-"""Policies whose action has parts that are chosen in turn: a `Policy` or a `Tree` for each."""
+"""Policies with autoregressive parts: a `Policy` or a `Tree` for each."""
 
 import dataclasses
 import functools

@@ -33,7 +33,7 @@ class ActionSpace:
         logged: these are the actions that a log showed, of possibly more.
         column: where a log listed its legal actions.
         parts: those of an action that has any. Either `names` lists all their combinations, or the
-            parts are chosen in turn, and it has the one name `VALUE`.
+            parts are autoregressive, and it has the one name `VALUE`.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class ActionSpace:
 
     @property
     def autoregressive(self) -> PartsSpace | None:
-        """The parts, if they are chosen in turn."""
+        """The parts, if they are autoregressive."""
         return self.parts if self.names == (VALUE,) else None
 
     @property

@@ -75,7 +75,7 @@ def test_the_depots_optimum_is_what_its_policy_gets():
 
 @pytest.mark.slow
 @pytest.mark.optimized
-def test_each_part_is_spared_the_luck_of_the_others(monkeypatch):
+def test_the_control_variate_spares_each_part_the_noise_of_the_others(monkeypatch):
     env = ifdd.envs.make("depot")
     spared = solved(env, 300_000).evaluate(env, episodes=300).returns.mean()
     monkeypatch.setattr(autoregressive, "SPARED", 0.0)

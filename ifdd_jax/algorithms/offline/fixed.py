@@ -86,7 +86,7 @@ def _by_part(policy: Policy, chosen: Action, rows: int) -> np.ndarray:
 
 
 def levels_of(policy: Fixed, log: Log) -> np.ndarray:
-    """[step, part], where the parts are chosen in turn."""
+    """[step, part], where the parts are autoregressive."""
     parts, frame = cast(PartsSpace, log.problem.actions.parts), log.frame.iloc[log.source[:, 0]]
     masks = cast(np.ndarray, log.masks)
     if ours := cast(Policy, policy_behind(policy)):

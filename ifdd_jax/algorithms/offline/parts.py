@@ -35,7 +35,7 @@ from .methods import Fitter, Learned, Round
 from .off_policy import LinearModel, OffPolicyEstimate
 from .regression import inverse
 
-SWEEPS = 3  # of the model of luck
+SWEEPS = 3  # of the control variate
 NO_ESTIMATE = "in sequences, a whole action of so many parts is too seldom the logged one"
 FEWEST_TRIES = (
     30  # rows with a value of a variable in which the behaviour policy did something else
@@ -108,7 +108,7 @@ class FactoredFold:
         )
 
     def _errors(self, log: Log) -> tuple[np.ndarray, np.ndarray]:
-        """δ, and `[step, part]`: δ less the others' luck and what the state alone explains."""
+        """δ, and `[step, part]`: δ less the control variate and what the state alone explains."""
         phi, values = self.design.matrix(log.steps.state.obs), self.usual.values[-1]
         later = self.design.matrix(log.steps.after.obs).times(values) * ~log.steps.terminated
         error = log.steps.reward + self.fitter.discount * later - phi.times(values)

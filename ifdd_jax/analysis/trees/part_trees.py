@@ -65,7 +65,7 @@ class PartTrees(NamedTuple):
 
 
 class Teacher:
-    """What a policy makes of each part's levels, whether it chooses them in turn or jointly."""
+    """What a policy makes of each part's levels, whether it chooses them jointly or not."""
 
     def __init__(self, policy: TeachingPolicy) -> None:
         self.policy, self.space = policy, cast(PartsSpace, policy.problem.actions.parts)
@@ -241,7 +241,7 @@ def _on_states(
 
 
 def part_by_part_of(problem: Problem) -> Problem:
-    """The problem with its parts chosen in turn, as trees choose them."""
+    """The problem with autoregressive parts, as trees choose them."""
     actions = ActionSpace.autoregressively(
         cast(PartsSpace, problem.actions.parts), problem.actions.logged
     )

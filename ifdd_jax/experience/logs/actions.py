@@ -24,7 +24,7 @@ class Taken(NamedTuple):
     action: np.ndarray  # [row]: -1 where there is none
     legal: np.ndarray  # [row, action]
     flagged: list[str]  # the columns of flags that it is from
-    levels: np.ndarray | None = None  # [row, part], if they are chosen in turn
+    levels: np.ndarray | None = None  # [row, part], if they are autoregressive
     masks: np.ndarray | None = None  # [row, part, level]
 
 

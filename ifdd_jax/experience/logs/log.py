@@ -29,7 +29,7 @@ class Log:
     horizon: int | None  # the time limit, if the episodes show one
     propensity: np.ndarray | None  # [step]: the logger's chance of its action
     weight: np.ndarray | None  # [step]
-    levels: np.ndarray | None  # [step, part], if parts are chosen in turn
+    levels: np.ndarray | None  # [step, part], if parts are autoregressive
     masks: np.ndarray | None  # [step, part, level]
     columns: list[Plain]  # how each was read
     notes: list[str]
