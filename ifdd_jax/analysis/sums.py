@@ -1,20 +1,21 @@
-"""Weighted sums of variables: oblique splits for trees, and places in a grid for the learner."""
+"""Weighted sums that may be worth asking about. Discovery and trees choose among them."""
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from ..envs.base import Variable
+from ..experience.transitions import Transitions
 from ..features.wording import is_ordered
 from ..spaces import binning
-from ..spaces.derived import Terms, WeightedSum, middles, worths
+from ..spaces.derived import Lagged, Terms, WeightedSum, middles, worths
 from ..spaces.problem import Problem
 
 BINS, LONGEST, MOST = 48, 4, 12  # of a sum; its terms; the sums of a learner
-MOST_VARIABLES = 64  # Among more, no oblique split is sought.
-OBJECTS = 3  # At most so many are compared with each other.
+MOST_VARIABLES = 64  # Among more, only the objects of a grid are compared.
+OBJECTS, ALIKE = 3, 4  # At most so many are compared with each other.
 
 
 def _text(terms: Terms, variables: Sequence[Variable]) -> str:
@@ -103,6 +104,52 @@ def oblique_splits(
         chosen, theta = [*chosen, int(score.argmax())], np.append(theta, 0)
 
 
+def _comparisons(variables: Sequence[Variable], ordered: Iterable[int]) -> Iterator[Terms]:
+    """Between counts with the same values, such as the lengths of queues."""
+    groups = dict[tuple, list[int]]()
+    for d in ordered:
+        if variables[d].size > 4 and not variables[d].is_binned:
+            groups.setdefault(tuple(middles(variables[d])), []).append(d)
+    for group in groups.values():
+        for a, b in itertools.combinations(group if len(group) <= ALIKE else (), 2):
+            yield (a, 1.0), (b, -1.0)
+
+
+def _forecasts(problem: Problem, codes: np.ndarray, transitions: Transitions) -> Iterator[Terms]:
+    """A position plus its speed, where one variable tells how another will change."""
+    variables, values = problem.variables, transitions.numbers(problem)
+    ordered, numbers = amounts(variables, codes)
+    binned, rows = [i for i, d in enumerate(ordered) if variables[d].is_binned], transitions.goes_on
+    paired = set[int]()
+    for i in binned if rows.sum() > 100 else ():
+        own = values[:, ordered[i]] if ordered[i] < values.shape[1] else np.nan
+        change = np.diff(np.where(np.isnan(own), numbers[:, i], own), append=0)[rows]
+        change = (change - change.mean()) / (change.std() + 1e-30)
+        fits = {j: change @ numbers[rows, j] / numbers[rows, j].std() / len(change) for j in binned}
+        if isinstance(variables[ordered[i]], Lagged):
+            continue
+        j = max(fits, key=lambda j: abs(fits[j]))
+        if j != i and abs(fits[j]) > 0.8 and not {i, j} & paired:
+            paired |= {i, j}
+            ratio = np.sign(fits[j]) * numbers[:, i].std() / numbers[:, j].std()
+            yield (ordered[i], 1.0), (ordered[j], float(f"{ratio:.1g}"))
+
+
+def _rewarding(
+    variables: Sequence[Variable], codes: np.ndarray, transitions: Transitions
+) -> Iterator[Terms]:
+    """Boundaries along which an action's reward is above its mean."""
+    for action in np.unique(transitions.choice) if transitions.choice.max() < 8 else ():
+        rows = transitions.choice == action
+        found = oblique_splits(
+            variables,
+            codes[rows],
+            transitions.steps.reward[rows] - transitions.steps.reward[rows].mean(),
+            0.5,
+        )
+        yield from [x for x in found if all(variables[d].size > 2 for d, _ in x)][-1:]
+
+
 def _objects(problem: Problem, codes: np.ndarray) -> Iterator[tuple[str, Terms]]:
     """In a grid `[row, column, kind]` of flags: where single objects are, also from each other."""
     first = 0
@@ -132,9 +179,14 @@ def _objects(problem: Problem, codes: np.ndarray) -> Iterator[tuple[str, Terms]]
                 yield f"{a} - {b}", (*terms[a], *((d, -x) for d, x in terms[b]))
 
 
-def object_positions(problem: Problem, codes: np.ndarray) -> list[Variable]:
-    """For a learner: the places of single objects in a grid, from the `codes` of random steps."""
-    taken = {variable.name for variable in problem.variables}
-    named = itertools.islice(_objects(problem, codes), MOST)
-    sums = (sum_of(terms, problem.variables, codes, name) for name, terms in named)
+def candidates(problem: Problem, codes: np.ndarray, transitions: Transitions) -> list[Variable]:
+    """For a learner, from the `codes` of random steps with their memories."""
+    variables = problem.variables
+    named = list(_objects(problem, codes))
+    if len(variables) <= MOST_VARIABLES:
+        each = _forecasts(problem, codes, transitions), _rewarding(variables, codes, transitions)
+        compared = _comparisons(variables, amounts(variables, codes)[0])
+        named += [("", terms) for terms in dict.fromkeys(itertools.chain(*each, compared))]
+    taken = {variable.name for variable in variables}
+    sums = (sum_of(terms, variables, codes, name) for name, terms in named[:MOST])
     return [variable for variable in sums if variable.name not in taken]

@@ -1,4 +1,4 @@
-"""What the probe turns on. Each problem is lost without its own ability."""
+"""What the probe turns on: seeking, memories and sums. Each problem is lost without its own."""
 
 import runpy
 
@@ -70,24 +70,28 @@ def test_a_hidden_speed_is_finer_than_the_bins_and_check_misses_it(tmp_path):
 
 
 @pytest.mark.slow
-def test_an_oblique_tree_beats_a_staircase_and_shows_in_the_users_names(tmp_path):
+def test_a_comparison_beats_a_staircase_and_shows_in_the_users_names(tmp_path):
+    run = ifdd.solve(Queues(), keys(1), **PLAIN)
+    policy, best = run.policy(), PAIRS[:, 0] > PAIRS[:, 1]
+    assert (policy.predict(PAIRS) == best).all() and not policy.has_memory
+    assert (jax.jit(policy.predict)(PAIRS) == best).all() and policy.act([4, 3]) == 1
+    assert len(policy.variables) == run.clipped.shape[1] == 2
+    assert policy.evaluate(Queues()).returns.mean() > 2.2
+    active = ifdd.activate(policy.table, np.array([4, 3])).index
+    assert sorted(set(active.tolist()) - {-1}) == policy.active([4, 3])
+    started = ifdd.solve(Queues(), keys(1), start=policy, **PLAIN | {"steps": 400}).policy()
+    assert (started.predict(PAIRS) == best).all()
+
     stairs = ifdd.solve(Queues(), keys(1), **PLAIN | {"steps": 30_000}).policy()
-    assert not stairs.derived and len(stairs.weights) > 120
-    tree, best = (
-        stairs.simplify(Queues(), leaves=2, episodes=400, steps=100_000),
-        PAIRS[:, 0] > PAIRS[:, 1],
+    assert (
+        not stairs.derived
+        and len(stairs.weights) > 120
+        and "left > right" in repr(policy).replace("≤", ">")
     )
+    tree = stairs.simplify(Queues(), leaves=2, episodes=400, steps=100_000)
     assert tree.to_text().split(":")[0] in ("if left ≤ right", "if right < left")
-    assert (tree.predict(PAIRS) == best).all() and not tree.has_memory
-    assert (jax.jit(tree.predict)(PAIRS) == best).all() and tree.act([4, 3]) == 1
-    assert len(tree.variables) == 2 and len(tree.derived) == 1
-    assert tree.evaluate(Queues()).returns.mean() > 2.2
-    active = ifdd.activate(tree.table, np.array([4, 3])).index
-    assert sorted(set(active.tolist()) - {-1}) == tree.active([4, 3])
     predict = exported(tree, tmp_path)["predict"]
-    assert [predict(x) for x in PAIRS.tolist()] == best.tolist()
-    started = ifdd.solve(Queues(), keys(1), start=tree, **PLAIN | {"steps": 400})
-    assert (started.policy().predict(PAIRS) == best).all() and started.clipped.shape[1] == 2
+    assert [predict(x) for x in PAIRS.tolist()] == best.tolist() and len(tree.derived) == 1
 
 
 def probed(env):
@@ -101,10 +105,10 @@ def test_a_whole_state_gets_no_memory(name):
     assert bool(found.rare) == (name in ("Taxi-v4", "Acrobot-v1"))
 
 
-def test_a_plain_problem_gets_nothing_and_a_smooth_one_bolder_steps():
+def test_a_plain_problem_gets_nothing_and_a_speed_joins_its_position():
     assert probed(Shelf())[1:] == (None, (), False)
     found = probed(ifdd.from_gymnasium("CartPole-v1", names=["x", "speed", "angle", "spin"]))
-    assert found.smooth and not found.derived
+    assert "angle + 0.1·spin" in [v.name for v in found.derived] and found.smooth
     assert decisions._settings(found, Shelf())["step_size"] == 0.6
     assert decisions._settings(found, autoregressively(ifdd.envs.make("depot"))) == {}
 

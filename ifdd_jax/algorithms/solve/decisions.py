@@ -26,7 +26,7 @@ from ...spaces.problem import Problem
 from ..q_lambda.plan import Probe, TrialSteps
 from .starts import Given, Start
 
-ABILITIES = "directed_exploration", "lags", "objects", "smooth_settings"  # that can be left out
+ABILITIES = "directed_exploration", "lags", "sums", "smooth_settings"  # that can be left out
 BINNING = 0.1  # the share of the steps that may go to placing bins
 PROBING_FROM, PROBING = 30_000, 0.04  # A larger budget gives up to this share to the probe.
 FEW_STEPS = 1000, 200_000  # the budgets that get a model by default
@@ -86,8 +86,8 @@ def probed(env: AnyEnvironment, steps: int, without: Collection[str] = ()) -> Pr
     if not several and "lags" not in without:
         problem = problem.deriving(hidden.memories(problem, transitions))
     derived = problem.derived
-    if (not several or is_smooth) and "objects" not in without:
-        derived += tuple(sums.object_positions(problem, transitions.completed(problem)))
+    if (not several or is_smooth) and "sums" not in without:
+        derived += tuple(sums.candidates(problem, transitions.completed(problem), transitions))
     values = sum(problem.observations.sizes) + sum(variable.size for variable in derived)
     if values > MAX_VALUES or len(problem.sizes) + len(derived) > MAX_VARIABLES:
         derived = ()
