@@ -27,22 +27,23 @@ def _memories(
     problem: Problem, transitions: Transitions, values: np.ndarray
 ) -> Iterator[tuple[Lagged, np.ndarray]]:
     """Each with its value in every row. The simplest come first."""
-    rows, names = np.arange(len(transitions.t)), problem.action_names
+    t, names = transitions.t, problem.action_names
+    rows = np.arange(len(t))
     for d, variable in enumerate(problem.observations.variables):
         if variable.is_binned or (variable.size > 4 and is_ordered(variable)):
-            change = values[:, d] - values[rows - np.minimum(transitions.t, 1), d]
+            change = values[:, d] - values[rows - np.minimum(t, 1), d]
             own = binning.fitted(f"change of {variable.name}", change, -np.inf, np.inf, tails=False)
             yield Lagged(own.name, own.size, own.labels, edges=own.edges, source=d, ago=1), change
     for ago in (*range(1, DEPTH + 1), 0):
         when = ["at the start", "a step ago", f"{ago} steps ago"][min(ago, 2)]
-        then = rows - (np.minimum(transitions.t, ago) if ago else transitions.t)
+        then = rows - (np.minimum(t, ago) if ago else t)
         for d, variable in enumerate(problem.observations.variables):
             if not variable.is_binned:
                 name, size, labels = f"{variable.name} {when}", variable.size, variable.labels
                 yield Lagged(name, size, labels, source=d, ago=ago), values[then, d]
         if ago and len(names) <= 256:
             own = Lagged(f"the action {when}", len(names) + 1, (*names, "none"), source=-1, ago=ago)
-            yield own, np.where(transitions.t >= ago, transitions.choice[then], len(names))
+            yield own, np.where(t >= ago, transitions.choice[then], len(names))
 
 
 def _neighbours(kinds: np.ndarray, places: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ def hindrance(log: Log, asked_for: bool) -> str | None:
     """Why a log gets no model."""
     if len(log) < FEWEST_ROWS and not asked_for:
         return "it is too short"
-    if (log.states.obs[:, Inputs(log.problem).real] < 0).any():
+    if (log.states.obs[:, log.problem.observations.in_units] < 0).any():
         return "a continuous variable has missing values"
     return obstacle(log.problem, asked_for)
 

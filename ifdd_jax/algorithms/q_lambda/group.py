@@ -118,6 +118,10 @@ class SolvingGroup(SeedGroup):
         """What acts, and is the result."""
         return self.state.model
 
+    @property
+    def finished(self) -> bool:
+        return self.step == self.plan.steps
+
     def rehearsals(self) -> list[Callable[[], object]]:
         span, solver, keys = self._span(self.step, self.step), self.solver, self.keys
 
@@ -265,7 +269,7 @@ class SolvingGroup(SeedGroup):
 
     def arrays(self) -> Snapshot:
         """A finished run leaves its replay buffer out, which is most of its size."""
-        buffer = None if self.step == self.plan.steps else self.state.buffer
+        buffer = None if self.finished else self.state.buffer
         state = self.state._replace(model=self.leader, buffer=buffer)  # type: ignore[arg-type]
         weights = {"model.weights": self.standing().weights}
         if heads := state.model.heads:

@@ -87,10 +87,6 @@ class Race(SolvingGroup):
         guided = own._replace(table=guide.table, running=guide.running, heads=guide.heads)
         return _by_seed(self.led, guided, own)
 
-    @property
-    def finished(self) -> bool:
-        return self.step == self.plan.steps
-
     def follow(self, proposal: Proposal) -> None:
         self.guide = _by_seed(proposal.ready, copied(proposal.policy), self.guide)
         self.led = self.led | proposal.ready

@@ -27,7 +27,6 @@ from ...model.rules import blank
 from ...policy.linear import LinearPolicy, part_problems
 from ...results.policy import Policy
 from ...spaces.choice import best_legal
-from ...spaces.derived import ages
 from ...spaces.forms import Forms
 from ...spaces.problem import Problem
 from ..offline.learning import learn_from_log
@@ -42,9 +41,9 @@ MOST_ROWS = 20_000  # that are imitated
 
 def _real(log: Log, problem: Problem) -> Transitions:
     """A log's steps in the spaces of a simulator."""
-    space, actions, real = problem.observations, problem.actions, Inputs(problem).real
+    space, actions = problem.observations, problem.actions
     columns = Forms(space.names, (), "").columns(log.frame, np)
-    pairs = zip(columns, space.read(log.frame)[0].T, real, strict=True)
+    pairs = zip(columns, space.read(log.frame)[0].T, space.in_units, strict=True)
     values = np.stack([x if is_real else codes for x, codes, is_real in pairs], 1).astype("f4")
     if actions.autoregressive and (logged := log.problem.actions.parts):
         levels = (
@@ -59,7 +58,7 @@ def _real(log: Log, problem: Problem) -> Transitions:
     else:
         action = np.array(list(map(actions.number, log.problem.actions.values)))[log.steps.action]
     after = np.where(log.steps.terminated[:, None], np.nan, values[log.source[:, 1]])
-    before = View(values[log.source[:, 0]], np.zeros((len(log), Inputs(problem).flags), bool))
+    before = View(values[log.source[:, 0]], np.zeros((len(log), actions.flags), bool))
     return Transitions(
         Steps(
             before,
@@ -132,13 +131,13 @@ class Start:
         model, teacher, t = (
             Model(problem, blank(Inputs(problem))),
             self.teacher,
-            ages(real.first[rows]),
+            real.t[rows],
         )
         obs, given = jax.device_get(
             (jax.vmap(model.observe)(values), model.original(jax.numpy.asarray(values)))
         )
         sight = PolicyInput(obs, legal, lambda i: lane(given, i), episode[rows])
-        numbers = np.where(Inputs(problem).real, values, np.nan)
+        numbers = real.numbers(problem)[rows]
         choose: Chooser
         if isinstance(teacher, Policy):
             evaluator = Evaluator(teacher.problem.deriving(()), model, None)
