@@ -357,14 +357,14 @@ class Run:
             f"{count:,} for {name}" for name, count in self.real_steps.items() if count
         )
         planned = not np.all(self.arrays.get("world.judgement.fault", 1))
-        directed_action = self.request.get("probe", {}).get("rare") and "start" not in self.request
-        directed_action = directed_action and np.any(getattr(self.agent, "novelty", 0))
+        explored = self.request.get("probe", {}).get("rare") and "start" not in self.request
+        explored = explored and np.any(getattr(self.agent, "novelty", 0))
         return (
             f"Real steps of a seed: {spent}."
             + " It planned in a model of them." * planned
             + " Its policies have a memory." * bool(self.problem.derivation.lagged)
             + " Rewards were rare, so it sought untried actions, from resets alone."
-            * bool(directed_action)
+            * bool(explored)
         )
 
     def _repr_html_(self) -> str | None:

@@ -171,12 +171,12 @@ class Driver:
         try:
             return self.attempt(save, progress, callback)
         except BaseException as error:
-            has_learned = self._kept is not None and self._kept.steps > start
-            if self._kept and has_learned and jax.process_index() == 0:
-                # A stopped seed must not replace a save that can go on.
-                rescue(self._kept, error, None if self._faulty else save)
-            elif has_learned:
-                error.add_note("Process 0 saves the run, and names the file")
+            if self._kept and self._kept.steps > start:
+                if jax.process_index() == 0:
+                    # A stopped seed must not replace a save that can go on.
+                    rescue(self._kept, error, None if self._faulty else save)
+                else:
+                    error.add_note("Process 0 saves the run, and names the file")
             raise
 
     def attempt(

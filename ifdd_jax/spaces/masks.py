@@ -15,10 +15,7 @@ from .parts import PartsSpace
 MaskOption = str | Callable | bool | None
 """Where the legal actions are: a name, a function of the environment, False for nowhere."""
 
-LISTED_KINDS = (
-    "MultiDiscrete",
-    "MultiBinary",
-)  # Their actions are lists, also in a log's one column.
+LISTED_KINDS = "MultiDiscrete", "MultiBinary"  # An action is a list, also in a log's column.
 OTHER_NAMES = "admissible_actions", "allowed_actions", "feasible_actions", "legal_actions_mask"
 KEYS = (*MASK_NAMES[1:], MASK_NAMES[0], *OTHER_NAMES, "mask")
 _SUSPECT = re.compile(

@@ -50,9 +50,8 @@ def crossed(fold: Fold, work: Callable[[Fold], T]) -> list[T]:
 class Verdict(NamedTuple):
     """What the rows of one fold say."""
 
-    estimates: list[
-        OffPolicyEstimate
-    ]  # of the policy, the behaviour policy, and maybe the best single action
+    # of the policy, the behaviour policy, and maybe the best single action
+    estimates: list[OffPolicyEstimate]
     single: int | None
     held: HeldOut
     departs_with: np.ndarray
@@ -81,7 +80,7 @@ def verdict(fold: Fold, learned: Learned, final: Learned, caps: np.ndarray) -> V
 
 
 def _covered(estimate: OffPolicyEstimate, fold: Fold, actions: np.ndarray) -> OffPolicyEstimate:
-    """With the time off the log of a policy that has these actions in the `states` of the study."""
+    """With the time off the log of a policy that has these actions in the `states` of the fold."""
     if not (discount := fold.fitter.discount):
         return estimate
     chosen = np.zeros(len(fold.train.frame), int)

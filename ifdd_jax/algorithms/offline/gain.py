@@ -11,9 +11,7 @@ from ...settings import Plain
 from .off_policy import OffPolicyEstimate
 
 FEWEST_EPISODES, FEWEST_STEPS = 10, 30  # the latter weighted by their influence
-UNTRIED = (
-    0.05  # the share of the states in which the policy may do what the behaviour policy does not
-)
+UNTRIED = 0.05  # the share of the states in which the policy may leave the log's support
 OFF_LOG = 0.1  # the share of its discounted time that it may spend off the log
 # In sequences, the linear model may miss this share of the gain, and more where the policy does
 # what the behaviour policy seldom did, since that leads beyond the log's states.

@@ -30,13 +30,10 @@ class OffPolicyEstimate(NamedTuple):
     sums: np.ndarray  # [episode]
     counts: np.ndarray
     influence: np.ndarray  # [step in which the behaviour policy did as the policy would]
-    support: (
-        np.ndarray
-    )  # [step]: the behaviour policy's chance of the policy's action, over an even share
+    support: np.ndarray  # [step]: the logged chance of the policy's action, over an even share
     tail_correction: np.ndarray  # [fold]: what one more row with a rare reward would add
-    ridge_sensitivity: (
-        np.ndarray
-    )  # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
+    # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
+    ridge_sensitivity: np.ndarray
     off_log: np.ndarray = np.zeros(1)  # the share of its time in which no row shows what follows
     at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time had the worst reward
 

@@ -37,9 +37,7 @@ from .regression import inverse
 
 SWEEPS = 3  # of the control variate
 NO_ESTIMATE = "in sequences, a whole action of so many parts is too seldom the logged one"
-FEWEST_TRIES = (
-    30  # rows with a value of a variable in which the behaviour policy did something else
-)
+FEWEST_TRIES = 30  # rows with a value of a variable in which another action was logged
 ROOM = 120  # for each part's own conditions and discoveries
 
 
