@@ -5,14 +5,17 @@ import functools
 import itertools
 import time
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from ..._backend.keys import raw_keys
+from ...adapters.gym import GymEnvironment
 from ...algorithms.paper.tuning import quietly
 from ...algorithms.solve.solve import solve
 from ...analysis.recording import acting
 from ...envs.base import whole
+from ...experience.in_parts import parts_of
 from ...experience.rollouts import rollout, scores_of
 from ...report.progress import counted
 from ...settings import Plain
@@ -23,7 +26,8 @@ from .problems import PROBLEMS, QUICK, Entry, require
 
 BUDGETS = 1000, 10_000, 100_000, 1_000_000
 NAMES = (*PROBLEMS, *logs.LOGS)
-LEARNERS = "solve", "no-model", "network"
+RIVALS = "PPO", "SAC"  # SAC plays only where the action is a range.
+LEARNERS = "solve", "no-model", *RIVALS
 JUDGING = np.array([0, 2**31], np.uint32)  # the key of the episodes that score every policy
 
 
@@ -39,26 +43,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--quick", action="store_true", help="six problems and up to 100,000 steps")
 
 
-def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
-    """Each budget is a run of its own, since both learners fit their schedules to it."""
-    make = entry.for_network if learner == "network" and entry.for_network else entry.make
-    env, began = make(), time.perf_counter()
-    modelled = False
-    if learner != "network":
-        model = None if learner == "solve" else False
-        with quietly():
-            run = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0, model=model)
-        (env, choose, _), modelled = acting(env, run.policy(), key), bool(run.request.get("model"))
-    else:
-        from .network import train_network
-
-        choose = train_network(env, key, steps)
-    facts = {"seconds": round(time.perf_counter() - began, 1), "model": modelled}
+def _of_solve(entry: Entry, model: bool | None, steps: int, key: np.ndarray) -> Plain:
+    """Each budget is a run of its own, since the schedules follow it."""
+    env, began = entry.make(), time.process_time()
+    with quietly():
+        run = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0, model=model)
+    facts = {"seconds": time.process_time() - began, "model": bool(run.request.get("model"))}
+    env, choose, _ = acting(env, run.policy(), key)
     if entry.exact:
         return {"score": entry.exact(choose)} | facts
     played = rollout(env, choose, JUDGING, range(entry.episodes))
     scores = getattr(scores_of(played, entry.episodes, env.discount), entry.score)
     return {"score": float(scores.mean())} | facts
+
+
+def _of_rival(entry: Entry, name: str, steps: int, key: np.ndarray) -> Plain:
+    from .rivals import Rival  # PyTorch is slow to import.
+
+    env, began = cast(GymEnvironment, (entry.in_python or entry.make)()), time.process_time()
+    rival = Rival(name, env, int(key[1] >> 1), steps)
+    facts = {"seconds": time.process_time() - began}
+    if entry.exact:
+        return {"score": entry.exact(rival.choose)} | facts
+    scores = getattr(rival.scores(JUDGING, entry.episodes), entry.score)
+    return {"score": float(scores.mean())} | facts
+
+
+def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
+    if learner in RIVALS:
+        return _of_rival(entry, learner, steps, key)
+    return _of_solve(entry, None if learner == "solve" else False, steps, key)
+
+
+def _has_ranges(entry: Entry) -> bool:
+    return bool((parts := parts_of(entry.make())) and parts.kind == "Box")
 
 
 def _cells(args: argparse.Namespace) -> list[Plain]:
@@ -73,13 +91,18 @@ def _cells(args: argparse.Namespace) -> list[Plain]:
     ]
     require(
         {PROBLEMS[name].package for name in names}
-        | ({"optax"} if "network" in args.learners else set())
+        | ({"sb3_contrib"} if set(RIVALS) & set(args.learners) else set())
     )
+    pairs = [
+        (name, learner)
+        for name, learner in itertools.product(names, args.learners)
+        if learner != "SAC" or _has_ranges(PROBLEMS[name])
+    ]
     budgets = args.steps or (BUDGETS[1:3] if args.quick else BUDGETS)
-    everything = itertools.product(names, args.learners, budgets, range(args.seeds))
+    everything = itertools.product(pairs, budgets, range(args.seeds))
     return [
         {"problem": name, "learner": learner, "steps": steps, "seed": seed}
-        for name, learner, steps, seed in everything
+        for (name, learner), steps, seed in everything
         if args.steps or steps <= PROBLEMS[name].most
     ]
 
@@ -92,10 +115,7 @@ def run(args: argparse.Namespace) -> None:
         _cells(args),
         list[Plain](),
     )
-    own = [
-        path.read_text("utf-8")
-        for path in map(Path(__file__).with_name, ("network.py", "problems.py", "logs.py"))
-    ]
+    own = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
     wanted = args.problems or (() if args.quick or args.tuning else logs.LOGS)
     fits = list(itertools.product((x for x in wanted if x in logs.LOGS), range(args.seeds)))
     fitted = []

@@ -6,12 +6,13 @@ Settings may be chosen on the problems marked `tuning`. The others are only ever
 import functools
 import importlib.util
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ... import envs
-from ...adapters.gym import from_gymnasium
+from ...adapters.gym import GymEnvironment, from_gymnasium
 from ...adapters.gymnax import from_gymnax
 from ...experience.python_envs import AnyEnvironment
 from ...experience.rollouts import Chooser, PolicyInput
@@ -19,38 +20,19 @@ from ...experience.rollouts import Chooser, PolicyInput
 if TYPE_CHECKING:
     from gymnasium import Env
 
-FORCES = 5
 SEPSIS = "icu_sepsis:Sepsis/ICU-Sepsis-v2"
 
 
 class Entry(NamedTuple):
     make: Callable[[], AnyEnvironment]
     tuning: bool
-    mark: str  # the optimum, or the best that others have published
+    mark: str = ""  # the optimum, a good rule, or the best that others have published
     most: int = 1_000_000  # steps
     score: str = "returns"
     episodes: int = 200
     exact: Callable[[Chooser], float] | None = None  # in place of episodes
     package: str = "jax"  # what must be installed
-    for_network: Callable[[], AnyEnvironment] | None = None  # if it cannot take the same
-
-
-def _on_a_grid(name: str) -> AnyEnvironment:
-    """With evenly spaced forces, since the network needs discrete actions."""
-    import gymnasium
-
-    def make() -> "Env":
-        env = gymnasium.make(name, disable_env_checker=True)
-        forces = np.linspace(env.action_space.low, env.action_space.high, FORCES)  # type: ignore[attr-defined]
-        space: gymnasium.Space = gymnasium.spaces.Discrete(FORCES)
-        return gymnasium.wrappers.TransformAction(env, forces.__getitem__, space)
-
-    return from_gymnasium(make)
-
-
-def _continuous(name: str, tuning: bool, mark: str) -> dict[str, Entry]:
-    entry = _gym(functools.partial(from_gymnasium, name), tuning, mark, 100_000)
-    return {name: entry._replace(for_network=functools.partial(_on_a_grid, name))}
+    in_python: Callable[[], GymEnvironment] | None = None  # for the rivals, if `make` is not that
 
 
 @functools.cache
@@ -84,49 +66,90 @@ def _survival_of(choose: Chooser) -> float:
     return survival(np.eye(25)[choose(states)])
 
 
+def _simulators() -> ModuleType:
+    from . import simulators  # It needs Gymnasium.
+
+    return simulators
+
+
 def _domain(name: str, tuning: bool, mark: str, score: str = "returns") -> dict[str, Entry]:
-    return {name: Entry(functools.partial(envs.make, name), tuning, mark, score=score)}
+    def in_python() -> GymEnvironment:
+        own = envs.make(name)
+        given = f"ifdd_jax/{type(own).__name__}-v0"
+        return from_gymnasium(given, horizon=own.horizon, discount=own.discount)
+
+    make = functools.partial(envs.make, name)
+    return {name: Entry(make, tuning, mark, score=score, in_python=in_python)}
 
 
-def _gymnax(name: str, tuning: bool, mark: str) -> dict[str, Entry]:
+def _gymnax(name: str, tuning: bool, mark: str = "") -> dict[str, Entry]:
+    def in_python() -> GymEnvironment:
+        return from_gymnasium(lambda: _simulators().of_gymnax(name), horizon=make().horizon)
+
     make = functools.partial(from_gymnax, name)
-    return {name: Entry(make, tuning, mark, episodes=100, package="gymnax")}
+    return {name: Entry(make, tuning, mark, episodes=100, package="gymnax", in_python=in_python)}
 
 
-def _gym(make: Callable, tuning: bool, mark: str, most: int, package: str = "gymnasium") -> Entry:
-    return Entry(make, tuning, mark, most, episodes=30, package=package)
+def _gym(
+    source: str | Callable[[], "Env"],
+    tuning: bool,
+    mark: str = "",
+    package: str = "gymnasium",
+    episodes: int = 100,
+    **options: Any,
+) -> Entry:
+    make = functools.partial(from_gymnasium, source, **options)
+    return Entry(make, tuning, mark, 100_000, episodes=episodes, package=package)
+
+
+def _imported(package: str, name: str, tuning: bool, mark: str = "") -> dict[str, Entry]:
+    """One that a package registers with Gymnasium."""
+    return {name.removeprefix("popgym-"): _gym(f"{package}:{name}", tuning, mark, package)}
 
 
 PROBLEMS: dict[str, Entry] = {
+    **_gymnax("Catch-bsuite", False, "optimum 1"),
+    **_gymnax("Reacher-misc", False),
+    "CliffWalkingSlippery-v1": _gym("CliffWalkingSlippery-v1", False, horizon=200),
+    "Dynamic-Obstacles-5x5": _gym("MiniGrid-Dynamic-Obstacles-5x5-v0", False, "", "minigrid"),
+    **_imported("popgym", "popgym-HigherLowerEasy-v0", False),
+    **_imported("popgym", "popgym-NoisyPositionOnlyCartPoleEasy-v0", False, "optimum 1"),
+    **_imported("or_gymnasium", "PortfolioOpt-v0", False),
+    **_imported("or_gymnasium", "VMPacking-v0", False),
+    **_imported("or_gymnasium", "InvManagement-v1", True, "a rule 369"),
+    **_imported("or_gymnasium", "Newsvendor-v0", True, "a rule 142,000"),
+    "BinPacking-v0": _gym(lambda: _simulators().Packing(), True, "best fit -16.7", "or_gymnasium"),
+    "Knapsack-v3": _gym(lambda: _simulators().knapsack(), True, "", "or_gymnasium"),
+    "reactor": _gym(lambda: _simulators().reactor(), True, "", "pcgym", episodes=2),
+    **_imported("popgym", "popgym-RepeatPreviousEasy-v0", True, "optimum 1"),
+    "Taxi-v4": _gym("Taxi-v4", True, "optimum 7.9"),
+    "2048": _gym(lambda: _simulators().Tiles(), True, "a rule 2,197", "pgx", horizon=5000),
     **_domain("blocksworld", True, "optimum 0.994"),
     **_domain("surveillance", True, "optimum 91.02", "discounted_returns"),
     **_domain("rescue", True, "optimum 19.93"),
     **_domain("sysadmin", True, "a good rule 1,007"),
+    **_domain("inventory", True, "optimum 536.1"),
+    **_domain("pendulum", True, "optimum 3,000", "lengths"),
     **_gymnax("CartPole-v1", True, "optimum 500"),
     **_gymnax("DeepSea-bsuite", True, "optimum 0.99"),
-    "LunarLander-v3": _gym(
-        lambda: from_gymnasium("LunarLander-v3"), True, "PPO 242 (1 M)", 100_000, "Box2D"
-    ),
-    **_continuous("Pendulum-v1", True, "TQC -151 (20,000)"),
-    **_domain("inventory", True, "optimum 536.1"),
     **_gymnax("Acrobot-v1", True, "QR-DQN -69 (100,000)"),
     **_gymnax("MountainCar-v0", True, "DQN -101 (120,000)"),
-    **_continuous("MountainCarContinuous-v0", True, "SAC 94.7 (50,000)"),
-    **_domain("pendulum", False, "optimum 3,000", "lengths"),
-    **_gymnax("Breakout-MinAtar", False, "PQN 70 (100 M)"),
+    **_gymnax("Breakout-MinAtar", True, "PQN 70 (100 M)"),
+    "LunarLander-v3": _gym("LunarLander-v3", True, "PPO 242 (1 M)", "Box2D", episodes=30),
+    "Pendulum-v1": _gym("Pendulum-v1", True, "TQC -151 (20,000)", episodes=30),
+    "MountainCarContinuous-v0": _gym(
+        "MountainCarContinuous-v0", True, "SAC 94.7 (50,000)", episodes=30
+    ),
     "DoorKey-5x5": _gym(
-        lambda: from_gymnasium("MiniGrid-DoorKey-5x5-v0"),
-        False,
-        "PPO 0.96 (100,000)",
-        100_000,
-        "minigrid",
+        "MiniGrid-DoorKey-5x5-v0", True, "PPO 0.96 (100,000)", "minigrid", episodes=30
     ),
     "ICU-Sepsis": _gym(
-        lambda: from_gymnasium(SEPSIS, discount=1, mask="admissible_actions"),
+        SEPSIS,
         True,
         "optimum 0.875; clinicians 0.78",
-        100_000,
         "icu_sepsis",
+        discount=1,
+        mask="admissible_actions",
     )._replace(exact=_survival_of),
 }
 QUICK = "surveillance", "rescue", "inventory", "CartPole-v1", "Acrobot-v1", "DeepSea-bsuite"

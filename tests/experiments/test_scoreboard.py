@@ -1,19 +1,16 @@
 import numpy as np
 import pandas
 import pytest
-from exact import ladder
 
-from ifdd_jax.experience.rollouts import PolicyInput
-from ifdd_jax.experiments.scoreboard import command, network, problems
+from ifdd_jax.experiments.scoreboard import command, problems
 
 
 @pytest.mark.slow
-@pytest.mark.optimized
-def test_the_network_is_a_real_rival():
-    env = ladder()
-    choose = network.train_network(env, np.array([0, 1], np.uint32), 8000)
-    states = PolicyInput(env.states, np.ones((len(env.states), 3), bool), env.states.__getitem__)
-    assert env.share(np.eye(3)[choose(states)]) > 0.97
+def test_ppo_is_a_real_rival_that_keeps_to_the_masks():
+    pytest.importorskip("sb3_contrib")
+    key = np.array([0, 2], np.uint32)
+    found = command._scored(problems.PROBLEMS["BinPacking-v0"], "PPO", 2000, key)
+    assert found["score"] > -40  # One illegal move costs 100.
 
 
 @pytest.mark.slow
