@@ -8,7 +8,6 @@ from .algorithms.offline.result import FittedRun
 from .algorithms.paper.learner import Learner
 from .algorithms.q_lambda import solver
 from .features.baselines import atc, random, sdm, tabular
-from .results.parts import PolicyInParts, Trees
 from .results.policy import Policy, Tree
 from .results.run import Run
 from .saving import archive
@@ -21,8 +20,6 @@ KINDS: dict[str, type[Run | Learner | Policy]] = {
     "learner": Learner,
     "policy": Policy,
     "tree": Tree,
-    "policy in parts": PolicyInParts,
-    "trees": Trees,
 }
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ... import envs
 from ...algorithms.offline.result import FittedRun
-from ...experience.in_parts import autoregressive_parts, autoregressively, jointly
+from ...experience.in_parts import with_heads_of
 from ...experience.python_envs import AnyEnvironment
 from ...loading import load
 from ...results.policy import Policy, Tree
@@ -91,14 +91,10 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
     if (
         domain and not isinstance(domain, envs.Pendulum) and (obs >= 0).all()
     ):  # Its state is observed.
-        seen: Any = (
-            autoregressively(domain) if policy.problem.actions.autoregressive else jointly(domain)
-        )
+        seen: Any = with_heads_of(policy.problem.actions, domain)
         state = jnp.asarray(obs)
         legal = (
-            functools.partial(seen._masks_at, state)
-            if autoregressive_parts(seen)
-            else seen.legal_actions(state)
+            functools.partial(seen._masks_at, state) if policy.parts else seen.legal_actions(state)
         )
     pairs = zip(policy.variables, obs.tolist(), strict=True)
     print(

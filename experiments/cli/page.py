@@ -13,6 +13,8 @@ from ... import plot
 from ..._backend.pytrees import lane
 from ...algorithms.offline.result import FittedRun
 from ...analysis.checks import Checks
+from ...analysis.explaining import margins
+from ...experience.choosing import states_of_head
 from ...experience.python_envs import AnyEnvironment
 from ...experience.steps import View
 from ...features.wording import condition_text
@@ -43,30 +45,27 @@ def _picture(figure: Figure) -> dict[str, object]:
 
 def _decisions(policy: Policy, states: View) -> Iterator[tuple[str, str, Listing]]:
     """A typical state for each of the commonest actions."""
-    if policy.problem.actions.autoregressive:
-        pairs = zip(policy.variables[:NAMED_VARIABLES], states.obs[0], strict=False)
-        state = ", ".join(condition_text(v, np.arange(-1, v.size) == x) for v, x in pairs)
-        yield "these parts", state, policy.margins(lane(states, 0), 2)
-        return
-    states = View(*(x[states.legal.sum(1) > 1] for x in states))
-    chosen = policy.choose(states)
-    actions, first, counts = np.unique(chosen, return_index=True, return_counts=True)
+    actions = policy.problem.actions
+    states = lane(states, states.legal.sum(1) > len(policy.heads))
+    levels = [x.choose(states_of_head(states, actions, p)) for p, x in enumerate(policy.heads)]
+    chosen, first, counts = np.unique(np.stack(levels, 1), True, False, True, axis=0)
     for i in np.argsort(-counts, kind="stable")[:DECISIONS]:
-        obs, legal = states.obs[first[i]], states.legal[first[i]]
+        decided = lane(states, first[i])
+        obs = decided.obs[: len(policy.problem.sizes)]
         values = [
             condition_text(variable, np.arange(-1, variable.size) == x)
             for variable, x in zip(policy.problem.variables, obs, strict=True)
             if x or len(obs) <= NAMED_VARIABLES
         ]
         state = ", ".join(values + ["the rest are 0"] * (len(values) < len(obs)))
-        yield policy.action_names[actions[i]], state, policy.margins(View(obs, legal), 5)
+        yield actions.name_of(chosen[i]), state, margins(policy, decided, 2 if policy.parts else 5)
 
 
 def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
     """Without states, which come from the environment or the log, the page has less."""
     _, policy, run, seed, env, checks, tree = facts
     about = f"A policy with {len(policy.weights):,} features of {len(policy.variables):,} variables"
-    parts = policy.problem.actions.autoregressive
+    parts = policy.parts
     about += (
         f", which chooses {len(parts)} parts of an action in turn."
         if parts

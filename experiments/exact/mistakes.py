@@ -6,7 +6,7 @@ import numpy as np
 from ..._backend.keys import one_key
 from ...envs.base import Environment
 from ...experience import rollouts
-from ...experience.rollouts import PolicyInput
+from ...experience.choosing import PolicyInput
 from ...experience.steps import Scores
 from ...results.policy import Policy
 from .optimum import Optimum

@@ -14,8 +14,8 @@ import numpy as np
 from ... import envs
 from ...adapters.gym import GymEnvironment, from_gymnasium
 from ...adapters.gymnax import from_gymnax
+from ...experience.choosing import Chooser, PolicyInput
 from ...experience.python_envs import AnyEnvironment
-from ...experience.rollouts import Chooser, PolicyInput
 
 if TYPE_CHECKING:
     from gymnasium import Env

@@ -16,8 +16,8 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 from ...adapters.gym import GymEnvironment
+from ...experience.choosing import PolicyInput
 from ...experience.python_envs import episode_seed
-from ...experience.rollouts import PolicyInput
 from ...experience.steps import Scores
 from ...settings import Plain
 from ...spaces.forms import Observation

@@ -67,7 +67,7 @@ class Adapter:
 
     def _choose_among(self, actions: ActionSpace) -> None:
         self._actions, self.num_actions = actions, len(actions)
-        self._action_shape = (len(actions.autoregressive),) if actions.autoregressive else ()
+        self._action_shape = actions.shape
 
     def _choosing(self, actions: ActionSpace) -> Self:
         """A copy that takes its parts autoregressively, or jointly."""
@@ -120,7 +120,7 @@ class Adapter:
             own.parts = dataclasses.replace(
                 parts, parts=tuple(x._replace(name=str(y)) for x, y in pairs)
             )
-        elif isinstance(names, str) or len(names) != len(own) or own.autoregressive:
+        elif isinstance(names, str) or len(names) != len(own) or own.shape:
             raise ValueError(f"action_names must list {len(parts or own)} names")
         else:
             self.action_names = tuple(map(str, names))

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..envs.base import whole
 from ..envs.check import check_attributes
-from ..experience.rollouts import at_random, rollout
+from ..experience.choosing import at_random
+from ..experience.rollouts import rollout
 from ..status import TrainingWarning
 from .gym import from_gymnasium
 from .gymnax import Theirs, from_gymnax

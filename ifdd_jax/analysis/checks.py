@@ -7,10 +7,11 @@ from typing import cast
 
 import numpy as np
 
+from ..experience.choosing import Chooser, PolicyInput, at_random
 from ..experience.extended import bare
 from ..experience.python_envs import PythonEnvironment
 from ..experience.random_rollout import random_rollout
-from ..experience.rollouts import Chooser, Collected, PolicyInput, at_random
+from ..experience.rollouts import Collected
 from ..experience.steps import Scores
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, as_html, as_text
@@ -93,19 +94,18 @@ def _compared(ours: Scores, theirs: Scores) -> str:
 def _constant(evaluator: Evaluator, episodes: int) -> tuple[str, Chooser]:
     """The best of some constant actions, in other episodes. If illegal, the first legal one."""
     actions = Problem.of(evaluator.env).actions
+    sizes = np.array(actions.heads.sizes)
 
     def always(share: float) -> tuple[str, Chooser]:
+        levels = np.round(share * (sizes - 1)).astype(int)
+
         def choose(sight: PolicyInput) -> np.ndarray:
-            wanted = round(share * (sight.legal.shape[1] - 1))
+            wanted = levels[sight.head]
             return np.where(sight.legal[:, wanted], wanted, sight.legal.argmax(1))
 
-        if actions.autoregressive:
-            return f"always each part's {['first', 'middle', 'last'][round(2 * share)]}", choose
-        return f"always {actions.names[round(share * (len(actions) - 1))]}", choose
+        return f"always {actions.name_of(levels)}", choose
 
-    each = map(
-        always, np.linspace(0, 1, 3 if actions.autoregressive else min(len(actions), CONSTANTS))
-    )
+    each = map(always, np.linspace(0, 1, min(sizes.max(), max(3, CONSTANTS // len(sizes)))))
     count = min(episodes, SCREENING) if isinstance(evaluator.env, PythonEnvironment) else episodes
     return max(each, key=lambda x: evaluator.play_theirs(x[1], count, 1).scores.returns.mean())
 
@@ -146,7 +146,7 @@ def _causes(
         and len(spread) >= 20
     ):
         yield "A few rare rewards decide the mean return, so it is uncertain. Give more episodes."
-    if evaluator.parts:
+    if len(policy.heads) > 1:
         return
     transitions, problem = random_rollout(evaluator.batch), Problem.of(bare(evaluator.env))
     if poor and rarity(transitions, len(problem.actions)):

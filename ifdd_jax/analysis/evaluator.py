@@ -16,14 +16,13 @@ from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..envs.base import MAX_STEPS, whole
+from ..experience.choosing import Chooser, PolicyInput
 from ..experience.evaluation import MAX_EPISODES, evaluate_each, watched
 from ..experience.python_envs import AnyEnvironment, PythonEnvironment
 from ..experience.rollouts import (
     MOST_AT_ONCE,
-    Chooser,
     Collected,
     JaxBatch,
-    PolicyInput,
     PythonBatch,
     collect,
     opened,
@@ -34,7 +33,7 @@ from ..experience.steps import Scores, View
 from ..features.base import Table
 from ..policy.linear import LinearPolicy
 from ..policy.matching import match
-from ..spaces.problem import Problem
+from ..spaces.problem import Problem, actions_of
 
 
 def sample(states: View, most: int, generator: np.random.Generator) -> View:
@@ -52,56 +51,45 @@ class Evaluator:
 
     def __init__(self, problem: Problem, env: AnyEnvironment, key: Keys | None) -> None:
         self.problem, self.match, self.key = problem, match(problem, env), one_key(key)
-        self.env, self._actions = self.match.env, np.array(self.match.actions)
-        self.parts, levels = problem.actions.autoregressive, self.match.levels
+        self.env, self._theirs = self.match.env, actions_of(self.match.env).heads.exists
         self.spent, self.limit = 0, math.inf  # steps of the environment
         self.tick: Callable[[int], object] = int  # is told of them
-        self._back = levels[0] if levels else np.argsort(self._actions)
-
-    def _in_parts(self, obs: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """States that end in levels, and `masks[row, part, level]`, as the policy has them."""
-        assert self.parts
-        levels, count = self.match.levels, len(self.parts)
-        seen = self.match.observed(obs[:, :-count])
-        if masks.shape[1:] == self.parts.exists.shape and self._same_levels:
-            return np.hstack([seen, obs[:, -count:]]), masks
-        legal, chosen = np.zeros((len(obs), *self.parts.exists.shape), bool), obs[:, -count:].copy()
-        for p, theirs in enumerate(levels):
-            legal[:, p, : len(theirs)] = masks[:, p, theirs]
-            legal[:, p] |= self.parts.exists[p] & ~legal[:, p].any(1, keepdims=True)
-            chosen[:, p] = np.where(
-                (same := chosen[:, p, None] == theirs).any(1), same.argmax(1), -1
-            )
-        return np.hstack([seen, chosen]), legal
 
     @functools.cached_property
     def _same_levels(self) -> bool:
-        return all(np.array_equal(x, np.arange(len(x))) for x in self.match.levels)
+        same = all(np.array_equal(x, np.arange(len(x))) for x in self.match.levels)
+        return same and np.array_equal(self._theirs, self.problem.actions.heads.exists)
 
-    def _view(self, view: View | PolicyInput) -> View:
-        if self.parts and view.obs.shape[1] == len(self.env.variables):
+    def _ours(self, obs: np.ndarray, masks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """States with their trailing levels, and `masks[row, head, level]`, for the policy."""
+        count, exists = len(self.env.variables), self.problem.actions.heads.exists
+        obs = np.hstack([self.match.observed(obs[:, :count]), obs[:, count:]])
+        if self._same_levels:
+            return obs, masks
+        legal = np.zeros((len(obs), *exists.shape), bool)
+        for p, theirs in enumerate(self.match.levels):
+            legal[:, p, : len(theirs)] = masks[:, p, theirs]
+            legal[:, p] |= exists[p] & ~legal[:, p].any(1, keepdims=True)
+        first = len(self.match.variables)
+        for column, theirs in zip(obs.T[first:], self.match.levels, strict=False):
+            column[:] = np.where((same := column[:, None] == theirs).any(1), same.argmax(1), -1)
+        return obs, legal
+
+    def _view(self, view: View) -> View:
+        if view.legal.shape[1] != self._theirs.size:  # No head has had its turn in these states.
             return View(self.match.observed(view.obs), view.legal)
-        if self.parts:
-            obs, masks = self._in_parts(
-                view.obs, view.legal.reshape(len(view.obs), len(self.parts), -1)
-            )
-            return View(obs, masks.reshape(len(obs), -1))
-        legal = view.legal[:, self._back]
-        return View(self.match.observed(view.obs), legal | ~legal.any(1, keepdims=True))
+        obs, masks = self._ours(view.obs, view.legal.reshape(-1, *self._theirs.shape))
+        return View(obs, masks.reshape(len(obs), self.problem.actions.flags))
 
     def outward(self, choose: Chooser) -> Chooser:
         """The same choices in the environment's order. If none of ours is legal, its first."""
 
         def theirs(sight: PolicyInput) -> np.ndarray:
-            if self.parts and sight.masks is not None:
-                (obs, masks) = self._in_parts(sight.obs, sight.masks)
-                levels = self.match.levels[sight.part]
-                legal = masks[:, sight.part, : len(levels)]
-                actions = levels[choose(sight._replace(obs=obs, legal=legal, masks=masks))]
-            else:
-                actions = self._back[choose(sight._replace(**self._view(sight)._asdict()))]
-            allowed = sight.legal[np.arange(len(actions)), actions]
-            return np.where(allowed, actions, sight.legal.argmax(1))
+            (obs, masks), levels = self._ours(sight.obs, sight.masks), self.match.levels[sight.head]
+            legal = masks[:, sight.head, : len(levels)]
+            chosen = levels[choose(sight._replace(obs=obs, legal=legal, others=masks))]
+            allowed = sight.legal[np.arange(len(chosen)), chosen]
+            return np.where(allowed, chosen, sight.legal.argmax(1))
 
         return theirs
 
@@ -115,13 +103,9 @@ class Evaluator:
     @property
     def compiled(self) -> bool:
         """Whether `scores` works: in JAX with no limit, for one choice with its own actions."""
-        apart = len(set(self._back.tolist())) == len(self._back)
-        return (
-            not isinstance(self.env, PythonEnvironment)
-            and not self.parts
-            and apart
-            and self.limit == math.inf
-        )
+        first, in_jax = self.match.levels[0], not isinstance(self.env, PythonEnvironment)
+        is_plain = not self.problem.actions.trailing and len(set(first.tolist())) == len(first)
+        return in_jax and is_plain and self.limit == math.inf
 
     def _spend(self, steps: int) -> None:
         if self.spent + steps > self.limit:
@@ -185,7 +169,7 @@ class Evaluator:
         """`play`, for choices in the environment's order."""
 
         def counting(sight: PolicyInput) -> np.ndarray:
-            self._spend(0 if sight.part else len(sight.obs))
+            self._spend(0 if sight.head else len(sight.obs))
             return choose(sight)
 
         played = collect(

@@ -1,14 +1,25 @@
 """A policy's weights in words: all of them, and those behind one decision."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import jax.numpy as jnp
 import numpy as np
 
+from .._backend.pytrees import lane
 from ..envs.base import whole
+from ..experience.choosing import states_of_head
 from ..experience.steps import View
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing
+
+
+def by_head(policy: LinearPolicy, table: Callable[[LinearPolicy, int], Listing]) -> Listing:
+    """The `table` of each head and its number, with a column for their names if they are parts."""
+    tables = [table(head, p) for p, head in enumerate(policy.heads)]
+    if policy.heads[0] is policy:
+        return tables[0]
+    pairs = zip(policy.problem.actions.heads.names, tables, strict=True)
+    return Listing.from_rows([{"part": name} | row for name, rows in pairs for row in rows])
 
 
 def _weight_columns(
@@ -34,7 +45,12 @@ def _shares(policy: LinearPolicy, state: View) -> tuple[list, list[str], np.ndar
 
 
 def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
-    """Each active feature's share of the legal Q-values, best action first, and their total."""
+    """Each active feature's share of the legal Q-values, best action first, and their total.
+
+    Parts have no Q-values in common, so they get their `margins`.
+    """
+    if policy.heads[0] is not policy:
+        return margins(policy, state, 3)
     features, names, shares, best = _shares(policy, state)
     counted = sum(feature is not None for feature in features)
     order = np.argsort(-abs(shares[:counted, best[0]]), kind="stable").tolist()
@@ -45,7 +61,22 @@ def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
 
 
 def margins(policy: LinearPolicy, state: View, top: int) -> Listing:
-    """What puts the best action ahead of the next."""
+    """What puts the best action ahead of the next, in a state that has been decided."""
+
+    def of_head(head: LinearPolicy, p: int) -> Listing:
+        own = states_of_head(lane(state, None), policy.problem.actions, p)
+        found = _margins(head, lane(own, 0), top)
+        if head is policy:
+            return found
+        (title, leads), (_, because) = found.columns.items()
+        alone = title == "action"
+        choice = {"choice": leads if alone else [title] * len(leads)}
+        return Listing(choice | {"lead": [None] if alone else leads, "because": because})
+
+    return by_head(policy, of_head)
+
+
+def _margins(policy: LinearPolicy, state: View, top: int) -> Listing:
     _, names, shares, best = _shares(policy, state)
     first, *second = (policy.problem.action_names[a] for a in best[:2])
     if not second:
@@ -60,6 +91,10 @@ def margins(policy: LinearPolicy, state: View, top: int) -> Listing:
 
 def describe(policy: LinearPolicy, top: int | None, weights: bool) -> Listing:
     """The features by name, with their parents, their step of discovery and their effect."""
+    return by_head(policy, lambda head, _: _described(head, top, weights))
+
+
+def _described(policy: LinearPolicy, top: int | None, weights: bool) -> Listing:
     own, table = policy.weights, policy.model[0]
     origins = [table.origin(feature) for feature in range(len(own))]
     change, rows = own - table.inherited(own), np.arange(len(own))

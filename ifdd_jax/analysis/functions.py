@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._backend.threads import in_caller
-from ..experience.rollouts import MOST_AT_ONCE, PolicyInput
+from ..experience.choosing import PolicyInput
+from ..experience.rollouts import MOST_AT_ONCE
 from ..policy.linear import LinearPolicy
 from ..spaces.problem import Problem
 from .pasts import Pasts
@@ -24,8 +25,8 @@ def policy_behind(given: object) -> LinearPolicy | None:
 class UsersFunction:
     """A `Chooser`, from `function(observation)` or `function(observation, legal)`.
 
-    Those are in the environment's forms. Unless it is `strict`, an illegal level of a part is left
-    to the caller. At most `width` episodes may be under way.
+    Those are in the environment's forms. Unless it is `strict`, an illegal level of a later head is
+    left to the caller. At most `width` episodes may be under way.
     """
 
     def __init__(self, function: Callable, problem: Problem, strict: bool = True) -> None:
@@ -44,33 +45,17 @@ class UsersFunction:
         calls = ((sight.own(i), legal)[: self._arguments] for i, legal in enumerate(masks))
         return in_caller(self._pasts.each, sight.episodes.tolist(), calls)
 
-    def _in_turn(self, sight: PolicyInput) -> np.ndarray:
-        """It is asked for the whole action, at the first part."""
-        parts = self._actions.parts
-        assert parts and sight.masks is not None
-        if sight.part == 0:
-            masks = (
-                [mask[:size] for mask, size in zip(x, parts.sizes, strict=True)]
-                for x in sight.masks
-            )
-            self._decided = np.array(list(map(parts.levels, self._asked(sight, masks))))
-        levels, part = self._decided[:, sight.part], parts.parts[sight.part]
+    def __call__(self, sight: PolicyInput) -> np.ndarray:
+        """It is asked for the whole action, at the first head's turn."""
+        actions = self._actions
+        if sight.head == 0:
+            given = self._asked(sight, map(actions.users_masks, sight.masks))
+            self._decided = np.array(list(map(actions.levels, given)))
+        levels, head = self._decided[:, sight.head], actions.heads.parts[sight.head]
         illegal = ~sight.legal[np.arange(len(levels)), levels]
-        for i in np.flatnonzero(illegal)[:1] if self._strict else ():
+        for i in np.flatnonzero(illegal)[:1] if self._strict or not sight.head else ():
             raise ValueError(
-                f"the function chose {part.labels[levels[i]]} for {part.name!r} at {sight.own(i)}, "
-                "where that is not legal"
+                f"the function chose {head.labels[levels[i]]} for {head.name!r} at {sight.own(i)}, "
+                "where it is not legal; let it take a second argument, the mask of legal actions"
             )
         return levels
-
-    def __call__(self, sight: PolicyInput) -> np.ndarray:
-        if self._actions.autoregressive:
-            return self._in_turn(sight)
-        given = self._asked(sight, iter(sight.legal))
-        actions = np.array(list(map(self._actions.number, given)))
-        for i in np.flatnonzero(~sight.legal[np.arange(len(actions)), actions])[:1]:
-            raise ValueError(
-                f"the function chose {given[i]!r} at {sight.own(i)}, where it is not legal; let it "
-                "take a second argument, the mask of legal actions"
-            )
-        return actions

@@ -1,15 +1,19 @@
 """What matters to a policy's decisions, in the states that it visits."""
 
+import functools
+
 import jax
 import numpy as np
 
 from ..envs.base import whole
+from ..experience.choosing import states_of_head
 from ..experience.steps import View
 from ..features.active import Active
 from ..features.base import Table
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing
 from ..spaces.choice import best_legal
+from .explaining import by_head
 
 MOST_STATES, BATCH = 4096, 128
 MET = 512  # the states that a printed policy goes by
@@ -29,6 +33,11 @@ def _lost(q: np.ndarray, legal: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 def rank_features(policy: LinearPolicy, states: View, top: int | None) -> Listing:
     """Each active feature in turn loses its effect."""
+    own = functools.partial(states_of_head, states, policy.problem.actions)
+    return by_head(policy, lambda head, p: _ranked_features(head, own(p), top))
+
+
+def _ranked_features(policy: LinearPolicy, states: View, top: int | None) -> Listing:
     effects = policy.weights - policy.model[0].inherited(policy.weights)
     sums, values = np.zeros((3, len(effects))), policy.q_table(states.obs)
     table = jax.device_put(policy.model[0])
@@ -53,7 +62,16 @@ def rank_features(policy: LinearPolicy, states: View, top: int | None) -> Listin
 
 
 def rank_variables(policy: LinearPolicy, states: View) -> Listing:
-    """Each variable in turn takes its value from another of the states."""
+    """Each variable in turn takes its value from another of the states.
+
+    Parts have rows only for the variables and the earlier parts that change their choices.
+    """
+    own = functools.partial(states_of_head, states, policy.problem.actions)
+    rows = by_head(policy, lambda head, p: _ranked_variables(head, own(p)))
+    return Listing.from_rows([row for row in rows if row["changes"] or "part" not in row])
+
+
+def _ranked_variables(policy: LinearPolicy, states: View) -> Listing:
     values, losses = policy.q_table(states.obs), []
     for variable in range(states.obs.shape[1]):
         obs = states.obs.copy()

@@ -1,6 +1,5 @@
 """`record`: a log of any policy in any environment."""
 
-import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
@@ -11,12 +10,12 @@ from .._backend import memory
 from .._backend.keys import Keys, one_key
 from ..envs.base import real, whole
 from ..envs.check import check_attributes
+from ..experience.choosing import Chooser, PolicyInput, at_random
 from ..experience.in_parts import playable
 from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
-from ..experience.rollouts import MOST_AT_ONCE, Chooser, PolicyInput, at_random, rollout
+from ..experience.rollouts import MOST_AT_ONCE, rollout
 from ..policy.linear import LinearPolicy
-from ..spaces.actions import ActionSpace
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
@@ -54,24 +53,6 @@ def acting(
     return env, mixed, width
 
 
-def _action_columns(
-    actions: ActionSpace, taken: np.ndarray, legal: np.ndarray
-) -> tuple[dict, dict]:
-    """Those of the actions, and those of the legal ones if not all are."""
-    if not (parts := actions.parts) or not actions.has_columns_by_part:
-        own, masks = actions.values[taken], dict(zip(actions.legal_columns, legal.T, strict=True))
-        return {
-            "action": own if own.ndim == 1 else list(map(tuple, own.tolist()))
-        }, {} if legal.all() else masks
-    if not actions.autoregressive:
-        taken, has = parts.joint[taken], parts.joint[..., None] == np.arange(max(parts.sizes))
-        legal = legal @ has.reshape(len(has), -1)
-    names = [name if name.startswith("action") else f"action.{name}" for name in parts.names]
-    flags = zip(itertools.chain(*parts.legal_columns), legal.T[parts.exists.ravel()], strict=True)
-    own = dict(zip(names if len(names) > 1 else ["action"], parts.values(taken), strict=True))
-    return own, {name: column for name, column in flags if not column.all()}
-
-
 def record(
     env: AnyEnvironment,
     policy: LinearPolicy | Callable | None = None,
@@ -105,13 +86,12 @@ def record(
     words, space = one_key(key), Problem.of(env).observations
     env, choose, at_once = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
     actions = Problem.of(env).actions
-    width = 6 * actions.parts.exists.size if actions.parts else 0
-    memory.require({"steps": steps * (24 * len(variables) + 4 * env.num_actions + width + 100)})
+    memory.require({"steps": steps * (24 * len(variables) + 10 * actions.flags + 100)})
 
     parts, seen, rows, episodes, length = [], [], 0, 0, int(env.horizon)
 
     def noting(sight: PolicyInput) -> np.ndarray:
-        if sight.part:
+        if sight.head:
             return choose(sight)
         values = sight.obs[:, : len(variables)].copy()
         if space.pieces:
@@ -137,6 +117,6 @@ def record(
     table: dict[str, object] = {"episode": episode}
     for variable, column in zip(variables, obs.T, strict=True):
         table[variable.name] = column if space.pieces and variable.edges else column.astype(int)
-    own, masks = _action_columns(actions, action, legal)
+    own, masks = actions.as_columns(action, legal)
     table |= own | {"reward": reward, "terminated": terminated, "truncated": truncated} | masks
     return pandas.DataFrame(table)

@@ -19,9 +19,10 @@ from ..envs.base import EnvState
 from ..envs.chance import scramble
 from ..features.base import Table
 from ..spaces.choice import best_legal, choose
+from .choosing import PolicyInput
 from .outcome import faults
 from .python_envs import PythonEnvironment, episode_seed
-from .rollouts import PolicyInput, PythonBatch, play, scores_of
+from .rollouts import PythonBatch, play, scores_of
 from .simulator import Simulator
 from .steps import Scores, View
 

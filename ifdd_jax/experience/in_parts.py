@@ -33,7 +33,7 @@ class InParts(Environment):
         self._declared, self._actions, self._parts = env, actions, cast(PartsSpace, actions.parts)
         self.variables, self.horizon, self.discount = env.variables, env.horizon, env.discount
         self.num_actions, self.action_names = len(actions), actions.names
-        self._action_shape = (len(self._parts),) if actions.autoregressive else ()
+        self._action_shape = actions.shape
         self._dependent = len(inspect.signature(env.legal_actions).parameters) > 1
         for name in ("reset", "observe", "clipped", "truncated", "noise"):
             if hasattr(env, name):
@@ -76,11 +76,7 @@ def parts_of(env: AnyEnvironment) -> PartsSpace | None:
 
 def _choosing(env: AnyEnvironment, actions: ActionSpace) -> AnyEnvironment:
     if isinstance(env, Regroupable):
-        return (
-            env
-            if bool(env._actions.autoregressive) == bool(actions.autoregressive)
-            else env._choosing(actions)
-        )
+        return env if env._actions.shape == actions.shape else env._choosing(actions)
     return InParts(cast(Environment, env), actions)
 
 
@@ -97,6 +93,13 @@ def jointly(env: AnyEnvironment) -> AnyEnvironment:
             f"{MAX_ACTIONS:,}; solve chooses part by part"
         )
     return _choosing(env, ActionSpace.jointly(parts)) if parts else env
+
+
+def with_heads_of(actions: ActionSpace, env: AnyEnvironment) -> AnyEnvironment:
+    """The environment with its actions grouped as these are."""
+    if actions.shape and not parts_of(env):
+        raise ValueError("the policy's action has parts, and the environment's has none")
+    return autoregressively(env) if actions.shape else jointly(env)
 
 
 def as_in_the_paper(env: AnyEnvironment) -> AnyEnvironment:

@@ -7,7 +7,8 @@ import numpy as np
 from .._backend.pytrees import lane
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
-from .rollouts import JaxBatch, PolicyInput, PythonBatch, at_random, rollout
+from .choosing import PolicyInput, at_random
+from .rollouts import JaxBatch, PythonBatch, rollout
 from .steps import View
 from .transitions import Transitions
 
@@ -22,7 +23,7 @@ def random_rollout(batch: JaxBatch | PythonBatch, steps: int = STEPS) -> Transit
 
     def choose(given: PolicyInput) -> np.ndarray:
         nonlocal left
-        if given.part:
+        if given.head:
             return explore(given)
         if (left := left - len(given.obs)) < 0:
             raise EOFError

@@ -14,10 +14,12 @@ from .._backend.ops import arange
 from .._backend.pytrees import lane, select
 from ..envs.base import MAX_STEPS, Environment, EnvState
 from ..envs.check import check_shapes
+from ..spaces.actions import ActionSpace, Legal
 from ..spaces.forms import Observation
-from ..spaces.parts import PartsSpace
+from ..spaces.problem import actions_of
+from .choosing import Chooser, PolicyInput, decided
 from .extended import bare, bare_state
-from .in_parts import autoregressive_parts, playable
+from .in_parts import playable
 from .python_envs import AnyEnvironment, Instance, PythonEnvironment, Step, episode_seed, going_on
 from .simulator import Simulator
 from .steps import Scores, Steps, View
@@ -25,23 +27,6 @@ from .steps import Scores, Steps, View
 MOST_INSTANCES, MOST_AT_ONCE = 8, 1024
 Chance = TypeVar("Chance", contravariant=True)  # what a batch draws its episodes from
 KEPT_VALUES = 1 << 25  # Beyond so many values of states and masks, only the scores go on.
-
-
-class PolicyInput(NamedTuple):
-    """The episodes that are under way."""
-
-    obs: np.ndarray  # [row, variable]
-    legal: np.ndarray
-    own: Callable[[int], Observation]  # a row as the environment gives it, until it moves on
-    episodes: np.ndarray = np.zeros(0, int)  # [row]: their numbers
-    t: int = 0
-    # Parts are autoregressive. `obs` then ends in the levels so far, and `legal` is that part's.
-    part: int = 0
-    masks: np.ndarray | None = None  # [row, part, level], as far as those levels settle them
-
-
-Chooser = Callable[[PolicyInput], np.ndarray]
-"""The number of an action for each row."""
 
 
 class TimeStep(NamedTuple):
@@ -85,7 +70,7 @@ class JaxBatch:
     def __init__(self, env: Environment) -> None:
         self.env, self.variables, self.world = env, check_shapes(env), Simulator(env)
         self.original: Callable | None = getattr(bare(env), "original", None)
-        self.parts, self.dependent = autoregressive_parts(env), self.world.dependent
+        self.actions, self.dependent = actions_of(env), self.world.dependent
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         everyone = np.full((len(self.view.obs), chosen.shape[1]), -1, np.int32)
@@ -151,7 +136,7 @@ class PythonBatch:
     def __init__(self, env: PythonEnvironment, width: int) -> None:
         self.env, self.width, self.horizon = env, width, env.horizon
         self.vector_env = env.vector_env(lambda _: env.open(), width)
-        self.parts, self.dependent = autoregressive_parts(env), getattr(env, "_dependent", False)
+        self.actions, self.dependent = actions_of(env), getattr(env, "_dependent", False)
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return np.array(
@@ -184,35 +169,13 @@ class PythonBatch:
 
 class Batch(Protocol[Chance]):
     width: int
-    parts: PartsSpace | None
+    actions: ActionSpace
     dependent: bool  # whether a part's mask depends on the earlier parts
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray: ...
     def start(self, chance: Chance, numbers: np.ndarray, /) -> None: ...
     def sight(self, rows: np.ndarray) -> tuple[View, Callable[[int], Observation]]: ...
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple: ...
-
-
-def part_by_part(
-    parts: PartsSpace,
-    choose: Chooser,
-    sight: PolicyInput,
-    masks: Callable[[np.ndarray], np.ndarray],
-    dependent: bool,
-) -> View:
-    """The states with the levels that are chosen in them, and the masks that applied, joined."""
-    obs = np.hstack([sight.obs, np.full((len(sight.obs), len(parts)), -1, np.int32)])
-    chosen = obs[:, -len(parts) :]
-    applied = np.array(latest := masks(chosen))
-    for p, size in enumerate(parts.sizes):
-        latest = masks(chosen) if p and dependent else latest
-        applied[:, p] = latest[:, p]
-        if not applied[:, p].any(1).all():
-            parts.refuse_stuck(p)
-        chosen[:, p] = choose(
-            sight._replace(obs=obs, legal=applied[:, p, :size], part=p, masks=latest)
-        )
-    return View(obs, applied.reshape(len(obs), -1))
 
 
 def play(
@@ -231,10 +194,9 @@ def play(
         view, own = batch.sight(rows)
         while len(rows):
             sight = PolicyInput(view.obs, view.legal, own, numbers[rows], t)
-            if batch.parts:
-                masks = functools.partial(batch.masks, rows)
-                view = part_by_part(batch.parts, choose, sight, masks, batch.dependent)
-            action = view.obs[:, sight.obs.shape[1] :] if batch.parts else np.asarray(choose(sight))
+            legal = Legal(functools.partial(batch.masks, rows), batch.dependent)
+            view, levels = decided(batch.actions, choose, sight, legal)
+            action = levels.reshape(len(rows), *batch.actions.shape)
             reward, terminated, cut = batch.step(rows, action, t)
             cut = cut | (t + 1 >= longest)
             (after, own), on = batch.sight(rows), ~(terminated | cut)
@@ -312,7 +274,7 @@ def collect(
             t, which, (state, *_, cut, after) = turn
             if (room := room - state.obs.size - state.legal.size // 4) > 0 or not seen:
                 seen.append(state)
-            if t == 0 and not autoregressive_parts(env):
+            if t == 0 and state.obs.shape[1] == obs.shape[2]:
                 obs[0, which], legal[0, which] = state
             if (cut := cut & after.legal.any(1)).any():
                 obs[1, which[cut]], legal[1, which[cut]] = lane(after, cut)
@@ -322,9 +284,3 @@ def collect(
     scores = scores_of(noted(), episodes, env.discount)
     visited = View(*map(np.concatenate, zip(*seen, strict=True)))
     return Collected(scores, visited, View(obs[0], legal[0]), View(obs[1], legal[1]), tail)
-
-
-def at_random(seed: np.ndarray | int) -> Chooser:
-    """Every legal action is as likely."""
-    generator = np.random.default_rng(seed)
-    return lambda sight: (sight.legal * generator.uniform(1, 2, sight.legal.shape)).argmax(-1)

@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 from collections.abc import Sequence
-from typing import Self, cast
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,9 @@ from ..report.listing import Listing, as_html, as_text
 from ..spaces.actions import Action, ActionSpace
 from ..spaces.binning import Bins
 from ..spaces.forms import Forms, Observation
+from ..spaces.mask_forms import Joint
 from ..spaces.observations import ObservationSpace
-from ..spaces.parts import PartsSpace
+from ..spaces.part_masks import by_part
 from ..spaces.problem import Problem
 from ..spaces.standalone import nested
 from . import rules, wording
@@ -67,11 +68,11 @@ class Model(Environment):
 
     def _choose_among(self, actions: ActionSpace) -> None:
         self._actions, self.num_actions, self.action_names = actions, len(actions), actions.names
-        self._action_shape = (len(actions.autoregressive),) if actions.autoregressive else ()
-        self._dependent = bool(actions.autoregressive)
+        self._action_shape = actions.shape
+        self._dependent = bool(actions.shape)
 
     def _choosing(self, actions: ActionSpace) -> Self:
-        if self._inputs.autoregressive and not actions.autoregressive:
+        if self._inputs.shape and not actions.shape:
             raise ValueError(
                 "this model has its parts chosen in turn, as by the run that it is from"
             )
@@ -113,8 +114,8 @@ class Model(Environment):
         return uniforms(key, self._inputs.count + 2)
 
     def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
-        if (parts := self._actions.autoregressive) and not self._inputs.autoregressive:
-            action = jnp.ravel_multi_index(tuple(action), parts.sizes, mode="clip")
+        if self._action_shape != self._inputs.shape:
+            action = jnp.ravel_multi_index(tuple(action), self._actions.heads.sizes, mode="clip")
         return rules.step(
             self._inputs, jax.tree.map(jnp.asarray, self._rules), state, action, noise
         )
@@ -148,24 +149,18 @@ class Model(Environment):
 
     def _allowed(self, state: jax.Array, chosen: jax.Array | None) -> jax.Array:
         """Where the rules allow nothing, as they may in a new state, everything is allowed."""
-        given, parts = jax.tree.map(jnp.asarray, self._rules), self._inputs.autoregressive
-        exists = parts.exists if parts else np.ones(self._inputs.flags, bool)
+        given, exists = jax.tree.map(jnp.asarray, self._rules), self._inputs.exists
         flags = rules.legal(self._inputs, given, state, chosen).reshape(exists.shape)
         return (flags | ~flags.any(-1, keepdims=True)) & exists
 
     def _masks_at(self, state: jax.Array, chosen: jax.Array) -> jax.Array:
-        if self._inputs.autoregressive:
+        if self._inputs.shape:
             return self._allowed(state, jnp.maximum(chosen, 0))
-        parts = cast(PartsSpace, self._actions.parts)
-        open_ = self._allowed(state, None) & (
-            (parts.joint == chosen[None]) | (chosen[None] < 0)
-        ).all(1)
-        return (open_[:, None, None] & (parts.joint[..., None] == np.arange(max(parts.sizes)))).any(
-            0
-        )
+        joint = Joint(self._allowed(state, None)[0])
+        return jnp.asarray(by_part(self._actions.heads, joint, chosen, jnp))
 
     def legal_actions(self, state: jax.Array) -> jax.Array:
-        return jnp.ones(1, bool) if self._actions.autoregressive else self._allowed(state, None)
+        return jnp.ones(1, bool) if self._action_shape else self._allowed(state, None)[0]
 
     @property
     def rules(self) -> Listing:
@@ -201,11 +196,7 @@ class Model(Environment):
             [x if real else c for x, c, real in zip(given, codes[0], inputs.real, strict=True)],
             "f4",
         )
-        taken = (
-            actions.autoregressive.levels(action)
-            if actions.autoregressive
-            else actions.number(action)
-        )
+        taken = actions.levels(action).reshape(actions.shape)
         step, draws = (state[None], np.array([taken], "i4")), whole("draws", draws, 2, 10**6)
         found = sampled(inputs, self._rules, *step, one_key(key), draws)
         return Listing.from_rows(wording.outlook(inputs, state, found[:, 0]))

@@ -23,13 +23,10 @@ MOST_BASE = 16  # values of a digit of a flat action
 
 def obstacle(problem: Problem, asked_for: bool) -> str | None:
     """Why a problem gets no model. Its limits are wider if one is `asked_for`."""
-    parts, most = problem.actions.autoregressive, MOST_VARIABLES[asked_for]
-    if len(problem.sizes) > most or len(parts or ()) > most:
+    actions, most = problem.actions, MOST_VARIABLES[asked_for]
+    if len(problem.sizes) > most or len(actions.heads) > most:
         return f"it has more than {most} variables, or parts of the action"
-    if (
-        max(problem.sizes) > MOST_SIZE
-        or (parts.exists.size if parts else len(problem.actions)) > MOST_SIZE
-    ):
+    if max(problem.sizes) > MOST_SIZE or actions.flags > MOST_SIZE:
         return f"a variable or the action has more than {MOST_SIZE:,} values"
     return None
 
@@ -38,14 +35,14 @@ class Inputs:
     def __init__(self, problem: Problem) -> None:
         self.problem, actions = problem, problem.actions
         self.real = np.append(problem.observations.in_units, [False] * len(problem.derived)) > 0
-        self.count, self.autoregressive = len(self.real), actions.autoregressive
+        self.count, self.shape, self.exists = len(self.real), actions.shape, actions.heads.exists
         if parts := actions.parts:
             self.columns = list(parts.variables(problem.variables)[self.count :])
             self.ranged = [part.continuous and len(part.values) > 1 for part in parts.parts]
             width = max(parts.sizes)
             pairs = zip(parts.parts, self.ranged, strict=True)
             table = np.array([np.resize(x.values, width) if r else range(width) for x, r in pairs])
-            self.table = table if self.autoregressive else table[np.arange(len(parts)), parts.joint]
+            self.table = table if self.shape else table[np.arange(len(parts)), parts.joint]
         else:
             self.columns, self.table = self._digits(np.array(actions.names))
             self.ranged = [False] * len(self.columns)
@@ -61,7 +58,7 @@ class Inputs:
             self.real.tobytes(),
             self.table.tobytes(),
             self.table.shape,
-            bool(self.autoregressive),
+            self.shape,
         )
 
     def __hash__(self) -> int:
@@ -87,11 +84,7 @@ class Inputs:
     def of_action(self, action: Array, xp: ModuleType) -> Array:
         """[…, column]"""
         table = xp.asarray(self.table)
-        return (
-            table[np.arange(len(table), dtype=np.int32), action]
-            if self.autoregressive
-            else table[action]
-        )
+        return table[np.arange(len(table), dtype=np.int32), action] if self.shape else table[action]
 
     def rows(self, steps: Steps[View]) -> np.ndarray:
         """[step, input]. Where the next state is unknown, nothing changes."""

@@ -154,7 +154,7 @@ class Learning:
 
     def legal(self, flag: int) -> int:
         inputs, flags = self.inputs, self.real.steps.state.legal[:, flag]
-        earlier = flag // max(inputs.autoregressive.sizes) if inputs.autoregressive else 0
+        earlier = flag // inputs.exists.shape[1]
         asked = np.arange(inputs.width) < inputs.count + earlier
         root, leaves = self.forest.grown(self.masked, asked, flags)
         for leaf in leaves:

@@ -26,11 +26,11 @@ from ..envs import (
 )
 from ..envs.base import Environment, EnvState, real, whole
 from ..envs.surveillance import LOCATIONS
-from ..experience.in_parts import autoregressive_parts
 from ..policy.matching import match
 from ..results.policy import Policy
 from ..saving.archive import PathLike
 from ..settings import Plain
+from ..spaces.problem import actions_of
 from .canvas import canvas, plain
 
 CENTRED: Plain = {"ha": "center", "va": "center"}
@@ -200,21 +200,19 @@ def animate(
     steps, fps = min(whole("steps", steps, 1, 1000), env.horizon), real("fps", fps, 0.1, 100)
     keys = jax.random.split(typed(one_key(key)), 2 * steps + 1)
     state, total, move = env.reset(keys[-1]), 0.0, jax.jit(lambda *x: env.step(*x))
-    declared = getattr(env, "_declared", env)
+    declared, actions = getattr(env, "_declared", env), actions_of(env)
     frames = [frame(declared, state, "start", drawing)]
     for t in range(steps):
         obs = np.asarray(env.observe(state))[list(found.variables)]
         if policy.has_memory and hasattr(env, "original"):
             obs = env.encode(jax.device_get(env.original(state)))  # type: ignore[attr-defined]
-        if parts := autoregressive_parts(env):
-            own = actor.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined,arg-type]
-            action = parts.levels(own)
-            name = "/".join(
-                x.labels[level] for x, level in zip(parts.parts[:10], action, strict=False)
-            )
+        if actions.trailing:
+            own = actor.predict(obs, functools.partial(env._masks_at, state))  # type: ignore[attr-defined]
+            action = actions.levels(own)
         else:
-            chosen = actor.act(obs, np.asarray(env.legal_actions(state))[np.argsort(found.actions)])
-            action, name = np.array(found.actions.index(chosen)), policy.action_names[chosen]
+            chosen = actor.act(obs, np.asarray(env.legal_actions(state))[found.levels[0]])
+            action = found.levels[0][chosen]
+        name = actions.name_of(np.ravel(action).tolist())
         state, reward, terminated = move(keys[2 * t + 1], state, action)
         total += float(reward)
         title = f"step {t + 1}: {name}, return {total:.4g}"

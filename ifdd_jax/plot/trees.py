@@ -44,7 +44,7 @@ def decision_tree(tree: Tree) -> Figure:
             axes.text(end + 0.2, y - 0.02, answer, size=7, color="#555555", va="bottom")
         return text
 
-    for name, each in getattr(tree, "parts", {"": tree}).items():
+    for name, each in (tree.parts or {"": tree}).items():
         if name:
             axes.text(0.1, bottom + 0.2, plain(name), size=9, weight="bold")
             bottom += 0.3

@@ -183,7 +183,7 @@ def branches(problem: Problem, root: Node) -> Iterator[str]:
     yield from below(root, "    ")
 
 
-def in_parts(space: PartsSpace, each: list[Iterator[str]]) -> Iterator[str]:
+def _in_parts(space: PartsSpace, each: list[Iterator[str]]) -> Iterator[str]:
     """The lines of a policy in parts, from those of each."""
     for p, (part, lines) in enumerate(zip(space.parts, each, strict=True)):
         body = "\n".join(x.strip("\n") for x in (f"ACTIONS = {list(part.values)!r}", *lines))
@@ -194,12 +194,14 @@ def in_parts(space: PartsSpace, each: list[Iterator[str]]) -> Iterator[str]:
     yield f"SLOTS = {[(list(slot.path), places.tolist()) for slot, places in pairs]!r}"
 
 
-def source(problem: Problem, policy: Iterator[str]) -> str:
-    """The whole file, around the lines of `rules` or `branches`."""
+def source(problem: Problem, heads: list[Iterator[str]]) -> str:
+    """The whole file, around each head's lines of `rules` or `branches`."""
+    in_turn = problem.actions.autoregressive
+    policy = _in_parts(in_turn, heads) if in_turn else heads[0]
     modules = [standalone, mask_forms] if problem.actions.parts else [standalone]
     parts = (
         _HEAD + "\n".join(inspect.getsource(x).split('"""', 2)[2] for x in modules),
-        _IN_PARTS if problem.actions.autoregressive else _ONE_CHOICE,
+        _IN_PARTS if in_turn else _ONE_CHOICE,
         _ACTING,
         "\n".join([*_problem(problem), "", *policy]),
     )

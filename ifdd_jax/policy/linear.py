@@ -1,26 +1,25 @@
 """A policy as far as it acts: Q is a sum of weights, and the best legal action is taken."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpy.typing as npt
 
 from .._backend.devices import Placement, program
-from .._backend.pytrees import Array, is_traced, lane
+from .._backend.pytrees import Array, lane
 from ..envs.base import whole
-from ..experience.rollouts import PolicyInput
+from ..experience.choosing import PolicyInput, decided_in
 from ..experience.steps import View
 from ..features.active import Active
 from ..features.base import Table
-from ..spaces.actions import Action, ActionSpace
+from ..spaces.actions import Action
 from ..spaces.choice import best_legal
 from ..spaces.forms import Observation
-from ..spaces.observations import INVALID, ObservationSpace
-from ..spaces.problem import Problem
+from ..spaces.observations import INVALID
+from ..spaces.problem import Problem, Rows
 from .completing import public, refuse_memory
 
 BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
@@ -36,12 +35,22 @@ def _q_values(table: Table, weights: jax.Array, obs: jax.Array) -> jax.Array:
 
 
 class LinearPolicy:
-    """The core of `Policy`, and all that an analysis needs of one."""
+    """The core of `Policy`, and all that an analysis needs of one.
 
-    def __init__(self, problem: Problem, table: Table, weights: Array) -> None:
-        self.problem = problem
+    With autoregressive parts, its own table and weights are those of the state's value, and each
+    of the `parts` is the policy of one head.
+    """
+
+    def __init__(
+        self, problem: Problem, table: Table, weights: Array, parts: Sequence["LinearPolicy"] = ()
+    ) -> None:
+        self.problem, self._parts = problem, list(parts)
         self.model: tuple[Table, np.ndarray] = jax.tree.map(np.array, (table, weights))
         self._on_device: tuple[Table, jax.Array] = jax.device_put(self.model)
+
+    @property
+    def heads(self) -> list["LinearPolicy"]:
+        return self._parts or [self]
 
     @property
     def table(self) -> Table:
@@ -90,47 +99,55 @@ class LinearPolicy:
         parts = [np.asarray(self._batch(rows))[0] for rows in padded]
         return np.concatenate([np.zeros((0, len(self.problem.actions)), "f4"), *parts])[: len(obs)]
 
+    def q_of_joint(self, obs: np.ndarray) -> np.ndarray:
+        """Q of every joint action, in one checked state."""
+        q, heads = self.at(obs)[1], self.problem.actions.heads
+        for p, part in enumerate(self._parts):
+            own = part.q_table(np.hstack([np.tile(obs, (heads.count, 1)), heads.joint]))
+            q = q + own[np.arange(len(own)), heads.joint[:, p]] - own.max(1)
+        return q
+
     def choose(self, states: View | PolicyInput) -> np.ndarray:
-        """The number of the best legal action in each row of checked states."""
+        """The best legal level of the head whose turn it is, in each row of checked states."""
+        head = self.heads[getattr(states, "head", 0)]
         chunks = (np.s_[i : i + CHUNK] for i in range(0, len(states.obs) or 1, CHUNK))
         return np.concatenate(
-            [best_legal(self.q_table(states.obs[c]), states.legal[c]) for c in chunks]
+            [best_legal(head.q_table(states.obs[c]), states.legal[c]) for c in chunks]
         )
 
-    def choose_traced(self, states: View, given: Array) -> jax.Array:
-        """`choose` under a trace. A row whose `given` codes are faulty gets -1."""
-        best = best_legal(_q_values(*self._on_device, jnp.asarray(states.obs)), states.legal)
-        return jnp.where((given != INVALID).all(1) & states.legal.any(1), best, -1)
+    def decide(self, obs: Array, rows: Rows) -> tuple[View, Array]:
+        """`decided`, for rows that are `completed` as `obs`. A faulty one gets -1 under a trace."""
+        actions = self.problem.actions
+        if rows.xp is np:
+            return decided_in(actions, self.choose, np.asarray(obs), rows.legal)
+        levels = jnp.full((len(obs), len(self.heads)), -1, jnp.int32)
+        sound = (rows.obs != INVALID).all(1)
+        for p, (head, size) in enumerate(zip(self.heads, actions.heads.sizes, strict=True)):
+            legal = rows.legal.after(levels)[:, p, :size]
+            q = _q_values(*head._on_device, jnp.hstack([obs, levels[:, : actions.trailing]]))
+            levels, sound = levels.at[:, p].set(best_legal(q, legal)), sound & legal.any(1)
+        return View(obs, legal), jnp.where(sound[:, None], levels, -1)
 
-    def predict(self, observation: Observation, legal: npt.ArrayLike | None = None) -> Action:
+    def predict(self, observation: Observation, legal: Observation = None) -> Action:
         """Choose the best legal action. If the policy `has_memory`, use an `actor()` instead.
 
         Args:
             observation: as the environment gives it, a batch, or a dict or DataFrame by name.
-            legal: the mask of legal actions, unless the observation carries it.
+            legal: the mask of legal actions, unless the observation carries it. For parts, a mask
+                for each, or a function from the levels so far to those.
 
         Returns:
             The action in the environment's own form, or an array of them. Ties go to the lowest.
             Under `jit` or `vmap` nothing can raise, and a faulty row gets -1.
         """
-        obs, mask, shape = self.problem.read(observation, legal)
-        if is_traced((obs, mask)):
-            chosen = self.choose_traced(View(self.completed(jnp.maximum(obs, -1), jnp), mask), obs)
-            return self.problem.actions.own(chosen, shape)
-        states = View(self.completed(np.asarray(obs)), mask)
-        return self.problem.actions.own(self.choose(states), shape)
-
-
-def part_problems(problem: Problem) -> list[Problem]:
-    """For each part of the action: the choice of its level, by the state and the earlier levels."""
-    assert problem.actions.parts
-    space = ObservationSpace(problem.actions.parts.variables(problem.variables))
-    return [Problem(space, ActionSpace(part.labels), {}) for part in problem.actions.parts.parts]
+        rows = self.problem.read(observation, legal)
+        _, levels = self.decide(self.completed(rows.xp.maximum(rows.obs, -1), rows.xp), rows)
+        return self.problem.actions.from_levels(levels, rows.shape)
 
 
 def part_policies(problem: Problem, tables: Table, weights: Array) -> list[LinearPolicy]:
     """From the parts' tables and weights, stacked."""
     return [
         LinearPolicy(own, lane(tables, p), weights[p, :, : len(own.actions)])
-        for p, own in enumerate(part_problems(problem))
+        for p, own in enumerate(problem.heads)
     ]

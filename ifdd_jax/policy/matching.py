@@ -1,7 +1,6 @@
 """A policy's variables and actions against those of an environment."""
 
-from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +10,13 @@ from .._backend.pytrees import Array, arrays, static
 from ..envs.base import Variable
 from ..envs.check import check_attributes
 from ..experience.extended import bare, extended
-from ..experience.in_parts import autoregressively, jointly, parts_of
+from ..experience.in_parts import with_heads_of
 from ..experience.python_envs import AnyEnvironment
 from ..experience.rebinning import Rebinnable
 from ..features.active import Active
 from ..features.base import Table
 from ..spaces.binning import compared
-from ..spaces.observations import is_unnamed
-from ..spaces.parts import PartsSpace
+from ..spaces.pairing import order_of, paired
 from ..spaces.problem import Problem
 from ..spaces.standalone import folded
 
@@ -51,8 +49,10 @@ class Match(NamedTuple):
     env: AnyEnvironment  # with the policy's bins, if it is an adapter
     variables: tuple[int, ...]  # for each of the policy's, the environment's
     actions: tuple[int, ...]  # for each of the environment's, the policy's; -1 if a log lacked it
+    levels: tuple[
+        np.ndarray, ...
+    ]  # for each level of each of the policy's heads, the environment's
     values: Values | None = None
-    levels: tuple[np.ndarray, ...] = ()  # of each part, or of a log's actions: the environment's
 
     def arranged(self, table: Table, weights: Array) -> tuple[Table, np.ndarray]:
         """A policy's table and weights, in the environment's order."""
@@ -69,20 +69,6 @@ class Match(NamedTuple):
         return np.array(self.values)[np.arange(obs.shape[-1]), obs + 1] if self.values else obs
 
 
-def _order(what: str, wanted: Sequence[str], given: Sequence[str]) -> tuple[int, ...]:
-    """Where each of `wanted` is in `given`: by name, or by position if one side has no names."""
-    wanted, given = list(wanted), list(given)
-    if sorted(wanted) == sorted(given) and len(set(given)) == len(given):
-        return tuple(map(given.index, wanted))
-    if len(wanted) == len(given) and (wanted == given or is_unnamed(wanted) or is_unnamed(given)):
-        return tuple(range(len(given)))
-    odd = ", ".join([name for name in wanted + given if (name in wanted) != (name in given)][:6])
-    raise ValueError(
-        f"the policy and the environment differ in their {what} ({odd or 'their number'}); use the "
-        "environment that it learned on"
-    )
-
-
 def check_values(mine: Variable, theirs: Variable) -> None:
     """Refuse a variable whose values mean something else."""
     for what in ("size", "edges", "labels"):
@@ -96,25 +82,13 @@ def check_values(mine: Variable, theirs: Variable) -> None:
             )
 
 
-def _levels(mine: Problem, theirs: Problem) -> tuple[np.ndarray, ...]:
-    ours, others = (cast(PartsSpace, x.actions.parts) for x in (mine, theirs))
-    named = set(ours.names) & set(others.names)
-    if len(ours) != len(others) or (named and ours.names != others.names):
-        raise ValueError(
-            f"the policy has the parts {', '.join(ours.names[:12])}, and the environment "
-            f"{', '.join(others.names[:12])}; they must be the same, in the same order"
-        )
-    pairs = zip(ours.parts, others.parts, strict=True)
-    return tuple(np.array(list(map(other.level, part.values))) for part, other in pairs)
-
-
 def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
     """A log has some of an environment's variables, values and actions, by name or by value."""
     mine = problem.observations
     given = [folded(variable.name) for variable in check_attributes(env)]
     named = all(folded(name) in given for name in mine.names)
     order = tuple(given.index(folded(name)) for name in mine.names) if named else None
-    order = order or _order("variables", mine.names, [v.name for v in check_attributes(env)])
+    order = order or order_of("variables", mine.names, [v.name for v in check_attributes(env)])
     if isinstance(env, Rebinnable):
         ours = dict(zip(order, problem.variables, strict=True))
         env = env.binned_as([ours.get(d, variable) for d, variable in enumerate(env.variables)])
@@ -132,12 +106,8 @@ def _match_log(problem: Problem, env: AnyEnvironment) -> Match:
         elif other.labels and set(other.labels) & set(problem.variables[d].labels or ()):
             cells = cells if problem.variables[d].edges else list(other.labels)
         values[d, 1 : len(cells) + 1] = [max(-1, mine.cell(d, cell)[0]) for cell in cells]
-    renumbered, actions = tuple(map(tuple, values.tolist())), np.full(len(there.actions), -1)
-    if problem.actions.autoregressive:
-        return Match(env, order, (0,), renumbered, _levels(problem, there))
-    numbers = np.array(list(map(there.actions.number, problem.actions.values)))
-    actions[numbers] = range(len(numbers))
-    return Match(env, order, tuple(actions.tolist()), renumbered, (numbers,))
+    actions, levels = paired(problem.actions, there.actions)
+    return Match(env, order, actions, levels, tuple(map(tuple, values.tolist())))
 
 
 def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
@@ -152,18 +122,14 @@ def match(problem: Problem, env: AnyEnvironment, rebin: bool = True) -> Match:
     if rebin and not problem.actions.logged and isinstance(env, Rebinnable):
         env = env.outlined()
     check_attributes(env)
-    if problem.actions.autoregressive and not parts_of(env):
-        raise ValueError("the policy's action has parts, and the environment's has none")
-    env = autoregressively(env) if problem.actions.autoregressive else jointly(env)
+    env = with_heads_of(problem.actions, env)
     if problem.actions.logged:
         return _match_log(problem, env)
     names = [[v.name for v in each] for each in (problem.variables, check_attributes(env))]
-    variables = _order("variables", *names)
+    variables = order_of("variables", *names)
     if rebin and isinstance(env, Rebinnable):
         env = env.binned_as([problem.variables[i] for i in np.argsort(variables)])
     theirs = Problem.of(env)
     for mine, place in zip(problem.variables, variables, strict=True):
         check_values(mine, theirs.variables[place])
-    if problem.actions.autoregressive:
-        return Match(env, variables, (0,), None, _levels(problem, theirs))
-    return Match(env, variables, _order("actions", theirs.action_names, problem.action_names))
+    return Match(env, variables, *paired(problem.actions, theirs.actions))

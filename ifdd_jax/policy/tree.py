@@ -6,15 +6,17 @@ Only leaves have weights: the ranks of the actions, from 0 for those that the le
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from .._backend.pytrees import lane
 from ..envs.base import Variable
-from ..experience.rollouts import PolicyInput
+from ..experience.choosing import PolicyInput, states_of_head
 from ..experience.steps import View
 from ..features.conditions.table import Conditions, ConditionTable, holds
 from ..features.wording import condition_text
+from ..spaces.actions import ActionSpace
 from ..spaces.choice import best_legal
 from ..spaces.problem import Problem
 
@@ -135,3 +137,24 @@ class Node:
             else:
                 yield head
                 yield from ("    " + line for line in child.lines(names))
+
+
+class Roots(NamedTuple):
+    """A tree for each head of an action."""
+
+    each: list[Node]
+
+    @property
+    def leaves(self) -> int:
+        return sum(root.leaves for root in self.each)
+
+    def choose(self, sight: View | PolicyInput) -> np.ndarray:
+        return self.each[getattr(sight, "head", 0)].choose(sight)
+
+    def pruned(self) -> "Roots":
+        return Roots([root.pruned() for root in self.each])
+
+    def trimmed(self, states: View, actions: ActionSpace) -> "Roots":
+        """`Node.trimmed`, for states that have been decided."""
+        pairs = enumerate(self.each)
+        return Roots([root.trimmed(states_of_head(states, actions, p)) for p, root in pairs])

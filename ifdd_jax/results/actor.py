@@ -11,12 +11,13 @@ from .._backend.pytrees import Array, is_traced, lane
 from ..analysis import explaining
 from ..envs.base import whole
 from ..experience.steps import View
+from ..policy.linear import LinearPolicy
 from ..report.listing import Listing
-from ..spaces.actions import Action
+from ..spaces.actions import Action, Legal
+from ..spaces.choice import choose_action
 from ..spaces.forms import Observation
 from ..spaces.observations import Encoded
 from ..spaces.problem import Rows
-from .decisions import Decisions
 
 
 class Actor:
@@ -26,7 +27,7 @@ class Actor:
     for `jit`, `vmap` and `scan`. If the policy has no memory, the past is empty.
     """
 
-    def __init__(self, policy: Decisions) -> None:
+    def __init__(self, policy: LinearPolicy) -> None:
         self.policy = self._acts_for = policy
         self._past: Array | None = None
         self._latest: View | None = None  # the states of the last call, with their memories
@@ -44,13 +45,13 @@ class Actor:
         if not self.policy.has_memory:
             return self.policy.predict(observation, legal), past
         rows = self.policy.problem.read(observation, legal)
-        chosen, past, _ = self._decided(past, rows, observation)
-        return self.policy.problem.actions.own(chosen, rows.shape), past
+        _, levels, past = self._decided(past, rows, observation)
+        return self.policy.problem.actions.from_levels(levels, rows.shape), past
 
     def _decided(
         self, past: Array, rows: Rows, observation: Observation, key: jax.Array | None = None
-    ) -> tuple[Array, Array, View]:
-        """The numbers of the actions, the past after them, and the states with their memories."""
+    ) -> tuple[View, Array, Array]:
+        """The states with their memories, `levels[row, head]`, and the past after those."""
         policy, own = self.policy, self.policy.problem.derivation
         if np.shape(past) != self.init(rows.shape).shape:
             raise ValueError(
@@ -58,45 +59,55 @@ class Actor:
                 f"{np.shape(past)[:-2]}. Keep a row for each, with reset(ended) for those that "
                 "start anew, or give each episode an actor of its own"
             )
-        xp: ModuleType = jnp if is_traced((past, rows[:2])) else np
+        xp: ModuleType = jnp if is_traced(past) else rows.xp
         obs, flat = xp.maximum(rows.obs, -1), xp.asarray(past).reshape(-1, *past.shape[-2:])
         values = own.values(obs, policy.problem.observations.numbers(observation, xp), xp)
         flat = xp.where(xp.isnan(flat), own.begun(values, xp), flat)
-        states = View(own.completed(obs, values, flat, xp), rows.legal)
-        if key is not None:
-            chosen: Array = np.array([policy.best(lane(states, 0), key)])
-        else:
-            chosen = policy.choose(states) if xp is np else policy.choose_traced(states, rows.obs)
-        return chosen, own.moved(flat, values, chosen, xp).reshape(past.shape), states
+        states, levels = self._chosen(
+            own.completed(obs, values, flat, xp), rows._replace(xp=xp), key
+        )
+        return states, levels, own.moved(flat, values, levels[:, 0], xp).reshape(past.shape)
+
+    def _chosen(self, obs: Array, rows: Rows, key: jax.Array | None) -> tuple[View, Array]:
+        """`decide`. Given a key, ties between the actions of a single head are broken at random."""
+        states, levels = self.policy.decide(obs, rows)
+        if key is None or len(self.policy.heads) > 1:
+            return states, levels
+        q = self.policy.at(states.obs[0])[1]
+        return states, np.array([[choose_action(key, jnp.asarray(q), states.legal[0])]])
 
     def _moved(self, rows: Rows, observation: Observation, key: jax.Array | None = None) -> Array:
-        if is_traced((rows[:2], key)):
+        if rows.xp is not np or is_traced(key):
             raise ValueError(
                 "under jit or vmap an actor cannot keep its past; begin with past = actor.init(), "
                 "and call action, past = actor.step(past, observation)"
             )
         past = self.init(rows.shape) if self._past is None else self._past
-        chosen, self._past, states = self._decided(past, rows, observation, key)
+        states, levels, self._past = self._decided(past, rows, observation, key)
         self._latest = View(states.obs, np.array(states.legal))
-        return chosen
+        return levels
 
     def predict(self, observation: Observation, legal: Observation = None) -> Action:
         """`Policy.predict`, as the next step of the episode, or of each in a batch."""
         if not self.policy.has_memory:
             return self.policy.predict(observation, legal)
         rows = self.policy.problem.read(observation, legal)
-        return self.policy.problem.actions.own(self._moved(rows, observation), rows.shape)
+        return self.policy.problem.actions.from_levels(self._moved(rows, observation), rows.shape)
+
+    def _rows(self, obs: npt.ArrayLike, legal: Legal) -> Rows:
+        return Rows(self.policy.problem.observations.own_codes(obs)[None], legal, ())
 
     def act(
         self, obs: npt.ArrayLike, legal: Observation = None, *, key: jax.Array | None = None
     ) -> int:
         """`Policy.act`, as the next step of the episode."""
-        if not self.policy.has_memory:
-            return self.policy.act(obs, legal, key=key)
-        problem = self.policy.problem
-        codes, mask = problem.observations.own_codes(obs), problem.actions.checked_mask(legal)
-        exact = obs if isinstance(obs, Encoded) else None
-        return int(self._moved(Rows(codes[None], mask[None], ()), exact, key)[0])
+        policy, actions = self.policy, self.policy.problem.actions
+        rows = self._rows(obs, actions.legal_of_joint(actions.joint.checked_mask(legal)[None]))
+        if policy.has_memory:
+            levels = self._moved(rows, obs if isinstance(obs, Encoded) else None, key)
+        else:
+            _, levels = self._chosen(policy.completed(rows.obs), rows, key)
+        return int(np.ravel_multi_index(tuple(levels[0]), actions.heads.sizes))
 
     def reset(self, ended: npt.ArrayLike | None = None) -> None:
         """Forget the episode, as a new one starts. For a batch, flag the rows that have `ended`."""
@@ -108,9 +119,13 @@ class Actor:
             raise ValueError(f"ended must have a flag for each of the episodes, {batch} in shape")
         self._past = np.where(flags.reshape(*batch, 1, 1), self.init(batch), self._past)
 
-    def _state(self, codes: np.ndarray, row: int | None) -> View:
-        """That of the latest decision, which must have been for these observed codes."""
-        states = self._latest
+    def _state(self, rows: Rows, row: int | None = None) -> View:
+        """One decided state. With a memory, that of the latest decision, which must be the same."""
+        if rows.shape:
+            raise ValueError(f"why explains one observation, not a batch of the shape {rows.shape}")
+        if not self.policy.has_memory:
+            return lane(self.policy.decide(self.policy.completed(rows.obs), rows)[0], 0)
+        states, codes = self._latest, rows.obs[0]
         if states is not None and row is None and len(states.obs) > 1:
             raise ValueError("the latest decisions were a batch's; give row=, the episode's number")
         state = states and lane(states, whole("row", row or 0, 0, len(states.obs) - 1))
@@ -133,25 +148,18 @@ class Actor:
 
         The legal actions are then those of that call. In a batch, `row` says which episode it is.
         """
-        if not self.policy.has_memory:
-            return self.policy.why(observation, legal, top=top)
-        obs, shape = self.policy.problem.observations.read(observation)
-        if shape:
-            raise ValueError(f"why explains one observation, not a batch of the shape {shape}")
-        return self.policy.margins(self._state(np.asarray(obs[0]), row), top)
+        state = self._state(self.policy.problem.read(observation, legal), row)
+        return explaining.margins(self.policy, state, top)
 
     def explain(
         self, obs: npt.ArrayLike, legal: Observation = None, *, actions: int | None = None
     ) -> Listing:
         """`Policy.explain`. With a memory, it is of the latest decision, as for `why`."""
-        if not self.policy.has_memory:
-            return self.policy.explain(obs, legal, actions=actions)
-        state = self._state(self.policy.problem.observations.own_codes(obs), None)
-        return explaining.explain(self.policy, state, actions)
+        rows = self._rows(obs, self.policy.problem.actions.legal_by_number(legal))
+        return explaining.explain(self.policy, self._state(rows), actions)
 
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """`Policy.q_values`. With a memory, they are those of the latest decision."""
-        if not self.policy.has_memory:
-            return self.policy.q_values(obs)
-        state = self._state(self.policy.problem.observations.own_codes(obs), None)
-        return self.policy.at(state.obs)[1]
+        problem = self.policy.problem
+        state = self._state(self._rows(obs, problem.actions.legal(None, ())))
+        return self.policy.q_of_joint(state.obs[: len(problem.sizes)])

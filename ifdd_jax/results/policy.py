@@ -1,37 +1,43 @@
 """`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, ClassVar, Self, cast
+import copy
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Self, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 
 from .._backend.keys import Keys, one_key
-from .._backend.pytrees import Array, lane
+from .._backend.pytrees import Array, is_traced, lane
 from ..analysis import checks, explaining, ranking
 from ..analysis.checks import Baselines, Checks
 from ..analysis.evaluator import Evaluator, is_environment, sample
 from ..analysis.ranking import MET, MOST_STATES
-from ..analysis.trees import part_trees, pruning, simplifying
+from ..analysis.trees import pruning
 from ..analysis.trees.budget import StepBudget
 from ..envs.base import Variable, whole
+from ..experience.choosing import decided_in
 from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import Scores, View
 from ..features.base import Features, Snapshot, Table
 from ..features.conditions.table import Conditions, ConditionTable
 from ..features.initial import offsets
 from ..policy import export
-from ..policy.linear import CHUNK
+from ..policy.completing import refuse_memory
+from ..policy.linear import CHUNK, LinearPolicy
 from ..policy.matching import match
-from ..policy.tree import Node
+from ..policy.tree import Node, Roots
 from ..report.listing import Listing, as_html, as_text
 from ..saving import archive, snapshots
 from ..saving.archive import PathLike
 from ..settings import Plain
 from ..spaces.forms import Observation
+from ..spaces.observations import Encoded
 from ..spaces.problem import Problem
 from .actor import Actor
-from .decisions import Decisions
 
 if TYPE_CHECKING:
     import pandas
@@ -40,7 +46,7 @@ Where = AnyEnvironment | Observation
 """An environment, or a batch of observations. None stands for the log that a policy is from."""
 
 
-class Policy(Decisions):
+class Policy(LinearPolicy):
     """A greedy policy that is linear in binary features: one seed's features and weights.
 
     It comes from `Run.policy`, `Learner.policy` or `load`, and never changes. `predict` takes
@@ -49,11 +55,7 @@ class Policy(Decisions):
     """
 
     kind = "policy"  # in a file
-    _kinds: ClassVar[dict[str, type]] = {}  # the subclasses, some of which come from a policy
     _met: View | None = None  # some states of the end of its learning
-
-    def __init_subclass__(cls) -> None:
-        cls._kinds.setdefault(cls.kind, cls)
 
     def __init__(
         self,
@@ -63,9 +65,10 @@ class Policy(Decisions):
         settings: Features | None = None,
         states: View | None = None,
         held: pruning.HeldOut | None = None,
+        parts: Sequence["Policy"] = (),
     ) -> None:
-        """`settings` are those that made the table, and the rest is of a log that it is from."""
-        super().__init__(problem, table, weights)
+        """`settings` are those that made the table. `states` and `held` are of its log, if any."""
+        super().__init__(problem, table, weights, parts)
         self._settings, self._states, self._held = settings, states, held
         self._table, self._weights = self.model
 
@@ -80,7 +83,17 @@ class Policy(Decisions):
 
     @property
     def action_names(self) -> tuple[str, ...]:
-        return self.problem.action_names
+        return self.problem.actions.joint.names
+
+    @property
+    def own_actions(self) -> list:
+        """The actions in the environment's own form."""
+        return self.problem.actions.joint.each_own()
+
+    @property
+    def parts(self) -> dict[str, Self]:
+        """The policy of each part by its name, if the parts are chosen in turn."""
+        return dict(zip(self.problem.actions.heads.names, cast(list, self._parts), strict=False))
 
     @property
     def features(self) -> list[tuple[int, ...]]:
@@ -102,20 +115,63 @@ class Policy(Decisions):
         """The policy at the start of an episode, with a past of its own."""
         return Actor(self)
 
+    def encode(self, observation: Observation) -> np.ndarray:
+        """What `predict` takes, as the integers that `act`, `q_values` and `explain` take."""
+        space = self.problem.observations
+        obs, shape = space.read(observation, jnp if is_traced(observation) else np)
+        codes = np.asarray(obs).reshape(*shape, obs.shape[1])
+        if self.has_memory and not shape:  # A change is finer than the bins.
+            return Encoded.of(codes, copy.deepcopy(observation), space.variables)
+        return codes
+
+    def _codes(self, obs: npt.ArrayLike) -> np.ndarray:
+        return np.asarray(self.completed(self.problem.observations.own_codes(obs)))
+
+    def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
+        """Q(s, ·), for legal and illegal actions alike, if they are few enough to list."""
+        return self.q_of_joint(self._codes(obs))
+
+    def active(self, obs: npt.ArrayLike) -> list[int]:
+        """The features that are active in a state."""
+        index = self.at(self._codes(obs))[0].index.tolist()
+        return sorted(feature for feature in index if 0 <= feature < self._table.count)
+
+    def act(
+        self, obs: npt.ArrayLike, legal: Observation = None, *, key: jax.Array | None = None
+    ) -> int:
+        """The best legal action. Ties go to the lowest, or are broken at random given a `key`."""
+        refuse_memory(self.problem.derivation)
+        return self.actor().act(obs, legal, key=key)
+
+    def explain(
+        self, obs: npt.ArrayLike, legal: Observation = None, *, actions: int | None = None
+    ) -> Listing:
+        """Each active feature's share of the legal Q-values, best action first, and their total."""
+        refuse_memory(self.problem.derivation)
+        return self.actor().explain(obs, legal, actions=actions)
+
+    def why(self, observation: Observation, legal: Observation = None, *, top: int = 8) -> Listing:
+        """What puts the best action ahead of the next, for one observation of `predict`'s."""
+        refuse_memory(self.problem.derivation)
+        return self.actor().why(observation, legal, top=top)
+
     def visited(self, env: Where = None, key: Keys | None = None, most: int = MOST_STATES) -> View:
-        """Checked states, in a random order: of this policy's episodes, or else of those given."""
+        """Decided states, in a random order: of this policy's episodes, or else of those given."""
+        generator, actions = np.random.default_rng(one_key(key)), self.problem.actions
         if is_environment(env):
             states = Evaluator(self.problem, env, key).play(self.choose, 100).visited
-        elif env is not None:
-            obs, legal, _ = self.problem.read(env)
+            return sample(states, most, generator)
+        if env is not None:
+            rows = self.problem.read(env)
             if self.has_memory:
                 raise ValueError("this policy has a memory, which a batch lacks; give env")
-            states = View(self.problem.derivation.summed(obs), legal)
-        elif (states := self._states) is None:  # type: ignore[assignment]
+            if not len(rows.obs):
+                raise ValueError("the batch of observations is empty")
+            return sample(self.decide(self.completed(rows.obs), rows)[0], most, generator)
+        if self._states is None:
             raise ValueError("give env: the environment, or a batch of its observations")
-        if not len(states.obs):
-            raise ValueError("the batch of observations is empty")
-        return sample(states, most, np.random.default_rng(one_key(key)))
+        obs, legal = sample(self._states, most, generator)
+        return decided_in(actions, self.choose, obs, actions.legal_of_flags(legal))[0]
 
     def rank_features(
         self, env: Where = None, key: Keys | None = None, *, top: int | None = 15
@@ -124,12 +180,14 @@ class Policy(Decisions):
 
         `costs` is the Q that those changes lose, per state, and `active` the share of the states
         in which a feature is active. It `favours` one action most, among those that are chosen.
+        Each part has its own `top` features.
         """
         return ranking.rank_features(self, self.visited(env, key), top)
 
     def rank_variables(self, env: Where = None, key: Keys | None = None) -> Listing:
         """The variables by the share of decisions that change if their values are shuffled."""
-        return ranking.rank_variables(self, self.visited(env, key))
+        most = MOST_STATES // min(8, len(self.heads))
+        return ranking.rank_variables(self, self.visited(env, key, most))
 
     def check(
         self,
@@ -154,7 +212,8 @@ class Policy(Decisions):
         if baselines is not None and not isinstance(baselines, Mapping):
             baselines = {getattr(baselines, "__name__", "baseline"): baselines}
         evaluator, episodes = Evaluator(self.problem, env, key), whole("episodes", episodes, 2)
-        found = checks.of_policy(self, evaluator, baselines or {}, episodes, self.kind == "policy")
+        has_values = self.kind == "policy" and not self.parts
+        found = checks.of_policy(self, evaluator, baselines or {}, episodes, has_values)
         if isinstance(self, Tree):
             found.warnings.extend(checks.of_tree(self.sizes, found.returns["return"][1].mean))
         return found
@@ -183,39 +242,30 @@ class Policy(Decisions):
         Returns:
             A `Tree`, whose `sizes` say what it loses, and `real_steps` what it took.
         """
-        from ..analysis.trees.oblique import narrowed  # SciPy takes a moment to import.
+        from ..analysis.trees import oblique, simplifying  # SciPy takes a moment to import.
+        from ..analysis.trees.teacher import Teacher
 
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
         episodes = whole("episodes", episodes, 2, 500_000)
         steps = None if steps is None else whole("steps", steps)
-        several, budget = len(self.problem.actions.parts or ()) > 1, None
+        teacher, budget = Teacher(self), None
+        held = self._held if env is None and len(teacher.heads) == 1 else None
         if is_environment(env):
-            problem = part_trees.part_by_part_of(self.problem) if several else self.problem
-            budget = StepBudget(Evaluator(problem, env, key), steps, progress)
-        if several:
-            roots, rows = part_trees.simplified(self, budget or env, key, leaves, episodes)
-            trees = self._kinds["trees"].of(  # type: ignore[attr-defined]
-                self.problem, roots, self._states if self.problem.actions.autoregressive else None
-            )
-            trees.sizes = Listing.from_rows(rows)
-            trees.real_steps = budget.evaluator.spent if budget else 0
-            return trees
-        if budget:
-            found = simplifying.in_environment(self, budget, leaves, episodes)
-        elif env is None and self._held:
-            found = simplifying.on_held_out(self, self._held, leaves)
+            budget = StepBudget(Evaluator(teacher.problem, env, key), steps, progress)
+            found = simplifying.in_environment(teacher, budget, leaves, episodes)
+        elif held:
+            found = simplifying.on_held_out(teacher, held, leaves)
         else:
             states, sizes = self.visited(env, key, CHUNK), [leaves] if leaves else simplifying.SIZES
-            found = simplifying.on_states(self, states, one_key(key), sizes)
-        problem, root = narrowed(found.problem, found.root)
-        tree = Tree(problem, *root.as_table(problem), self._states)
+            found = simplifying.on_states(teacher, states, one_key(key), sizes)
+        own_states = self._states if teacher.actions is self.problem.actions else None
+        tree = Tree.of(*oblique.narrowed(found.problem, found.trees), own_states)
         tree.sizes = Listing.from_rows(found.sizes)
         tree.real_steps = budget.evaluator.spent if budget else 0
-        if env is None and self._held:
-            tree.evidence = Listing.from_rows(
-                pruning.evidence(found.root, self._held, self.problem)
-            )
+        if held:
+            rows = pruning.evidence(found.trees.each[0], held, self.problem)
+            tree.evidence = Listing.from_rows(rows)
         return tree
 
     def _lines(self) -> Iterator[str]:
@@ -224,7 +274,7 @@ class Policy(Decisions):
 
     def export(self, path: PathLike) -> None:
         """Write one Python file with a `predict` that needs only the standard library."""
-        text = export.source(self.problem, self._lines())
+        text = export.source(self.problem, [cast(Policy, x)._lines() for x in self.heads])
         with archive.atomic(path) as file:
             file.write(text.encode())
 
@@ -232,7 +282,26 @@ class Policy(Decisions):
         return {}
 
     def _arrays(self) -> Snapshot:
-        return snapshots.flatten(self._met, "met")
+        width = max(self.problem.actions.heads.sizes)
+        each = [
+            snapshots.flatten(table, "model.parts.table")
+            | {"model.parts.weights": np.pad(weights, ((0, 0), (0, width - weights.shape[1])))}
+            for table, weights in (part.model for part in self._parts)
+        ]
+        parts = snapshots.join(lane(each, None)) if each else {}
+        return snapshots.flatten(self._met, "met") | parts
+
+    @classmethod
+    def parts_in(cls, problem: Problem, arrays: Snapshot) -> list[Self]:
+        """The policies of the parts, if the arrays of one seed have any."""
+        if (weights := arrays.get("model.parts.weights")) is None:
+            return []
+        found, settings = [], Conditions(max_features=weights.shape[1] - 1)
+        tables = {k.replace(".parts", ""): x for k, x in arrays.items() if ".parts.table" in k}
+        for p, own in enumerate(problem.heads):
+            table = cast(ConditionTable, snapshots.read_table(settings, own, lane(tables, p), 0))
+            found.append(cls(own, table.reindexed(np), weights[p, :, : len(own.actions)], settings))
+        return found
 
     def having_met(self, arrays: Snapshot) -> Self:
         """With the states among these arrays, where no legal action marks an unused row."""
@@ -263,8 +332,9 @@ class Policy(Decisions):
         table = snapshots.read_table(settings, problem, lane(saved, 0), 0)
         if saved["model.weights"].shape != (1, table.capacity, len(problem.action_names)):
             raise archive.Damaged("its header does not fit its weights")
-        policy = cls(problem, snapshots.reindexed(table), saved["model.weights"][0], settings)
-        return policy.having_met(lane(saved, 0))
+        own = lane(saved, 0)
+        given = snapshots.reindexed(table), own["model.weights"], settings
+        return cls(problem, *given, parts=cls.parts_in(problem, own)).having_met(own)
 
     def describe(self, top: int | None = None, *, weights: bool = False) -> Listing:
         """The features by name, with their parents and the step of their discovery.
@@ -286,12 +356,16 @@ class Policy(Decisions):
 
     def _leading(self) -> Listing:
         """The features that decide most often, if it has states to tell that by."""
+        if self.parts:
+            return self.describe(3)
         if not (states := self._states or self._met) or not len(states.obs):
             return self.describe(10)
         return ranking.rank_features(self, sample(states, MET, np.random.default_rng(0)), 10)
 
     def __repr__(self) -> str:
-        lines = f"Policy with {int(self._table.count):,} features", self._memory(), self._leading()
+        count = sum(len(head.weights) for head in self.heads)
+        title = f"Policy of {len(self.parts)} parts," if self.parts else "Policy"
+        lines = f"{title} with {count:,} features", self._memory(), self._leading()
         return "\n".join(map(str, filter(None, lines)))
 
     def _repr_html_(self) -> str:
@@ -300,7 +374,10 @@ class Policy(Decisions):
     def check_fits(self, env: AnyEnvironment) -> None:
         """Refuse an environment whose `observe` and actions do not mean what this policy's do."""
         found = match(self.problem, env, rebin=False)
-        if any(list(order) != sorted(order) for order in found[1:3]) or found.values:
+        if (
+            any(list(order) != sorted(order) for order in (found.variables, found.actions))
+            or found.values
+        ):
             raise ValueError(
                 "the environment has the policy's variables or actions in another order"
             )
@@ -316,24 +393,40 @@ class Policy(Decisions):
 
 
 class Tree(Policy):
-    """A policy that is a decision tree. A leaf ranks actions, and the first legal one is taken."""
+    """A policy that is a decision tree, or has one for each part of the action.
+
+    A leaf ranks actions, and the first legal one is taken. A part may ask about earlier ones.
+    """
 
     kind = "tree"
     sizes = Listing({})  # what `simplify` measured, for each size that it tried
     real_steps = 0  # of the environment, that `simplify` took
     evidence = Listing({})  # from a log: each leaf's held-out rows, and its gain there
 
+    @classmethod
+    def of(cls, problem: Problem, trees: Roots, states: View | None = None) -> Self:
+        if not problem.actions.trailing:
+            return cls(problem, *trees.each[0].as_table(problem), states)
+        room = max(root.leaves for root in trees.each)
+        pairs = zip(problem.heads, trees.each, strict=True)
+        parts = [cls(own, *root.as_table(own, room)) for own, root in pairs]
+        return cls(problem, *Node([0]).as_table(problem), states, parts=parts)
+
     @property
     def root(self) -> Node:
+        for name in self.parts:
+            raise ValueError(f"each part has a tree of its own, such as parts[{name!r}]")
         return Node.from_table(cast(ConditionTable, self._table), self._weights, self.problem)
 
     @property
     def leaves(self) -> int:
-        return (int(self._table.count) + 1) // 2
+        """Those of all parts together."""
+        return sum((len(head.weights) + 1) // 2 for head in self.heads)
 
     def to_text(self) -> str:
         """The tree alone."""
-        return "\n".join(self.root.lines(self.action_names))
+        each = (f"{k}:\n{textwrap.indent(x.to_text(), '    ')}" for k, x in self.parts.items())
+        return "\n".join(each if self.parts else self.root.lines(self.action_names))
 
     def _sections(self) -> list[str | Listing]:
         spent = f"The search took {self.real_steps:,} real steps." * bool(self.real_steps)

@@ -31,7 +31,6 @@ from ..saving.versions import upgraded
 from ..settings import Plain, Settings
 from ..spaces.problem import Problem
 from ..status import CANDIDATES_FULL, FEATURES_FULL
-from .parts import PolicyInParts, stacked_parts
 from .policy import Policy
 
 if TYPE_CHECKING:
@@ -159,16 +158,14 @@ class Run:
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
         states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
-        if self.problem.actions.autoregressive:
-            given = self.agent.features, stacked_parts(self.problem, mine), states
-            return PolicyInParts(self.problem, table, mine["model.weights"], *given)  # type: ignore[arg-type]
         held = (
             HeldOut._make(mine[f"held.{x}"] for x in HeldOut._fields)
             if "held.obs" in mine
             else None
         )
         own = mine["model.weights"], self.agent.features, states, held
-        return Policy(self.problem, table, *own).having_met(mine)
+        parts = Policy.parts_in(self.problem, mine)
+        return Policy(self.problem, table, *own, parts).having_met(mine)
 
     @property
     def model(self) -> Model | None:

@@ -48,9 +48,13 @@ def _from_2(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:
 
 
 def _from_3(header: Plain, arrays: Snapshot) -> tuple[Plain, Snapshot]:
-    """Version 3 held all attributes and options of the environment in clear."""
+    """Version 3 held all attributes and options of the environment in clear.
+
+    Its policies and trees in parts were kinds of their own.
+    """
+    kind = {"policy in parts": "policy", "trees": "tree"}.get(header["kind"], header["kind"])
     facts = header["problem"]["environment"]
-    header = header | {"problem": header["problem"] | {"environment": public(facts)}}
+    header = header | {"kind": kind, "problem": header["problem"] | {"environment": public(facts)}}
     if header["kind"] == "run":
         fingerprint = digests(facts) | header["request"].get("fingerprint", {})
         header["request"] = header["request"] | {"fingerprint": fingerprint}

@@ -1,9 +1,14 @@
-"""Actions in the user's own form and as numbers, and which of them are legal."""
+"""Actions in the user's own form and as numbers, and which of them are legal.
+
+A learner makes the choices of an action's `heads` in turn, each among some *levels*. Autoregressive
+parts have a head each. Any other action has one head, whose levels are the actions.
+"""
 
 import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from types import ModuleType
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +20,21 @@ from . import part_masks
 from .forms import Observation
 from .mask_forms import Joint
 from .masks import KEYS, LISTED_KINDS, MaskReader
-from .parts import PartsSpace
+from .parts import Part, PartsSpace
 from .standalone import flag_of, flat, folded, listed
 
 Action = int | float | str | Array
 """One action as the environment takes it, or an array of them."""
-VALUE = "(value)"
+VALUE = "(value)"  # the one column of weights that autoregressive parts share
+NAMED_PARTS = 10
 LEGAL_PREFIX = "legal_"  # In a table, the column `legal_left` says where `left` is legal.
+
+
+class Legal(NamedTuple):
+    """The legal actions of some states."""
+
+    after: Callable[[Array], Array]  # bool[row, head, level], from the levels `chosen[row, head]`
+    dependent: bool = False  # whether those of a head depend on the earlier ones
 
 
 class ActionSpace:
@@ -70,10 +83,119 @@ class ActionSpace:
         """The parts, if they are autoregressive."""
         return self.parts if self.names == (VALUE,) else None
 
+    @functools.cached_property
+    def _whole(self) -> PartsSpace:
+        return PartsSpace.in_one_array([Part("action", tuple(range(len(self))), self.names)])
+
+    @property
+    def heads(self) -> PartsSpace:
+        return self.autoregressive or self._whole
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of one action as a learner gives it: a level for each part, or one number."""
+        return (len(self.autoregressive),) if self.autoregressive else ()
+
+    @property
+    def trailing(self) -> int:
+        """The levels in which a state ends, for later heads to ask about."""
+        return sum(self.shape)
+
     @property
     def flags(self) -> int:
-        """How many flags say what is legal in a state."""
-        return self.autoregressive.exists.size if self.autoregressive else len(self)
+        """How many flags say what is legal in a state: the heads' masks, padded and joined."""
+        return self.heads.exists.size
+
+    def flags_of(self, head: int) -> slice:
+        sizes = self.heads.sizes
+        return slice(head * max(sizes), head * max(sizes) + sizes[head])
+
+    @functools.cached_property
+    def joint(self) -> "ActionSpace":
+        """The same actions as one choice, if they are few enough to list."""
+        return self.jointly(self.autoregressive) if self.autoregressive else self
+
+    def by_parts(self) -> "ActionSpace":
+        """The same actions with a head for each part."""
+        if self.autoregressive or not self.parts or len(self.parts) == 1:
+            return self
+        return self.autoregressively(self.parts, self.logged)
+
+    @property
+    def is_range(self) -> bool:
+        """Whether some head chooses among the levels of a continuous part."""
+        return bool(self.parts and self.parts.continuous)
+
+    def levels(self, action: object) -> np.ndarray:
+        """[head], from one action in its own form."""
+        if self.autoregressive:
+            return self.autoregressive.levels(action)
+        return np.array([self.number(action)], np.int32)
+
+    def from_levels(self, levels: Array, shape: tuple[int, ...]) -> Action:
+        """Actions in their own form, from `levels[row, head]`. Under a trace, -1 refuses a row."""
+        if not (parts := self.autoregressive):
+            return self.own(levels[:, 0], shape)
+        own = parts.own(levels.reshape(*shape, len(parts)))
+        if not is_traced(levels):
+            return own
+        sound = (levels >= 0).all(1)
+        return jax.tree.map(
+            lambda x: jnp.where(sound.reshape(shape + (1,) * (x.ndim - len(shape))), x, -1), own
+        )
+
+    def name_of(self, levels: Sequence[int] | np.ndarray) -> str:
+        pairs = zip(self.heads.parts[:NAMED_PARTS], levels, strict=False)
+        return "/".join(part.labels[level] for part, level in pairs) + "/…" * (
+            len(levels) > NAMED_PARTS
+        )
+
+    def legal(self, given: Observation, shape: tuple[int, ...], xp: ModuleType = np) -> Legal:
+        """From masks in any of the user's forms, for a batch of this `shape`."""
+        if not (parts := self.autoregressive):
+            mask = self.read_masks(given, shape, xp)[:, None]
+            return Legal(lambda _: mask)
+
+        def after(chosen: Array) -> Array:
+            found = part_masks.by_part(parts, given, chosen.reshape(*shape, len(parts)), xp)
+            return found.reshape(-1, *parts.exists.shape)
+
+        return Legal(after, xp is not np or part_masks.depends_on_chosen(parts, given, shape))
+
+    def legal_of_flags(self, flags: np.ndarray) -> Legal:
+        """From `flags[row]` as a state keeps them."""
+        masks = flags.reshape(len(flags), *self.heads.exists.shape)
+        return Legal(lambda _: masks)
+
+    def legal_of_joint(self, flags: np.ndarray) -> Legal:
+        """From `flags[row]`, with one for each of the `joint` actions."""
+        return self.legal(Joint(flags) if self.autoregressive else flags, (len(flags),))
+
+    def legal_by_number(self, given: Observation) -> Legal:
+        """For one state. A single head's mask goes by the actions' numbers, even for a log."""
+        if self.autoregressive:
+            return self.legal(given, ())
+        return self.legal_of_flags(self.checked_mask(given)[None])
+
+    def users_masks(self, masks: np.ndarray) -> Observation:
+        """One state's `masks[head, level]` as a user's function gets them."""
+        each = [mask[:size] for mask, size in zip(masks, self.heads.sizes, strict=True)]
+        return each if self.autoregressive else each[0]
+
+    def as_columns(self, taken: np.ndarray, legal: np.ndarray) -> tuple[dict, dict]:
+        """A log's columns for some steps: of their actions, and of any that are not all legal."""
+        if not (parts := self.parts) or not self.has_columns_by_part:
+            own, masks = self.values[taken], dict(zip(self.legal_columns, legal.T, strict=True))
+            column = own if own.ndim == 1 else list(map(tuple, own.tolist()))
+            return {"action": column}, {} if legal.all() else masks
+        if not self.autoregressive:
+            taken = parts.joint[taken]
+            legal = np.asarray(part_masks.by_part(parts, Joint(legal), np.full(taken.shape, -1)))
+        names = [name if name.startswith("action") else f"action.{name}" for name in parts.names]
+        by_level = legal.reshape(len(legal), -1).T[parts.exists.ravel()]
+        flags = zip(itertools.chain(*parts.legal_columns), by_level, strict=True)
+        own = dict(zip(names if len(names) > 1 else ["action"], parts.values(taken), strict=True))
+        return own, {name: column for name, column in flags if not column.all()}
 
     def each_own(self) -> list:
         """Every action in its own form, as plain Python."""

@@ -12,7 +12,7 @@ import numpy as np
 from .._backend.pytrees import Array, is_traced
 from ..envs.base import Variable, declared_parts
 from ..settings import Plain
-from .actions import ActionSpace
+from .actions import ActionSpace, Legal
 from .derived import Derivation, WeightedSum, variable_from
 from .forms import Observation, Piece
 from .observations import Encoded, ObservationSpace
@@ -41,7 +41,8 @@ def declared_space(env: object) -> PartsSpace | None:
     return PartsSpace.in_one_array(list(map(Part.of, parts))) if parts else None
 
 
-def _actions_of(env: Any) -> ActionSpace:
+def actions_of(env: Any) -> ActionSpace:
+    env = getattr(env, "_extends", env)
     if parts := declared_space(env):
         return ActionSpace.autoregressively(parts)
     names, own = getattr(env, "action_names", None), getattr(env, "_actions", None)
@@ -66,8 +67,9 @@ def attributes_of(env: Any) -> Plain:
 
 class Rows(NamedTuple):
     obs: Array  # [row, variable]; under a trace, INVALID where the host would refuse
-    legal: Array  # [row, action]
+    legal: Legal
     shape: tuple[int, ...]  # of the batch; () for one observation
+    xp: ModuleType = np  # JAX's, under a trace
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,7 +86,7 @@ class Problem:
             return cls.of(env._extends).deriving(env._derived)
         own = getattr(env, "own_observations", None)
         observations = own() if own else ObservationSpace(env.variables)
-        return cls(observations, _actions_of(env), public(attributes_of(env)))
+        return cls(observations, actions_of(env), public(attributes_of(env)))
 
     @classmethod
     def from_dict(cls, plain: Plain) -> "Problem":
@@ -139,6 +141,19 @@ class Problem:
         """With these derived variables in place of its own."""
         return dataclasses.replace(self, derived=tuple(derived))
 
+    def by_parts(self) -> "Problem":
+        """With a head for each part of the action, as trees have."""
+        actions = self.actions.by_parts()
+        return self if actions is self.actions else dataclasses.replace(self, actions=actions)
+
+    @property
+    def heads(self) -> list["Problem"]:
+        """For each head: the choice of its level, by the state and any earlier levels."""
+        if not (parts := self.actions.autoregressive):
+            return [self]
+        space = ObservationSpace(parts.variables(self.variables))
+        return [Problem(space, ActionSpace(part.labels), {}) for part in parts.parts]
+
     @functools.cached_property
     def derivation(self) -> Derivation:
         return Derivation(self.observations.variables, self.derived, len(self.actions))
@@ -164,4 +179,4 @@ class Problem:
         plain = hasattr(observation, "columns") or not is_traced((observation, legal))
         xp: ModuleType = np if plain else jnp
         obs, shape = self.observations.read(observation, xp)
-        return Rows(obs, self.actions.read_masks(legal, shape, xp), shape)
+        return Rows(obs, self.actions.legal(legal, shape, xp), shape, xp)

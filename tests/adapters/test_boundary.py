@@ -9,7 +9,8 @@ from gymnasium import spaces, wrappers
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experience.rollouts import at_random, collect
+from ifdd_jax.experience.choosing import at_random
+from ifdd_jax.experience.rollouts import collect
 
 
 class Walk(gymnasium.Env):

@@ -6,7 +6,8 @@ import pytest
 from helpers import keys
 
 import ifdd_jax as ifdd
-from ifdd_jax.experience.rollouts import at_random, collect
+from ifdd_jax.experience.choosing import at_random
+from ifdd_jax.experience.rollouts import collect
 
 gymnax = pytest.importorskip("gymnax")
 wrappers = pytest.importorskip("gymnax.wrappers.purerl")

@@ -8,9 +8,10 @@ from ifdd_jax.analysis.evaluator import Evaluator
 from ifdd_jax.analysis.sums import sum_of
 from ifdd_jax.analysis.trees.budget import StepBudget
 from ifdd_jax.analysis.trees.oblique import completed
+from ifdd_jax.analysis.trees.teacher import Teacher
 from ifdd_jax.analysis.trees.trying import Trials
 from ifdd_jax.policy.linear import LinearPolicy
-from ifdd_jax.policy.tree import Node
+from ifdd_jax.policy.tree import Node, Roots
 from ifdd_jax.spaces.problem import Problem
 
 
@@ -59,13 +60,16 @@ def test_compiled_trials_play_a_tree_with_sums_as_stepping_does():
         LinearPolicy(problem, table, weights),
         StepBudget(Evaluator(problem, env, None), None, False),
     )
-    ground = Trials(policy, spending, 10, 4)
+    ground = Trials(Teacher(policy), spending, 10, 4)
     seen = ground.play(None, 20, 0)
     assert len(seen.visited.obs) >= 2000 and len(np.unique(seen.visited.obs, axis=0)) > 1000
     total = sum_of(((0, 1.0), (4, 2.5)), problem.variables, seen.visited.obs)
     ground.observe(wide := problem.deriving([total]))
     second = Node([], (1, 2, 2), (Node([3]), Node([2, 0])))
     tree = Node([], (len(problem.sizes), 0, total.size // 4), (Node([1, 0]), second))
-    stepped, played = Evaluator(wide, env, None).play(tree.choose, 30, 5), ground.play(tree, 30, 5)
+    stepped, played = (
+        Evaluator(wide, env, None).play(tree.choose, 30, 5),
+        ground.play(Roots([tree]), 30, 5),
+    )
     np.testing.assert_allclose(played.scores.returns, stepped.scores.returns, atol=1e-3)
     assert len(np.unique(tree.choose(completed(wide, played.visited)))) > 2

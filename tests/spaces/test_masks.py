@@ -11,8 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 
 import ifdd_jax as ifdd
 from ifdd_jax.adapters.adapter import action_space
-from ifdd_jax.policy.tree import Node
-from ifdd_jax.results.parts import Trees
+from ifdd_jax.policy.tree import Node, Roots
 from ifdd_jax.spaces import part_masks
 from ifdd_jax.spaces.problem import Problem
 
@@ -48,7 +47,7 @@ def masked(space, mask, taken, name="action_mask"):
 def lowest(env):
     """Policies that take the first legal action: a tree for each part, and maybe a whole one."""
     problem = Problem.of(env)
-    yield Trees.of(problem, [Node([0]) for _ in problem.actions.parts.parts], None)
+    yield ifdd.Tree.of(problem.by_parts(), Roots([Node([0]) for _ in problem.actions.parts.parts]))
     if not problem.actions.autoregressive:
         yield ifdd.Tree(problem, *Node([0]).as_table(problem))
 

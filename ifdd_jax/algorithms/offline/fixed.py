@@ -7,14 +7,14 @@ import numpy as np
 
 from ..._backend.pytrees import lane
 from ...analysis.functions import UsersFunction, policy_behind
+from ...experience.choosing import PolicyInput, decided
 from ...experience.logs.log import Log
-from ...experience.rollouts import PolicyInput, part_by_part
 from ...experience.steps import View
 from ...results.policy import Policy
-from ...spaces.actions import Action
+from ...spaces.actions import Action, Legal
 from ...spaces.derived import ages
 from ...spaces.forms import Piece
-from ...spaces.parts import PartsSpace, Slot
+from ...spaces.parts import Slot
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -87,7 +87,7 @@ def _by_part(policy: Policy, chosen: Action, rows: int) -> np.ndarray:
 
 def levels_of(policy: Fixed, log: Log) -> np.ndarray:
     """[step, part], where the parts are autoregressive."""
-    parts, frame = cast(PartsSpace, log.problem.actions.parts), log.frame.iloc[log.source[:, 0]]
+    parts, frame = log.problem.actions.heads, log.frame.iloc[log.source[:, 0]]
     masks = cast(np.ndarray, log.masks)
     if ours := cast(Policy, policy_behind(policy)):
         alike = ours.problem.actions.parts and ours.problem.actions.parts.sizes == parts.sizes
@@ -97,7 +97,7 @@ def levels_of(policy: Fixed, log: Log) -> np.ndarray:
         return np.array(log.levels)
     choose = UsersFunction(cast(Callable, policy), log.problem)
     sight = PolicyInput(*log.steps.state, _rows(frame), log.episode)
-    return part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
+    return decided(log.problem.actions, choose, sight, Legal(lambda _: masks))[1]
 
 
 def _by_name(action: object, policy: Policy) -> int:

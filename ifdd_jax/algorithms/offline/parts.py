@@ -13,7 +13,7 @@ from typing import cast
 
 import numpy as np
 
-from ...analysis.trees.part_trees import states_of_part
+from ...experience.choosing import states_of_head
 from ...experience.logs.log import Log
 from ...experience.steps import Steps, View
 from ...features.base import Snapshot
@@ -21,12 +21,10 @@ from ...features.conditions import credit
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions, exact, initial_conditions
 from ...features.relevance import resolved
-from ...policy.linear import part_problems
 from ...report.statistics import UNKNOWN
 from ...saving import snapshots
 from ...settings import Plain
 from ...spaces.choice import best_legal
-from ...spaces.parts import PartsSpace
 from . import bandit, behaviour, off_policy
 from .departures import departing, departures
 from .fold import Fold
@@ -51,8 +49,7 @@ class FactoredFold:
         self, train: Log, held: Log, fitter: Fitter, generator: np.random.Generator
     ) -> None:
         self.train, self.held, self.fitter, self.generator = train, held, fitter, generator
-        self.space = cast(PartsSpace, train.problem.actions.autoregressive)
-        self.problems = part_problems(train.problem)
+        self.space, self.problems = train.problem.actions.heads, train.problem.heads
         first = (
             initial_conditions(train.problem.variables)[:1]
             if fitter.discount
@@ -84,7 +81,7 @@ class FactoredFold:
         """Its choices as single decisions."""
         assert log.levels is not None and log.masks is not None
         whole = View(np.hstack([log.steps.state.obs, log.levels]), log.masks.reshape(len(log), -1))
-        view, ends = states_of_part(whole, self.space, p), np.ones(len(log), bool)
+        view, ends = states_of_head(whole, log.problem.actions, p), np.ones(len(log), bool)
         reward = log.steps.reward if reward is None else reward
         steps = Steps(view, log.levels[:, p].astype(np.int32), reward, ends, ~ends, view)
         return dataclasses.replace(

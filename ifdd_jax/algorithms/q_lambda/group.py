@@ -12,9 +12,10 @@ from ..._backend.devices import Placement, copied, program
 from ..._backend.pytrees import lane, stacked
 from ...analysis.ranking import MET
 from ...envs.base import EnvState
+from ...experience.choosing import Chooser
 from ...experience.outcome import unpacked
 from ...experience.python_envs import beside_instances
-from ...experience.rollouts import Chooser, PolicyInput, rollout, scores_of
+from ...experience.rollouts import rollout, scores_of
 from ...experience.steps import Scores
 from ...features.base import Snapshot
 from ...features.conditions.codes import codebook
@@ -32,10 +33,6 @@ from .part_discovery import PartDiscovery, coarseness
 from .plan import SolvingPlan
 from .rules import update_rule
 from .state import SolvingState, Span, ValueModel, receive
-
-
-def _in_turn(parts: list[LinearPolicy], sight: PolicyInput) -> np.ndarray:
-    return parts[sight.part].choose(sight)
 
 
 def _exact_each(weights: jax.Array) -> jax.Array:
@@ -60,10 +57,8 @@ class SolvingGroup(SeedGroup):
         self._coarseness = (
             coarseness(spec.parts.parts[0]) if spec.parts and len(spec.parts) == 1 else 1
         )
-        self.parts, self.dictionaries = (
-            plan.budget.problem.actions.autoregressive,
-            self._new_dictionaries(),
-        )
+        self.parts = spec.parts if spec.autoregressive else None
+        self.dictionaries = self._new_dictionaries()
         compiled = functools.partial(program, loose)
         self._play = compiled(loop.absorb if self.python else loop.play, (spec,), 1, 2)
         self._learn = compiled(loop.learn, (spec,), 1, 2)
@@ -100,10 +95,10 @@ class SolvingGroup(SeedGroup):
         problem, seeds = self.budget.problem, len(self.budget.keys)
         relevance = per_seed(resolved(self.plan.agent.relevance), seeds)
         given = (problem.variables, -(-len(problem.actions) // self._coarseness))
-        in_turn = problem.actions.autoregressive
         each = (lane(relevance, seed) for seed in self.seeds)
         return [
-            (Discovery(*given, x), PartDiscovery(self.plan, x) if in_turn else None) for x in each
+            (Discovery(*given, x), PartDiscovery(self.plan, x) if self.parts else None)
+            for x in each
         ]
 
     def _publish(self, tables: object, seen: np.ndarray, heads: tuple | None) -> None:
@@ -246,12 +241,15 @@ class SolvingGroup(SeedGroup):
 
     def choosers(self, model: ValueModel) -> list[Chooser]:
         """Each seed's greedy policy."""
-        problem, seeds = self.budget.problem, range(len(self.seeds))
-        if not (heads := model.heads):
-            each = jax.device_get((model.table, self._exact(model.running)))
-            return [LinearPolicy(problem, *lane(each, i)).choose for i in seeds]
-        each = jax.device_get((heads.table, self._exact_heads(heads.running)))
-        return [functools.partial(_in_turn, part_policies(problem, *lane(each, i))) for i in seeds]
+        problem, heads = self.budget.problem, model.heads
+        parts = heads and (heads.table, self._exact_heads(heads.running))
+        each = jax.device_get((model.table, self._exact(model.running), parts))
+        return [
+            LinearPolicy(
+                problem, table, weights, part_policies(problem, *own) if own else ()
+            ).choose
+            for table, weights, own in (lane(each, i) for i in range(len(self.seeds)))
+        ]
 
     def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
         if not self.parts or not episodes or not horizon:

@@ -1,7 +1,5 @@
 """Discovery for the parts of an action, on the host. Each has a dictionary of its own."""
 
-from typing import cast
-
 import jax
 import numpy as np
 
@@ -11,7 +9,7 @@ from ...features.conditions.credit import KINDS, REACH, Credit, influence, own_c
 from ...features.conditions.discovery import SEGMENT, Discovery, Errors, paired
 from ...features.conditions.table import ConditionTable
 from ...features.relevance import Relevance
-from ...spaces.parts import Part, PartsSpace
+from ...spaces.parts import Part
 from .autoregressive import Chosen
 from .plan import ROUNDS, SolvingPlan
 from .state import Heads
@@ -28,7 +26,7 @@ def coarseness(part: Part) -> int:
 class PartDiscovery:
     def __init__(self, plan: SolvingPlan, relevance: Relevance | None = None) -> None:
         problem = plan.budget.problem
-        self.plan, self.parts = plan, cast(PartsSpace, problem.actions.autoregressive)
+        self.plan, self.parts = plan, problem.actions.heads
         self.features, self.first = plan.heads()
         self.variables, variables = problem.variables, self.parts.variables(problem.variables)
         self.sizes = tuple(variable.size for variable in variables)

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -18,7 +18,6 @@ from ...features.conditions.table import MAX_ROWS, Conditions, initial_condition
 from ...results.run import Request, Run
 from ...running.plan import Budget, Plan
 from ...settings import Plain, per_seed
-from ...spaces.parts import PartsSpace
 from .solver import GROWING, Solver
 from .spec import SolvingSpec
 
@@ -80,7 +79,7 @@ class SolvingPlan(Plan):
         cls, budget: Budget, solver: Solver, binning: int = 0, probe: Probe = UNPROBED
     ) -> "SolvingPlan":
         per_seed(solver, len(budget.keys))
-        ranged = bool((parts := budget.problem.actions.parts) and parts.continuous)
+        ranged = budget.problem.actions.is_range
         room, reuse = RANGED if ranged else (SMOOTH_ROOM if probe.smooth else 1, 1)
         discoveries = min(8000, room * max(64, round(600 * (budget.steps / 1e6) ** (2 / 3))))
         memory = min(USUAL_MEMORY, max(budget.steps * reuse // 4, min(budget.steps, 20_000)))
@@ -120,11 +119,12 @@ class SolvingPlan(Plan):
     @property
     def window(self) -> int:
         # A part learns only where it explores, and smooth values need many small conditions.
-        share = 3 if self.budget.problem.actions.autoregressive else 2 if self.probe.smooth else 8
+        share = 3 if self.budget.problem.actions.shape else 2 if self.probe.smooth else 8
         return min(self.segments, max(16_000 // SEGMENT, self.segments // share))
 
     def spec(self, placement: Placement) -> SolvingSpec:
         budget, problem = self.budget, self.budget.problem
+        in_turn = bool(problem.actions.autoregressive)
         return SolvingSpec(
             world=budget.world,
             sizes=problem.sizes,
@@ -135,11 +135,8 @@ class SolvingPlan(Plan):
             window=self.window,
             kernels=placement.kernels,
             simple=placement.fuse,
-            parts=parts
-            if (parts := problem.actions.parts)
-            and (problem.actions.autoregressive or parts.continuous)
-            else None,
-            autoregressive=bool(problem.actions.autoregressive),
+            parts=problem.actions.parts if in_turn or problem.actions.is_range else None,
+            autoregressive=in_turn,
             raw_values=budget.raw_values * len(problem.observations.sizes),
             rare=None if budget.raw_values else self.probe.rare,
         )
@@ -161,7 +158,7 @@ class SolvingPlan(Plan):
     def heads(self) -> tuple[Conditions, np.ndarray]:
         """The room of each part, and its first conditions. Many parts start with a constant."""
         problem = self.budget.problem
-        parts = cast(PartsSpace, problem.actions.autoregressive)
+        parts = problem.actions.heads
         first = initial_conditions(problem.variables)
         room = (self.agent.features.max_features or 0) - len(first)
         first = first if len(parts) * len(first) <= SHARED else first[:1]

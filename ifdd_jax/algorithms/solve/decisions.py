@@ -9,7 +9,13 @@ import numpy as np
 from ...analysis import hidden, sums
 from ...analysis.rarity import rarity
 from ...envs.base import MAX_VARIABLES, Variable
-from ...experience.in_parts import autoregressive_parts, autoregressively, jointly, parts_of
+from ...experience.in_parts import (
+    autoregressive_parts,
+    autoregressively,
+    jointly,
+    parts_of,
+    with_heads_of,
+)
 from ...experience.python_envs import AnyEnvironment
 from ...experience.random_rollout import STEPS, random_rollout
 from ...experience.rebinning import FITTING_STEPS, Rebinnable
@@ -51,8 +57,9 @@ def _arranged(env: AnyEnvironment, saved: Run | None) -> AnyEnvironment:
     if not (parts := parts_of(env)):
         return env
     few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
-    is_joint = few if saved is None else not saved.problem.actions.autoregressive
-    return jointly(env) if is_joint else autoregressively(env)
+    if saved:
+        return with_heads_of(saved.problem.actions, env)
+    return jointly(env) if few else autoregressively(env)
 
 
 def _binned(

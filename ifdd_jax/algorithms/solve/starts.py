@@ -10,12 +10,11 @@ import numpy as np
 from ..._backend.pytrees import lane, stacked
 from ...analysis.evaluator import Evaluator
 from ...analysis.functions import UsersFunction
-from ...analysis.trees.part_trees import states_of_part
+from ...experience.choosing import Chooser, PolicyInput, decided, states_of_head
 from ...experience.logs.log import Log
 from ...experience.logs.reading import read
 from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
-from ...experience.rollouts import Chooser, PolicyInput, part_by_part
 from ...experience.steps import Steps, View
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
@@ -24,7 +23,7 @@ from ...features.conditions.table import Conditions, ConditionTable
 from ...model.environment import Model
 from ...model.inputs import Inputs
 from ...model.rules import blank
-from ...policy.linear import LinearPolicy, part_problems
+from ...policy.linear import LinearPolicy
 from ...results.policy import Policy
 from ...spaces.choice import best_legal
 from ...spaces.forms import Forms
@@ -154,11 +153,8 @@ class Start:
         else:
             choose = UsersFunction(teacher, problem, strict=False)
         obs = derivation.along(obs, numbers, taken, t)
-        if not (parts := problem.actions.autoregressive):
-            return View(obs, legal), choose(sight)
-        masks = legal.reshape(-1, *parts.exists.shape)
-        levels = part_by_part(parts, choose, sight, lambda _: masks, False).obs[:, -len(parts) :]
-        return View(np.hstack([obs, levels]), legal), levels
+        _, levels = decided(problem.actions, choose, sight, problem.actions.legal_of_flags(legal))
+        return View(np.hstack([obs, levels[:, : problem.actions.trailing]]), legal), levels
 
     def imitation(
         self, plan: SolvingPlan, like: ValueModel, real: Transitions
@@ -167,17 +163,15 @@ class Start:
         from ..offline.behaviour import BehaviourPolicy  # SciPy takes a moment to import.
 
         problem, generator, found, agrees = plan.budget.problem, np.random.default_rng(0), [], []
-        parts, width = problem.actions.autoregressive, (like.heads or like).running.shape[-1]
+        parts, width = like.heads, (like.heads or like).running.shape[-1]
         features, first = plan.heads() if parts else (plan.agent.features, None)
         if self.fits(problem):
-            each = self.teacher.parts.values() if parts else [self.teacher]  # type: ignore[union-attr]
+            each = self.teacher.heads  # type: ignore[union-attr]
             found = [_copy(policy, features, width) for policy in each]  # type: ignore[arg-type]
         if not found or not all(found):
             (states, chosen), found = self._labelled(problem, real, generator), []
-            for p, own in enumerate(part_problems(problem) if parts else [problem]):
-                mine, action = (
-                    (states_of_part(states, parts, p), chosen[:, p]) if parts else (states, chosen)
-                )
+            for p, own in enumerate(problem.heads):
+                mine, action = states_of_head(states, problem.actions, p), chosen[:, p]
                 mine.legal[np.arange(len(action)), action] = True
                 design = Design(own, features, len(own.actions), None, first)
                 weights = BehaviourPolicy.imitating(

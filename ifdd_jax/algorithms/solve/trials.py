@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from ...experience.choosing import Chooser
 from ...experience.evaluation import SIDE_BY_SIDE
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment
-from ...experience.rollouts import MOST_AT_ONCE, Chooser, rollout, scores_of
+from ...experience.rollouts import MOST_AT_ONCE, rollout, scores_of
 from ...report.statistics import Interval, compare
 
 REACH = 3.0  # Episodes end after so many times 1/(1 − γ) steps.

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ...experience.choosing import Chooser
 from ...experience.python_envs import PythonEnvironment
-from ...experience.rollouts import Chooser, Collected
+from ...experience.rollouts import Collected
 from ...experience.steps import Scores
 from ...report.progress import progress_bar
 from ...spaces.problem import Problem

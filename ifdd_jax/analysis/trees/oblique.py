@@ -9,13 +9,13 @@ import numpy as np
 from ..._backend.pytrees import lane
 from ...envs.base import Variable
 from ...experience.steps import View
-from ...policy.linear import LinearPolicy
-from ...policy.tree import Node
+from ...policy.tree import Node, Roots
 from ...spaces.choice import best_legal
 from ...spaces.derived import Terms, WeightedSum
 from ...spaces.problem import Problem
 from ..sums import oblique_splits, sum_of
 from .growing import Grower, imitation_data
+from .teacher import Teacher
 
 ROWS, MOST, ACTIONS = 8000, 48, 5  # that are read; sums; the commonest, which are told apart
 REGIONS = 4  # Each leaf of so small a tree proposes sums of its own.
@@ -26,7 +26,7 @@ WORTH = 0.9  # With sums, a tree must lose at most this share of what it loses w
 def _boundaries(problem: Problem, states: View, q: np.ndarray, most: int) -> Iterator[Terms]:
     """Between pairs of the commonest actions, or the lower and higher levels of a range."""
     best, obs = best_legal(q, states.legal), states.obs
-    if problem.actions.parts and problem.actions.parts.continuous:
+    if problem.actions.is_range:
         for level in np.unique(np.quantile(best, [0.25, 0.5, 0.75])):
             yield from oblique_splits(problem.variables, obs, best - level - 0.5)
         return
@@ -46,18 +46,21 @@ def _grown(problem: Problem, states: View, q: np.ndarray, leaves: int) -> Node:
 
 
 def completed(problem: Problem, states: View) -> View:
+    """With the problem's sums. States that end in levels have them already."""
+    if problem.actions.trailing:
+        return states
     return states._replace(obs=problem.derivation.summed(states.obs))
 
 
-def widened(policy: LinearPolicy, states: View, leaves: int, little: float) -> Problem:
-    """The policy's problem with further sums, if they make a tree of that size clearly better.
+def widened(teacher: Teacher, states: View, leaves: int, little: float) -> Problem:
+    """The trees' problem with further sums, if they make a tree of that size clearly better.
 
     A plain tree is good enough if it loses the share `little` of what random choices lose.
     """
-    problem, states = policy.problem, lane(states, np.s_[:ROWS])
-    if problem.actions.logged or len(states.obs) < 200:
+    problem, states = teacher.problem, lane(states, np.s_[:ROWS])
+    if problem.actions.logged or len(teacher.heads) > 1 or len(states.obs) < 200:
         return problem
-    q = policy.q_table(states.obs)
+    q = teacher.values(states, 0)
     (seen, taught), (unseen, values) = (lane((states, q), x) for x in (np.s_[::2], np.s_[1::2]))
     regret = imitation_data(unseen, values).regret ** 2
 
@@ -90,11 +93,13 @@ def _asked(node: Node) -> set[int]:
     return {node.condition[0]}.union(*map(_asked, node.children)) if node.condition else set()
 
 
-def narrowed(problem: Problem, root: Node) -> tuple[Problem, Node]:
-    """Without the derived variables that the tree does not need."""
-    variables, count, used = problem.variables, len(problem.observations.sizes), _asked(root)
+def narrowed(problem: Problem, trees: Roots) -> tuple[Problem, Roots]:
+    """Without the derived variables that the trees do not need."""
+    variables, count = problem.variables, len(problem.observations.sizes)
+    used = {d for root in trees.each for d in _asked(root) if d < len(variables)}
     used |= {d for x in used for d, _ in getattr(variables[x], "terms", ())}
-    places = {d: i for i, d in enumerate(sorted(used | set(range(count))))}
+    levels = range(len(variables), len(variables) + problem.actions.trailing)
+    places = {d: i for i, d in enumerate(sorted(used.union(range(count), levels)))}
 
     def renumbered(variable: Variable) -> Variable:
         if not isinstance(variable, WeightedSum):
@@ -107,4 +112,5 @@ def narrowed(problem: Problem, root: Node) -> tuple[Problem, Node]:
         condition = places[node.condition[0]], *node.condition[1:]
         return Node([], condition, tuple(map(below, node.children)))
 
-    return problem.deriving([renumbered(variables[d]) for d in places if d >= count]), below(root)
+    derived = [renumbered(variables[d]) for d in places if count <= d < len(variables)]
+    return problem.deriving(derived), Roots(list(map(below, trees.each)))

@@ -1,4 +1,4 @@
-"""The search for a good tree in an environment.
+"""The search for a good tree for each head, in an environment.
 
 Trees imitate the policy's Q-values, first in its states and then also in their own (DAgger). The
 best are then changed one node at a time, for as long as their return rises.
@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...experience.steps import View
-from ...policy.tree import Node
+from ...policy.tree import Roots
 from ...report.statistics import compare
 from ..evaluator import OutOfSteps
-from .growing import Grower, ImitationData, imitation_data
+from .growing import ImitationData
 from .mutation import Mutator
 from .trying import CHOOSING, MOST_TRIALS, NEW_ROWS, TAUGHT_ROWS, TRYING, Episodes, Trials
 
@@ -28,7 +28,7 @@ IMPURITIES = (0.01, 0.3, 3.0, 1.0, 10.0)
 
 
 class Tried(NamedTuple):
-    tree: Node
+    tree: Roots
     returns: np.ndarray
     visited: ImitationData
 
@@ -39,42 +39,39 @@ def _joined(pool: list[ImitationData]) -> ImitationData:
 
 class Search:
     def __init__(self, trials: Trials) -> None:
-        self.trials, self.q, self.compiled = trials, trials.policy.q_table, trials.compiled
+        self.trials, self.teacher, self.compiled = trials, trials.teacher, trials.compiled
         problem = self.problem = trials.problem
         self.evaluator, episodes = trials.budget.evaluator, trials.episodes
         self.generator = np.random.default_rng(self.evaluator.key)
-        self.teacher = trials.play(trials.policy, 2 * episodes, CHOOSING)
-        self.cost, self.steps = 10 + len(problem.sizes) + len(problem.action_names), 0.0
+        shown = trials.play(self.teacher, 2 * episodes, CHOOSING)
+        self.cost, self.steps = 10 + len(problem.sizes) + problem.actions.flags, 0.0
         fitting = np.clip(
-            TRIAL_STEPS / self.teacher.scores.lengths.mean(), episodes / 2, MOST_TRIALS * episodes
+            TRIAL_STEPS / shown.scores.lengths.mean(), episodes / 2, MOST_TRIALS * episodes
         )
         self.trial_episodes = int(fitting) if self.compiled else episodes
         self.few = self.trial_episodes if self.compiled else max(1, episodes // 3)  # for the states
-        self.taught = self._imitation_data(self.teacher.visited, TAUGHT_ROWS // 2)
+        self.taught = self._imitation_data(shown.visited, TAUGHT_ROWS // 2)
 
     def _merits(self, played: Episodes) -> np.ndarray:
-        """[episode]. The discounted return breaks ties."""
-        scores = played.scores
-        self.steps += (
-            float(scores.lengths.max()) * self.trial_episodes * (1 if self.compiled else 30)
-        )
-        return np.asarray(scores.returns) + 1e-4 * np.asarray(scores.discounted_returns, float)
+        self.steps += self.trials.cost(played.scores, self.trial_episodes)
+        return self.trials.merits(played.scores)
 
-    def returns(self, tree: Node, batch: int) -> np.ndarray:
+    def returns(self, tree: Roots, batch: int) -> np.ndarray:
         return self._merits(self.trials.play(tree, self.trial_episodes, batch))
 
     def _imitation_data(self, states: View, most: int = NEW_ROWS) -> ImitationData:
-        states = self.trials.some(states, most, self.generator)
-        return imitation_data(states, self.q(states.obs))
+        return self.teacher.labelled(self.trials.some(states, most, self.generator))
 
     def _some(self, given: ImitationData, most: int) -> ImitationData:
         rows = self.generator.permutation(len(given.obs))[:most]
         return ImitationData(*(part.take(rows, axis=0) for part in given))
 
-    def _first_trial(self, tree: Node, turn: int, rival: Tried | None) -> tuple[Tried, bool, float]:
+    def _first_trial(
+        self, tree: Roots, turn: int, rival: Tried | None
+    ) -> tuple[Tried, bool, float]:
         """Also whether it was a whole trial, and its longest episode."""
         first = self.trials.play(tree, self.few, TRYING + turn * (not self.compiled))
-        returns, longest = first.scores.returns, float(first.scores.lengths.max())
+        returns, longest = self.trials.merits(first.scores), float(first.scores.lengths.max())
         # Dear steps are not spent on a trial of a tree that starts below the best.
         whole = (
             self.evaluator.limit == math.inf or not rival or returns.mean() >= rival.returns.mean()
@@ -87,15 +84,15 @@ class Search:
         """The best come last."""
         tried, pool, work = list[Tried](), list[ImitationData](), TURNS_WORK * effort
         budgeted = self.evaluator.limit < math.inf
-        most = max(NEW_ROWS, MOST_VALUES // (self.cost + len(self.problem.action_names)))
+        most = max(NEW_ROWS, MOST_VALUES // (self.cost + self.problem.actions.flags))
         for turn in range(round(ROUNDS * effort)):
             if turn % RESTART == 0:  # A search that has gone astray starts anew, from the best.
                 pool = [self._some(self.taught, 3 * NEW_ROWS), *(x.visited for x in tried[-1:])]
             obs, legal, regret = self._some(_joined(pool), most if turn % 3 < 2 else NEW_ROWS // 2)
             if turn % 2:  # Q is too rough across many bins to say how bad a mistake is.
                 regret = np.sign(regret) if self.problem.is_smooth else regret**2
-            grower = Grower(self.problem.variables, ImitationData(obs, legal, regret))
-            tree = grower.tree(leaves, IMPURITIES[turn % len(IMPURITIES)])
+            growers = self.teacher.growers(ImitationData(obs, legal, regret))
+            tree = Roots([x.tree(leaves, IMPURITIES[turn % len(IMPURITIES)]) for x in growers])
             if not (found := next((each for each in tried if each.tree == tree), None)):
                 try:
                     found, whole, longest = self._first_trial(
@@ -117,11 +114,14 @@ class Search:
             self.steps + work / self.cost,
             _joined([visited, self._some(self.taught, NEW_ROWS)]),
         )
-        mutator = Mutator(self.problem.variables, given, self.generator)
+        heads = self.teacher.heads
+        mutators = [Mutator(*self.teacher.of_head(given, p), self.generator) for p in heads]
         for _ in range(changes):
             if self.steps > limit:
                 break
-            if (other := mutator.changed(tree)) != tree:
+            other, p = Roots(list(tree.each)), int(self.generator.integers(len(heads)))
+            other.each[p] = mutators[p].changed(tree.each[p])
+            if other != tree:
                 try:
                     lead = compare(theirs := self.returns(other, TRYING), returns)
                 except OutOfSteps:
@@ -130,8 +130,8 @@ class Search:
                     tree, returns = other, theirs
         return Tried(tree, returns, visited)
 
-    def best(self, leaves: int, effort: float) -> tuple[Node, float]:
-        """A tree with at most so many leaves, and its return in the episodes that chose it."""
+    def best(self, leaves: int, effort: float) -> tuple[Roots, float]:
+        """Trees with at most so many leaves each, and their merit in the choosing episodes."""
         changes, work = round(CHANGES * effort), STEPS_WORK * effort
         limit = self.evaluator.limit
         self.evaluator.limit = IMITATING * limit + (1 - IMITATING) * self.evaluator.spent
@@ -149,7 +149,10 @@ class Search:
             top, self.evaluator.limit = self._climbed(top, changes // 2, work / 2), limit
             found = top.tree.pruned(), float(top.returns.mean())
             states = View(*_joined([self.taught, top.visited])[:2])
-            trees = [*(each.tree.pruned().trimmed(states) for each in (top, tried[-1])), found[0]]
+            trees = [
+                x.tree.pruned().trimmed(states, self.problem.actions) for x in (top, tried[-1])
+            ]
+            trees.append(found[0])
             merits = [float(self.returns(tree, CHOOSING).mean()) for tree in trees]
             found = trees[int(np.argmax(merits))], max(merits)
         return found

@@ -10,23 +10,31 @@ import numpy as np
 from ..._backend.ops import take, while_any
 from ..._backend.pytrees import arrays
 from ..._backend.threads import meanwhile
-from ...experience.rollouts import at_random
+from ...envs.base import MAX_STEPS
+from ...experience.choosing import at_random
+from ...experience.python_envs import PythonEnvironment
 from ...experience.steps import Scores, View
 from ...features.active import Active
 from ...features.base import Table
-from ...policy.linear import LinearPolicy
-from ...policy.tree import Node
+from ...policy.tree import Node, Roots
 from ...spaces.derived import WeightedSum, worths
 from ...spaces.problem import Problem
 from ..evaluator import sample
 from ..sums import LONGEST
 from .budget import StepBudget
 from .oblique import completed
+from .teacher import Teacher
 
 REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
 MOST_TRIALS = 5  # times the episodes that were asked for
 TAUGHT_ROWS, NEW_ROWS = 40_000, 4000  # states that are kept of the policy, and of a tree
 KEPT_VALUES = 1 << 22  # or fewer, if they are wide
+REACH = 3.5  # Trials of several heads end after so many times 1/(1 − γ) steps.
+# In compiled steps: one of a Python simulator, and one head's turn in a batch of JAX episodes.
+PYTHON_STEP, TURN = 30, 16
+
+Player = Teacher | Roots | None
+"""None plays at random."""
 
 
 @arrays
@@ -58,19 +66,39 @@ class Episodes(NamedTuple):
 
 
 class Trials:
-    """For trees with at most `room` leaves, which may ask about the variables of `problem`."""
+    """For trees with at most `room` leaves, which may ask about the teacher's variables."""
 
-    def __init__(self, policy: LinearPolicy, budget: StepBudget, episodes: int, room: int) -> None:
-        self.policy, self.budget, self.room, self.problem = policy, budget, room, policy.problem
+    def __init__(self, teacher: Teacher, budget: StepBudget, episodes: int, room: int) -> None:
+        self.teacher, self.policy, self.budget, self.room = teacher, teacher.policy, budget, room
         self.compiled, self.episodes = budget.evaluator.compiled, episodes
+        # Several heads choose on the host, where whole episodes would take too long.
+        self.is_short = len(teacher.heads) > 1
+        reach = REACH / (1 - budget.evaluator.env.discount + 1e-9)
+        self.longest = int(min(reach, MAX_STEPS)) if self.is_short else MAX_STEPS
         self._terms = dict[int, tuple[list[int], np.ndarray]]()
         if self.compiled:
             budget.evaluator.batch.world.is_simple()  # type: ignore[union-attr]
             self._ready = meanwhile(lambda: self._watch(None, 0, 0))  # It compiles.
 
+    @property
+    def problem(self) -> Problem:
+        return self.teacher.problem
+
+    def merits(self, scores: Scores) -> np.ndarray:
+        """[episode]: the return, with the discounted one for ties; in short trials, only that."""
+        discounted = np.asarray(scores.discounted_returns, float)
+        return discounted if self.is_short else np.asarray(scores.returns) + 1e-4 * discounted
+
+    def cost(self, scores: Scores, episodes: int) -> float:
+        """What a trial of so many episodes like these takes, in compiled steps."""
+        if isinstance(self.budget.evaluator.env, PythonEnvironment):
+            return float(scores.lengths.max()) * episodes * PYTHON_STEP
+        width = episodes if self.compiled else TURN * len(self.teacher.heads)
+        return float(scores.lengths.max()) * width
+
     def observe(self, problem: Problem) -> None:
         """Go on with further sums."""
-        self.problem = problem
+        self.teacher.problem = problem
         if self.compiled:
             self._ready.result()
         else:
@@ -105,32 +133,30 @@ class Trials:
         parts: tuple = np.int32(rows), np.int32(0), sources, adds, bounds, children
         return Descent(sizes, *parts), weights
 
-    def _watch(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Episodes:
-        taught, own = isinstance(player, LinearPolicy), self.policy.problem
+    def _watch(self, player: Player, episodes: int, batch: int) -> Episodes:
+        taught, own = isinstance(player, Teacher), self.policy.problem
         rows = min(
             TAUGHT_ROWS if taught else NEW_ROWS, KEPT_VALUES // (len(own.sizes) + len(own.actions))
         )
-        model = player.model if isinstance(player, LinearPolicy) else self._descent(player)
+        root = player.each[0] if isinstance(player, Roots) else None
+        model = self.policy.model if taught else self._descent(root)
         form = MOST_TRIALS * self.episodes, rows, not taught
         return Episodes(*self.budget.evaluator.watch(model, episodes, batch, form))
 
-    def play(self, player: LinearPolicy | Node | None, episodes: int, batch: int) -> Episodes:
-        """None plays at random. The states may lack the further sums, until they are `some`."""
+    def play(self, player: Player, episodes: int, batch: int) -> Episodes:
+        """The states may lack the further sums, until they are `some`."""
         if self.compiled:
             return self._watch(player, episodes, batch)
         choose = at_random(self.budget.evaluator.key) if player is None else player.choose
-        return Episodes(*self.budget.evaluator.play(choose, episodes, batch)[:2])
+        return Episodes(*self.budget.evaluator.play(choose, episodes, batch, self.longest)[:2])
 
     def some(self, states: View, most: int, generator: np.random.Generator) -> View:
         """At most so many, with all variables."""
         states = sample(states, most, generator)
-        return (
-            states
-            if states.obs.shape[1] == len(self.problem.sizes)
-            else completed(self.problem, states)
-        )
+        is_whole = states.obs.shape[1] >= len(self.problem.sizes)
+        return states if is_whole else completed(self.problem, states)
 
-    def reported(self, players: Sequence[LinearPolicy | Node], episodes: int) -> list[Episodes]:
+    def reported(self, players: Sequence[Teacher | Roots], episodes: int) -> list[Episodes]:
         """The same episodes of each, which have played no part in the search."""
         if self.compiled:
             found = [self._watch(player, episodes, REPORTING) for player in players]

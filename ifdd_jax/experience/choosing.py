@@ -1,0 +1,77 @@
+"""How any policy is asked for an action: by one head after another."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..spaces.actions import ActionSpace, Legal
+from ..spaces.forms import Observation
+from .steps import View
+
+
+class PolicyInput(NamedTuple):
+    """The episodes that are under way, at the turn of one `head`."""
+
+    obs: np.ndarray  # [row, variable], and then the `trailing` levels, with -1 for those to come
+    legal: np.ndarray  # [row, level] of this head
+    own: Callable[[int], Observation]  # a row as the environment gives it, until it moves on
+    episodes: np.ndarray = np.zeros(0, int)  # [row]: their numbers
+    t: int = 0
+    head: int = 0
+    others: np.ndarray | None = None  # `masks`, if there are several heads
+
+    @property
+    def masks(self) -> np.ndarray:
+        """[row, head, level], as far as the levels so far settle them."""
+        return self.legal[:, None] if self.others is None else self.others
+
+
+Chooser = Callable[[PolicyInput], np.ndarray]
+"""The level of the head whose turn it is, for each row."""
+
+
+def decided(
+    actions: ActionSpace, choose: Chooser, sight: PolicyInput, legal: Legal
+) -> tuple[View, np.ndarray]:
+    """The states with their trailing levels and the masks that applied, and `levels[row, head]`.
+
+    A single head goes by the mask that `sight` has.
+    """
+    if not actions.trailing:
+        return View(sight.obs, sight.legal), np.asarray(choose(sight))[:, None]
+    heads = actions.heads
+    obs = np.hstack([sight.obs, np.full((len(sight.obs), len(heads)), -1, np.int32)])
+    chosen = obs[:, -len(heads) :]
+    applied = np.array(latest := np.asarray(legal.after(chosen)))
+    for p, size in enumerate(heads.sizes):
+        latest = np.asarray(legal.after(chosen)) if p and legal.dependent else latest
+        applied[:, p] = latest[:, p]
+        if not applied[:, p].any(1).all():
+            heads.refuse_stuck(p)
+        turn = sight._replace(obs=obs, legal=applied[:, p, :size], head=p, others=latest)
+        chosen[:, p] = choose(turn)
+    return View(obs, applied.reshape(len(obs), -1)), chosen
+
+
+def decided_in(
+    actions: ActionSpace, choose: Chooser, obs: np.ndarray, legal: Legal
+) -> tuple[View, np.ndarray]:
+    """`decided`, for the codes `obs[row, variable]` of states that are in no episode."""
+    first = legal.after(np.full((len(obs), len(actions.heads)), -1, np.int32))[:, 0]
+    return decided(actions, choose, PolicyInput(obs, np.asarray(first), obs.__getitem__), legal)
+
+
+def states_of_head(states: View, actions: ActionSpace, head: int) -> View:
+    """States that have been `decided`, as they were at this head's turn."""
+    if not actions.trailing:
+        return states
+    obs = states.obs.copy()
+    obs[:, head - actions.trailing :] = -1
+    return View(obs, states.legal[:, actions.flags_of(head)])
+
+
+def at_random(seed: np.ndarray | int) -> Chooser:
+    """Every legal action is as likely."""
+    generator = np.random.default_rng(seed)
+    return lambda sight: (sight.legal * generator.uniform(1, 2, sight.legal.shape)).argmax(-1)
