@@ -30,8 +30,7 @@ MOST_TRIALS = 5  # times the episodes that were asked for
 TAUGHT_ROWS, NEW_ROWS = 40_000, 4000  # states that are kept of the policy, and of a tree
 KEPT_VALUES = 1 << 22  # or fewer, if they are wide
 REACH = 3.5  # Trials of several heads end after so many times 1/(1 − γ) steps.
-# In compiled steps: one of a Python simulator, and one head's turn in a batch of JAX episodes.
-PYTHON_STEP, TURN = 30, 16
+ON_HOST = 30  # compiled steps, for one of a Python simulator or for a turn of a head on the host
 
 Player = Teacher | Roots | None
 """None plays at random."""
@@ -91,10 +90,9 @@ class Trials:
 
     def cost(self, scores: Scores, episodes: int) -> float:
         """What a trial of so many episodes like these takes, in compiled steps."""
-        if isinstance(self.budget.evaluator.env, PythonEnvironment):
-            return float(scores.lengths.max()) * episodes * PYTHON_STEP
-        width = episodes if self.compiled else TURN * len(self.teacher.heads)
-        return float(scores.lengths.max()) * width
+        in_python = isinstance(self.budget.evaluator.env, PythonEnvironment)
+        width = ON_HOST * (episodes if in_python else len(self.teacher.heads))
+        return float(scores.lengths.max()) * (episodes if self.compiled else width)
 
     def observe(self, problem: Problem) -> None:
         """Go on with further sums."""
