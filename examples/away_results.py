@@ -69,7 +69,9 @@ CASES = {
 def measure(name: str, keys: jax.Array, without: list[str]) -> None:
     case, scores, began = CASES[name], [], time.perf_counter()
     env = case.make()
-    run = execute_plan(plan_run(env, keys, case.steps, None, 1, 0, without=without), None, False)
+    run = execute_plan(
+        plan_run(env, keys, case.steps, None, 1, 0, settings={}, without=without), None, False
+    )
     for seed, key in enumerate(keys):
         policies, trial = [run.policy(seed)], jax.random.fold_in(key, 1)
         policies += [policies[0].simplify(env, leaves=case.leaves)] if case.leaves else []

@@ -18,6 +18,7 @@ __all__ = [
     "Policy",
     "Random",
     "Range",
+    "Rule",
     "Run",
     "Tabular",
     "TrainingWarning",

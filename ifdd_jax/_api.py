@@ -26,6 +26,7 @@ from .loading import load
 from .results.actor import Actor
 from .results.policy import Policy, Tree
 from .results.run import Run
+from .results.starts import Rule
 from .spaces.choice import choose_action
 from .spaces.observations import UnseenWarning
 from .status import TrainingWarning

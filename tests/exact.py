@@ -43,6 +43,8 @@ class Tabled(ifdd.envs.Environment):
 
     def value(self, policy=None):
         """Of a `Policy`, of chances `[state, action]`, or the optimum."""
+        if isinstance(policy, ifdd.Rule):
+            policy = np.eye(self.num_actions)[policy.predict(self.states)]
         if isinstance(policy, ifdd.Policy):
             frame = pandas.DataFrame(self.states, columns=[v.name for v in self.variables])
             policy = np.eye(self.num_actions)[policy.predict(frame)]

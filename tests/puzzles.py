@@ -71,3 +71,23 @@ class Drift(gymnasium.Env):
     def step(self, action):
         self.x += self.speed
         return np.float32([self.x]), float(action == (self.speed > 0)), False, False, {}
+
+
+class Packing(Environment):
+    """Items of size 2 or 3 go into bins of 9, and waste costs. It counts the bins at each level."""
+
+    variables = (*(Variable(f"level{i}", 60) for i in range(9)), Variable("item", 4))
+    num_actions, horizon, discount = 9, 100, 0.99
+
+    def reset(self, key):
+        return jnp.array([0] * 9 + [2], jnp.int32)
+
+    def legal_actions(self, state):
+        levels = np.arange(9, dtype=np.int32)
+        return (levels == 0) | ((state[:9] > 0) & (levels + state[9] <= 9))
+
+    def step(self, key, state, action):
+        places, item = np.arange(10, dtype=np.int32), state[9]
+        counts = state - ((places == action) & (action > 0)) + (places == action + item)
+        after = jnp.where(places == 9, 2 + (uniforms(key, 1)[0] < 0.2), jnp.minimum(counts, 59))
+        return after, item - 9.0 * (action == 0), False

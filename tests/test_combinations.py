@@ -140,23 +140,19 @@ def test_from_solve_to_export(case, tmp_path):
         env = ifdd.from_gymnasium(lambda: Simulator(case), horizon=HORIZON, discount=0.5)
     else:
         env = in_jax(case)
-    steps = 31_000 if case.memory else 6000  # Only a larger budget looks for a memory.
-    run = ifdd.solve(
-        env, keys(1), steps=steps, num_envs=8, checkpoints=1, eval_episodes=10, model=False
-    )
+    given = {"steps": 6000, "num_envs": 8, "checkpoints": 1, "eval_episodes": 10}
+    run = ifdd.solve(env, keys(1), model=False, **given)
     run.save(tmp_path / "run.npz")
     policy = ifdd.load(tmp_path / "run.npz").policy()
     np.testing.assert_array_equal(
         played(case, policy.actor)[0], played(case, run.policy().actor)[0]
     )
-    remembers = case.memory and len(case.sizes) == 1  # Several parts get no memory.
-    assert policy.has_memory == remembers
+    assert policy.has_memory == case.memory
     assert "random" in str(policy.check(env, episodes=20))
 
     for ours in policy, policy.simplify(env, leaves=4, episodes=20):
         actions, reward = played(case, ours.actor)
-        if remembers or not case.memory:
-            assert reward > -0.45  # Without the cue, the best is -1; the gate costs up to 0.25.
+        assert reward > -0.45  # Without the cue, the best is -1; the gate costs up to 0.25.
         ours.save(tmp_path / "policy.npz"), ours.export(tmp_path / "policy.py")
         exported = runpy.run_path(str(tmp_path / "policy.py"))["actor"]
         for make_actor in ifdd.load(tmp_path / "policy.npz").actor, exported:

@@ -31,10 +31,14 @@ def run(args: argparse.Namespace) -> None:
         args.steps >= STEPS or not isinstance(env, PythonEnvironment)
     ):
         options["eval_episodes"] = EVAL_EPISODES
-    options |= flags.given_settings(args, SETTINGS)
+    settings = flags.given_settings(args, SETTINGS)
     if args.resume:
-        learn = functools.partial(solve, env, keys, resume=True, progress=True, **options)
+        learn = functools.partial(
+            solve, env, keys, resume=True, progress=True, **options, **settings
+        )
     else:
-        (plan := plan_run(env, keys, **options)).deal(None)  # Refuse before touching any file.
+        (plan := plan_run(env, keys, **options, settings=settings)).deal(
+            None
+        )  # Refuse before touching any file.
         learn = functools.partial(execute_plan, plan, progress=True)
     runs.learn_into_folder(args, "solve", None, lambda path: learn(save=path))

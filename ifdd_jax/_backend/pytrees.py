@@ -22,9 +22,9 @@ class InPlace:
     """Marks a tree whose large arrays compiled code updates where they lie."""
 
 
-def static() -> Any:
+def static(*, default: object = dataclasses.MISSING) -> Any:
     """A field of `arrays` that shapes the computation, and is no array."""
-    return dataclasses.field(metadata={"static": True})
+    return dataclasses.field(default=default, metadata={"static": True})
 
 
 def derived() -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import MAX_ACTIONS, MAX_PARTS, Range, Variable, whole
-from ..experience.rebinning import FITTING_STEPS
+from ..experience.rebinning import FITTING_STEPS, REPEAT
 from ..spaces.actions import ActionSpace
 from ..spaces.forms import Observation, Piece
 from ..spaces.masks import LISTED_KINDS
@@ -22,7 +22,6 @@ from ..spaces.parts import Part, PartsSpace, Slot
 from .entries import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
 
 MAX_SAMPLES = 1_000_000
-REPEAT = 0.9  # To get farther, every other episode of those repeats its action with this chance.
 
 
 class OwnFunction(ObservationSpace):
@@ -51,7 +50,9 @@ class Adapter:
     @functools.cached_property
     def encoder(self) -> ObservationSpace:
         """Unbounded values need random steps for their bins, which wait until they are wanted."""
-        return self.fitted().encoder
+        assert self._entries
+        seen = self._entries.columns(self._sample(FITTING_STEPS, REPEAT))
+        return self.fitted_to(seen.T).encoder
 
     @functools.cached_property
     def variables(self) -> Sequence[Variable]:
@@ -94,7 +95,7 @@ class Adapter:
             )
         if action_names is not None:
             self._name_actions(action_names)
-        self._entries, self._fitted = None, dict[int, list[Variable]]()
+        self._entries = None
         if encode is not None or variables is not None:
             if encode is None or variables is None or options or samples is not None:
                 raise ValueError(
@@ -130,13 +131,9 @@ class Adapter:
         """[variable]: the user has not set its bins."""
         return self._entries.open if self._entries else []
 
-    def fitted(self, steps: int = FITTING_STEPS) -> Self:
-        """A copy whose `open_bins` follow so many random steps."""
-        if self._entries is None or not any(self._entries.open):
-            return self
-        if steps not in self._fitted:
-            self._fitted[steps] = self._entries.fitted(self._sample(steps, REPEAT))
-        return self.binned_as(self._fitted[steps])
+    def fitted_to(self, values: np.ndarray) -> Self:
+        """A copy whose `open_bins` follow some `values[row, variable]`."""
+        return self._with(self._entries.fitted(values.T)) if self._entries else self
 
     def outlined(self) -> Self:
         """Itself, or if its bins would cost steps, a copy with placeholders for them."""

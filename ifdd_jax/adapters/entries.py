@@ -184,13 +184,14 @@ class Entries:
         columns = np.repeat(kinds, list(map(len, lows))).tolist(), np.hstack(lows), np.hstack(highs)
         options = _by_variable("bins", bins, names), _by_variable("bounds", bounds, names)
         self.entries = list(map(_Entry._make, zip(names, *columns, *options, strict=True)))
-        self.seen = [None] * len(names) if samples is None else list(self._columns(samples))
+        self.seen = [None] * len(names) if samples is None else list(self.columns(samples))
         self.open = [
             samples is None and entry.kind != "discrete" and entry.bins is None
             for entry in self.entries
         ]
 
-    def _columns(self, samples: Sequence[Observation]) -> np.ndarray:
+    def columns(self, samples: Sequence[Observation]) -> np.ndarray:
+        """[variable, sample]"""
         seen = np.array([flat_values(self.pieces, sample) for sample in samples]).T
         if not seen.size or not np.isfinite(seen).all():
             raise ValueError("samples must be one or more observations, all finite")
@@ -206,14 +207,16 @@ class Entries:
             for e, is_open in zip(self.entries, self.open, strict=True)
         ]
 
-    def fitted(self, samples: Sequence[Observation]) -> list[Variable]:
-        """`variables`, where those that are `open` follow the samples."""
+    def fitted(self, columns: np.ndarray) -> list[Variable]:
+        """`variables`, where those that are `open` follow some `columns`."""
+        for row in np.flatnonzero(~np.isfinite(columns).all(1))[:1]:
+            raise ValueError(f"{self.entries[row].name!r} was not a finite number in some step")
         bins = min(binning.BINS, MAX_VALUES // 2 // len(self.entries))
         return [
             binning.fitted(e.name, x, *((e.low, e.high) if e.bounds is None else e.bounds), bins)
             if is_open
             else _variable(e, None)
-            for e, x, is_open in zip(self.entries, self._columns(samples), self.open, strict=True)
+            for e, x, is_open in zip(self.entries, columns, self.open, strict=True)
         ]
 
 

@@ -7,12 +7,14 @@ from typing import cast
 
 import numpy as np
 
-from ..experience.choosing import Chooser, PolicyInput, at_random
+from ..envs.base import whole
+from ..experience.choosing import Chooser, PolicyInput, at_random, states_of_head
 from ..experience.extended import bare
 from ..experience.python_envs import PythonEnvironment
-from ..experience.random_rollout import random_rollout
 from ..experience.rollouts import Collected
-from ..experience.steps import Scores
+from ..experience.sampling import random_rollout
+from ..experience.steps import Scores, View
+from ..model.environment import Model
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, as_html, as_text
 from ..report.statistics import Interval, compare, interval
@@ -30,6 +32,7 @@ LOSES = 0.1  # the share of its policy's gain over a random one that a tree may 
 RISING = 0.1  # the share of its gain over a random policy that a run may make in its last third
 APART = 0.25  # the share of that gain by which seeds may differ
 MISJUDGED = 0.3  # the share of a value by which its prediction may be off
+CROWDED = 0.9  # the share of its choices that a range may have in its two lowest levels
 CLIPPED, OUTGROWN = 0.05, 0.002  # shares of the steps: beyond the user's bins, and beyond ours
 
 Baseline = LinearPolicy | Callable
@@ -43,6 +46,10 @@ class Checks:
     returns: Listing
     values: Listing  # the predicted and the realised discounted return
     warnings: list[str]
+    is_poor: bool = (
+        False  # It is not ahead of what it should be, or short of the environment's aim.
+    )
+    has_cause: bool = False  # whether a warning says why
 
     @property
     def verdict(self) -> list[str]:
@@ -118,9 +125,9 @@ def _against(name: str, verdict: str, lead: Interval, required: bool) -> Iterato
             "Give check more episodes."
         )
     elif required and verdict != BETTER:
-        yield f"The policy is no better than {name}: it leads by {lead}. Try more steps."
+        yield f"The policy is no better than {name}: it leads by {lead}."
     elif verdict == WORSE:
-        yield f"The policy is behind {name}: it leads by {lead}. Try more steps."
+        yield f"The policy is behind {name}: it leads by {lead}."
 
 
 def _short(evaluator: Evaluator, returns: Interval) -> Iterator[str]:
@@ -131,13 +138,11 @@ def _short(evaluator: Evaluator, returns: Interval) -> Iterator[str]:
         clearly = returns.mean + returns.margin < aim
         yield (
             f"Its return, {returns}, is below the environment's reward_threshold of {aim:g}"
-            + (". Try more steps." if clearly else ", though these episodes cannot tell for sure.")
+            + ("." if clearly else ", though these episodes cannot tell for sure.")
         )
 
 
-def _causes(
-    policy: LinearPolicy, evaluator: Evaluator, returns: np.ndarray, poor: bool
-) -> Iterator[str]:
+def _uncertain(returns: np.ndarray) -> Iterator[str]:
     spread = np.sort(abs(returns - np.median(returns)))
     rare = spread[-max(1, int(FEW * len(spread))) :].sum()
     if (
@@ -146,43 +151,75 @@ def _causes(
         and len(spread) >= 20
     ):
         yield "A few rare rewards decide the mean return, so it is uncertain. Give more episodes."
-    if len(policy.heads) > 1:
-        return
+
+
+def _at_the_end_of_a_range(policy: LinearPolicy, visited: View) -> Iterator[str]:
+    """A best amount that is small beside the range falls between the levels."""
+    actions = policy.problem.actions
+    for p, part in enumerate(actions.parts.parts if actions.parts and actions.is_range else ()):
+        levels = policy.heads[p].choose(states_of_head(visited, actions, p))
+        if part.continuous and len(part.values) > 2 and np.mean(levels <= 1) > CROWDED:
+            yield (
+                f"The policy nearly always takes {part.labels[0]} or {part.labels[1]} of "
+                f"{part.name!r}, and has no level between them. Narrow that range."
+            )
+
+
+def _causes(policy: Baseline, evaluator: Evaluator, visited: View, poor: bool) -> Iterator[str]:
+    """What may keep a policy from doing better. A function has only its environment's."""
     transitions, problem = random_rollout(evaluator.batch), Problem.of(bare(evaluator.env))
-    if poor and rarity(transitions, len(problem.actions)):
+    if poor and len(problem.actions.heads) == 1 and rarity(transitions, len(problem.actions)):
         yield (
             "It seems that no reward was ever found: random steps meet hardly any but the usual "
             "ones. Give solve more steps, or a rule that finds one as start=."
         )
+    if not isinstance(policy, LinearPolicy):
+        return
     if not policy.has_memory and (wanted := hidden.memories(problem, transitions)):
         yield (
             f"The state seems hidden: a memory of {wanted[0].name!r} foretells what a step brings, "
-            "and the policy has none. Observe more, or give solve over 30,000 steps and no model."
+            "and the policy has none. Observe more, or give solve more steps to notice that in."
+        )
+    yield from _at_the_end_of_a_range(policy, visited) if poor else ()
+
+
+def of_poor_run(has_cause: bool, model: Model | None) -> Iterator[str]:
+    """What else may have held a run back."""
+    if model and model.doubt:
+        yield f"It needs many more steps without a plan, and the model is poor: {model.doubt}."
+    elif not has_cause:
+        yield (
+            "Learning had levelled off, so a few more steps will hardly help. The variables may "
+            "lack what matters, or the discount may hide it. Give a better rule as start=, or try "
+            "ten times the steps."
         )
 
 
 def _player(given: Baseline, evaluator: Evaluator) -> Callable[[int], Collected]:
     """What plays so many episodes of a baseline. A policy brings its own bins and memory."""
     if policy := policy_behind(given):
-        return functools.partial(
-            Evaluator(policy.problem, evaluator.env, evaluator.key).play, policy.choose
-        )
+        if policy.problem is not evaluator.problem:
+            evaluator = Evaluator(policy.problem, evaluator.env, evaluator.key)
+        return functools.partial(evaluator.play, policy.choose)
     function = UsersFunction(cast(Callable, given), Problem.of(evaluator.env))
     return functools.partial(evaluator.play_theirs, function, width=function.width)
 
 
 def of_policy(
-    policy: LinearPolicy,
+    policy: Baseline,
     evaluator: Evaluator,
-    baselines: Mapping[str, Baseline],
+    baselines: Baselines | None,
     episodes: int,
     has_values: bool,
 ) -> Checks:
     """Every policy plays the same episodes, so the differences are paired."""
-    given = [(name, _player(baseline, evaluator)) for name, baseline in baselines.items()]
+    episodes = whole("episodes", episodes, 2)
+    if baselines is not None and not isinstance(baselines, Mapping):
+        baselines = {getattr(baselines, "__name__", "baseline"): baselines}
+    given = [(name, _player(baseline, evaluator)) for name, baseline in (baselines or {}).items()]
     constant, always = _constant(evaluator, episodes)
     players: list[tuple[str, Callable[[int], Collected]]] = [
-        ("this policy", functools.partial(evaluator.play, policy.choose)),
+        ("this policy", _player(policy, evaluator)),
         ("random", functools.partial(evaluator.play_theirs, at_random(evaluator.key))),
         *given,
         (constant, functools.partial(evaluator.play_theirs, always)),
@@ -199,13 +236,15 @@ def of_policy(
         rows.append(row | ({"this policy leads by": lead, "it is": verdict} if number else {}))
         required = number in (1, len(players) - 1)
         warnings += _against("a random one" if number == 1 else repr(name), verdict, lead, required)
-    poor = any(row["it is"] != BETTER for row in (rows[1], rows[-1]))
-    warnings += [
-        *_short(evaluator, interval(ours.returns)),
-        *_causes(policy, evaluator, ours.returns, poor),
-    ]
-    values, more = _values(policy, *played[:2]) if has_values else (Listing({}), [])
-    return Checks(Listing.from_rows(rows), values, warnings + more)
+    is_blind = any(row["it is"] != BETTER for row in (rows[1], rows[-1]))
+    warnings += _short(evaluator, interval(ours.returns))
+    is_poor = bool(warnings)
+    causes = list(_causes(policy, evaluator, played[0].visited, is_blind))
+    warnings += [*_uncertain(ours.returns), *causes]
+    values, more = (
+        _values(cast(LinearPolicy, policy), *played[:2]) if has_values else (Listing({}), [])
+    )
+    return Checks(Listing.from_rows(rows), values, warnings + more, is_poor, bool(causes))
 
 
 def of_tree(sizes: Listing, floor: float) -> Iterator[str]:

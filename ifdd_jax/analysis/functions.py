@@ -22,6 +22,12 @@ def policy_behind(given: object) -> LinearPolicy | None:
     return policy if found else None  # type: ignore[return-value]
 
 
+def takes_legal(function: Callable) -> bool:
+    """Whether it has a second argument, for the legal actions."""
+    wanted = inspect.signature(function).parameters.values()
+    return sum(x.default is x.empty or x.name in ("legal", "mask") for x in wanted) > 1
+
+
 class UsersFunction:
     """A `Chooser`, from `function(observation)` or `function(observation, legal)`.
 
@@ -32,9 +38,8 @@ class UsersFunction:
     def __init__(self, function: Callable, problem: Problem, strict: bool = True) -> None:
         if not callable(function):
             raise ValueError(f"a policy must be a function of the observation, not {function!r}")
-        wanted = inspect.signature(function).parameters.values()
-        needed = [p for p in wanted if p.default is p.empty or p.name in ("legal", "mask")]
-        self._arguments, self._pasts = 1 + (len(needed) > 1), Pasts(function)
+        function = getattr(function, "_stands_for", function)
+        self._arguments, self._pasts = 1 + takes_legal(function), Pasts(function)
         self._actions, self._strict = problem.actions, strict
         self.width = MOST_AT_ONCE if self._pasts.side_by_side else 1
 

@@ -5,7 +5,7 @@ the nearest continuous ones. If the observation is the whole state, their outcom
 when their pasts agree. A memory is kept where they do differ much less.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def _memories(
             if not variable.is_binned:
                 name, size, labels = f"{variable.name} {when}", variable.size, variable.labels
                 yield Lagged(name, size, labels, source=d, ago=ago), values[then, d]
-        if ago and len(names) <= 256:
+        if ago and len(names) <= 256 and len(problem.actions.parts or ()) < 2:
             own = Lagged(f"the action {when}", len(names) + 1, (*names, "none"), source=-1, ago=ago)
             yield own, np.where(t >= ago, transitions.choice[then], len(names))
 
@@ -81,8 +81,11 @@ def _gains(apart: np.ndarray, agree: np.ndarray, real: np.ndarray) -> tuple[np.n
     return same.sum(0) / len(rows), other.sum(0) / len(rows), z
 
 
-def memories(problem: Problem, transitions: Transitions) -> list[Variable]:
-    """For each outcome of a step that the past foretells, the memory that does so best."""
+def memories(problem: Problem, transitions: Transitions) -> Sequence[Variable]:
+    """For each outcome of a step that the past foretells, the memory that does so best.
+
+    The more recent values of the same variable follow those.
+    """
     variables, rows = (
         problem.observations.variables,
         np.flatnonzero(transitions.goes_on | transitions.steps.terminated),
@@ -113,7 +116,7 @@ def memories(problem: Problem, transitions: Transitions) -> list[Variable]:
     nearest = np.broadcast_to(np.arange(NEIGHBOURS) < 2, near.shape)
     same, other, _ = _gains(apart, nearest, real)
     bar = (1 - NEAR) * (np.minimum(1, same / (other + 1e-12)) if binned.any() else 1)
-    found, best = dict[int, Variable](), np.full(len(usual), FAR)
+    found, best = dict[int, Lagged](), np.full(len(usual), FAR)
     offered = list(_memories(problem, transitions, values))
     for memory, column in offered:
         gap = abs(column[rows][near] - column[rows][:, None])
@@ -126,4 +129,12 @@ def memories(problem: Problem, transitions: Transitions) -> list[Variable]:
     if any(memory.is_binned for memory in kept):  # Where one speed is hidden, so may the others be.
         speeds = [(memory, _scaled(x[rows])) for memory, x in offered if memory.is_binned]
         kept += [memory for memory, x in speeds if _unexplained(x, places, 0 * action).var() > NEAR]
-    return list(dict.fromkeys(kept))[:MOST]
+    kept = list(dict.fromkeys(kept))[:MOST]
+    # Without the steps in between, no state would show what will be remembered later.
+    return kept + [
+        memory
+        for memory, _ in offered
+        if not memory.edges
+        and memory not in kept
+        and any(x.source == memory.source and 0 < memory.ago < x.ago for x in kept)
+    ]

@@ -133,7 +133,7 @@ class Pasts:
         self._met: dict[int, object] = {}
         self._room = MOST_ITEMS
         self.side_by_side = True  # False if some state may be out of our reach
-        if reset := _own_reset(function):
+        if reset := own_reset(function):
             self._resets, self.side_by_side = [reset], False
         else:
             waiting: list[object] = [function]
@@ -237,7 +237,7 @@ def _same(first: list, second: list) -> bool:
     return len(first) == len(second) and all(map(operator.is_, first, second))
 
 
-def _own_reset(function: Callable) -> Callable | None:
+def own_reset(function: Callable) -> Callable | None:
     """That of the function, or of the object whose method it is, if it needs no argument."""
     reset = getattr(getattr(function, "__self__", function), "reset", None)
     try:

@@ -10,11 +10,11 @@ from .._backend import memory
 from .._backend.keys import Keys, one_key
 from ..envs.base import real, whole
 from ..envs.check import check_attributes
-from ..experience.choosing import Chooser, PolicyInput, at_random
+from ..experience.choosing import PolicyInput, at_random, exploring
 from ..experience.in_parts import playable
 from ..experience.logs.sources import MAX_ROWS
 from ..experience.python_envs import AnyEnvironment
-from ..experience.rollouts import MOST_AT_ONCE, rollout
+from ..experience.rollouts import MOST_AT_ONCE, Player, rollout
 from ..policy.linear import LinearPolicy
 from ..spaces.forms import flat_values
 from ..spaces.problem import Problem
@@ -29,28 +29,23 @@ OWN_COLUMNS = "action", "reward", "episode", "terminated", "truncated", "legal"
 
 
 def acting(
-    env: AnyEnvironment, policy: LinearPolicy | Callable | None, key: np.ndarray, epsilon: float = 0
-) -> tuple[AnyEnvironment, Chooser, int]:
-    """The environment with a policy's bins, what chooses there, and in how many episodes."""
-    explore, coin = at_random(key), np.random.default_rng([*key, 1])
+    env: AnyEnvironment,
+    policy: LinearPolicy | Callable | None,
+    key: np.ndarray,
+    strict: bool = True,
+) -> Player:
+    """A policy in the environment with its bins. None acts at random.
+
+    Unless it is `strict`, a function may choose a level that an earlier head has made illegal.
+    """
     env = playable(env)
     if policy is None:
-        return env, explore, MOST_AT_ONCE
+        return Player(env, at_random(key))
     if ours := policy_behind(policy):
         evaluator = Evaluator(ours.problem, env, key)
-        env, choose, width = evaluator.env, evaluator.outward(ours.choose), MOST_AT_ONCE
-    else:
-        choose = UsersFunction(cast(Callable, policy), Problem.of(env), strict=not epsilon)
-        width = choose.width
-
-    def mixed(sight: PolicyInput) -> np.ndarray:
-        """A random part may use up what the rule meant for a later one, which is then random."""
-        explores = coin.random(len(sight.obs)) < epsilon
-        other = explore(sight)
-        chosen = choose(sight)
-        return np.where(explores | ~sight.legal[np.arange(len(chosen)), chosen], other, chosen)
-
-    return env, mixed, width
+        return Player(evaluator.env, evaluator.outward(ours.choose))
+    choose = UsersFunction(cast(Callable, policy), Problem.of(env), strict)
+    return Player(env, choose, choose.width)
 
 
 def record(
@@ -84,7 +79,9 @@ def record(
     for name in (v.name for v in variables if folded(v.name) in OWN_COLUMNS):
         raise ValueError(f"a log has a column {name!r} of its own; rename that variable")
     words, space = one_key(key), Problem.of(env).observations
-    env, choose, at_once = acting(env, policy, words, real("epsilon", epsilon, 0, 1))
+    epsilon = real("epsilon", epsilon, 0, 1)
+    env, choose, at_once = acting(env, policy, words, not epsilon)
+    choose = choose if policy is None else exploring(choose, words, epsilon)
     actions = Problem.of(env).actions
     memory.require({"steps": steps * (24 * len(variables) + 10 * actions.flags + 100)})
 

@@ -75,3 +75,34 @@ def at_random(seed: np.ndarray | int) -> Chooser:
     """Every legal action is as likely."""
     generator = np.random.default_rng(seed)
     return lambda sight: (sight.legal * generator.uniform(1, 2, sight.legal.shape)).argmax(-1)
+
+
+def exploring(choose: Chooser, key: np.ndarray, epsilon: float, every: int = 1) -> Chooser:
+    """With the chance `epsilon` of a random level, in one of `every` so many episodes.
+
+    A random level may use up what was meant for a later head, which is then random too.
+    """
+    explore, coin = at_random(key), np.random.default_rng([*key, 1])
+
+    def mixed(sight: PolicyInput) -> np.ndarray:
+        explores = coin.random(len(sight.obs)) < epsilon * (sight.episodes % every == every - 1)
+        other, chosen = explore(sight), choose(sight)
+        return np.where(explores | ~sight.legal[np.arange(len(chosen)), chosen], other, chosen)
+
+    return mixed
+
+
+def repeating(choose: Chooser, seed: int, chance: float) -> Chooser:
+    """In every other episode, a head repeats its level with this chance, where that is legal."""
+    coin, latest = np.random.default_rng(seed), dict[tuple[int, int], int]()
+
+    def sticky(sight: PolicyInput) -> np.ndarray:
+        chosen = choose(sight)
+        repeats = (sight.episodes % 2 == 1) & (coin.random(len(chosen)) < chance) & (sight.t > 0)
+        for i, episode in enumerate(sight.episodes.tolist()):
+            if repeats[i] and sight.legal[i, latest[episode, sight.head]]:
+                chosen[i] = latest[episode, sight.head]
+            latest[episode, sight.head] = chosen[i]
+        return chosen
+
+    return sticky

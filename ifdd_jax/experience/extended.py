@@ -84,10 +84,8 @@ class _Extended(Extension, Environment):
             else env.step(noise, before, action)
         )
         if own.lagged:
-            after = (
-                after,
-                own.moved(state[1], self._values(before), jnp.asarray(self._their)[action], jnp),
-            )
+            taken = jnp.asarray(self._their)[action] if not jnp.ndim(action) else 0
+            after = after, own.moved(state[1], self._values(before), jnp.asarray(taken), jnp)
         return after, reward, terminated
 
     def observe(self, state: EnvState) -> jax.Array:
@@ -147,7 +145,9 @@ class _ExtendedInstance:
         return self._completed(self.instance.reset(seed), None)
 
     def step(self, action: int) -> Step:
-        return self._completed(self.instance.step(action), action)
+        return self._completed(
+            self.instance.step(action), 0 if isinstance(action, list) else action
+        )
 
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         return self.instance.masks(chosen)
@@ -169,7 +169,7 @@ def extended(
     order: Sequence[int] | None = None,
     actions: Sequence[int] | None = None,
 ) -> AnyEnvironment:
-    """As `Extension` has it. With a memory, the action must be one choice."""
+    """As `Extension` has it. Only the action of a single head can be remembered."""
     if not derived:
         return env
     kind = _ExtendedPython if isinstance(env, PythonEnvironment) else _Extended

@@ -25,8 +25,17 @@ from .simulator import Simulator
 from .steps import Scores, Steps, View
 
 MOST_INSTANCES, MOST_AT_ONCE = 8, 1024
+JAX_WIDTHS = 16, 128, 256, 512, MOST_AT_ONCE  # few shapes to compile
 Chance = TypeVar("Chance", contravariant=True)  # what a batch draws its episodes from
 KEPT_VALUES = 1 << 25  # Beyond so many values of states and masks, only the scores go on.
+
+
+class Player(NamedTuple):
+    """A policy, with the environment in the form that it needs."""
+
+    env: AnyEnvironment
+    choose: Chooser
+    width: int = MOST_AT_ONCE  # the episodes that it can keep apart
 
 
 class TimeStep(NamedTuple):
@@ -85,7 +94,8 @@ class JaxBatch:
         return view, lambda i: lane(given(), rows[i])
 
     def start(self, key: np.ndarray, numbers: np.ndarray) -> None:
-        self.keys, self.states, view = _start(self.world, key, numbers)
+        padded = np.resize(numbers, next(n for n in JAX_WIDTHS if n >= len(numbers)))
+        self.keys, self.states, view = _start(self.world, key, padded)
         self.view = View(*map(np.asarray, view))
         self._check(np.arange(len(numbers)), np.zeros(1))
 

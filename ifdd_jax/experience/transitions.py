@@ -69,3 +69,48 @@ class Transitions(NamedTuple):
         """`codes`, followed by those of the problem's derived variables."""
         given = self.codes(problem), self.numbers(problem), self.choice, self.t
         return problem.derivation.along(*given)
+
+    def for_a_model(self) -> "Transitions":
+        """In 32 bits, and without the legal actions of the next states."""
+        state, action, reward, *ending, after = self.steps
+        now, then = View(state.obs.astype("f4"), state.legal), View(after.obs.astype("f4"), None)
+        steps = Steps(now, action.astype("i4"), reward.astype("f4"), ending[0], ending[1], then)
+        return self._replace(steps=steps)
+
+    def _with_last_states(self) -> tuple["Transitions", np.ndarray]:
+        """With a further row for the state in which each episode ends, and the rows of the steps.
+
+        A last state that was not seen repeats the one before it.
+        """
+        rows = np.arange(len(self.first)) + np.cumsum(self.first) - 1
+        found, ends = lane(self, np.arange(len(rows)).repeat(2 - self.goes_on)), ~self.goes_on
+        now, after = self.steps.state.obs[ends], self.steps.after.obs[ends]
+        found.steps.state.obs[rows[ends] + 1] = np.where(np.isnan(after), now, after)
+        found.first[rows[ends] + 1] = False
+        return found, rows
+
+    def encoded(self, problem: Problem) -> Steps[View]:
+        """The steps with the `completed` codes of both their states."""
+        states, rows = self._with_last_states()
+        codes, steps = states.completed(problem), self.steps
+        return steps._replace(
+            state=steps.state._replace(obs=codes[rows]),
+            after=steps.after._replace(obs=codes[rows + 1]),
+        )
+
+    def with_lags(self, problem: Problem) -> "Transitions":
+        """With the raw values of the problem's lagged variables after the observed ones."""
+        own, steps = problem.derivation, self.steps
+        if not own.lagged:
+            return self
+        states, rows = self._with_last_states()
+        codes = states.codes(problem)
+        values = own.values(codes, states.numbers(problem), np)
+        past = own.pasts(values, states.choice, states.t)
+        in_units = [variable.is_binned for variable in own.lagged]
+        lags = np.where(in_units, own.recalled(values, past, np), own.memories(values, past, np))
+        now, after = (
+            view._replace(obs=np.hstack([view.obs, lags[at]], dtype=view.obs.dtype))
+            for view, at in ((steps.state, rows), (steps.after, rows + 1))
+        )
+        return self._replace(steps=steps._replace(state=now, after=after))

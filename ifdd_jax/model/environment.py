@@ -56,6 +56,8 @@ class Model(Environment):
     ) -> None:
         self._inputs, self._rules, self._judgement = Inputs(problem), given, judgement
         self._space, self._elsewhere = problem.observations, 0.0
+        if problem.derivation.lagged:  # Its state shows the memory, which a real one hides.
+            self._space = ObservationSpace(problem.derivation.plain)
         self.horizon, self.discount = _time(problem)
         self._choose_among(problem.actions)
 
@@ -90,7 +92,7 @@ class Model(Environment):
     def open_bins(self) -> list[bool]:
         return []
 
-    def fitted(self, steps: int = 0) -> Self:
+    def fitted_to(self, values: np.ndarray) -> Self:
         return self
 
     def outlined(self) -> Self:
@@ -255,11 +257,15 @@ class WorldModel(Simulator):
             seen = take(given.seen, arange(len(after)), rules.cells(given.limits, after, jnp))
             return after, reward + bonus / (1 + seen.min().astype(jnp.float32) / FAMILIAR), ended
 
+        def view(state: jax.Array) -> View:
+            codes = self.problem.derivation.summed(model.observe(state), jnp)
+            return View(codes, model.legal_actions(state))
+
         vars(world).update(
             reset=model.reset,
             noise=model.noise,
             transition=transition,
-            view=lambda state: View(model.observe(state), model.legal_actions(state)),
+            view=view,
             masks=model._masks_at,
             clipped=lambda _: None,
             truncated=lambda _: None,

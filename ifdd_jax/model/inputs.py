@@ -17,15 +17,15 @@ from ..features.wording import is_ordered
 from ..spaces import binning
 from ..spaces.problem import Problem
 
-MOST_VARIABLES, MOST_SIZE = (48, 256), 1024
+MOST_VARIABLES, MOST_SIZE = 256, 1024
 MOST_BASE = 16  # values of a digit of a flat action
 
 
-def obstacle(problem: Problem, asked_for: bool) -> str | None:
-    """Why a problem gets no model. Its limits are wider if one is `asked_for`."""
-    actions, most = problem.actions, MOST_VARIABLES[asked_for]
-    if len(problem.sizes) > most or len(actions.heads) > most:
-        return f"it has more than {most} variables, or parts of the action"
+def obstacle(problem: Problem) -> str | None:
+    """Why a problem can have no model."""
+    actions = problem.actions
+    if max(len(problem.derivation.plain), len(actions.heads)) > MOST_VARIABLES:
+        return f"it has more than {MOST_VARIABLES} variables, or parts of the action"
     if max(problem.sizes) > MOST_SIZE or actions.flags > MOST_SIZE:
         return f"a variable or the action has more than {MOST_SIZE:,} values"
     return None
@@ -33,8 +33,10 @@ def obstacle(problem: Problem, asked_for: bool) -> str | None:
 
 class Inputs:
     def __init__(self, problem: Problem) -> None:
-        self.problem, actions = problem, problem.actions
-        self.real = np.append(problem.observations.in_units, [False] * len(problem.derived)) > 0
+        """A lagged variable is modelled like an observed one. A sum follows from the others."""
+        problem = self.problem = problem.deriving(problem.derivation.lagged)
+        actions, changes = problem.actions, [variable.is_binned for variable in problem.derived]
+        self.real = np.append(problem.observations.in_units, changes) > 0
         self.count, self.shape, self.exists = len(self.real), actions.shape, actions.heads.exists
         if parts := actions.parts:
             self.columns = list(parts.variables(problem.variables)[self.count :])

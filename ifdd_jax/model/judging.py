@@ -19,7 +19,7 @@ from .rules import ModelParameters
 
 ROWS, DRAWS = 1024, 16
 HIDDEN = 0.15  # the mean share of the changes that the step before may explain beyond the model
-WORSE = 0.15  # how much worse than a constant it may foresee continuous changes, in the mean
+WORSE = 0.15  # how much worse than a constant it may foresee the reward, or the mean change
 BLOCK, FOLDS = 25, 5  # One in so many blocks of steps is held out.
 DOUBTS = (
     "",
@@ -28,8 +28,9 @@ DOUBTS = (
     "it foresees too little of the steps that it has not seen",
     "the steps give no rules, or too many",
     "its policy lost to the one from the real steps, in real episodes",
+    "it foresees the reward worse than a constant does",
 )
-SOUND, UNREWARDED, NON_MARKOV, WRONG, UNLEARNED, OUTDONE = range(6)
+SOUND, UNREWARDED, NON_MARKOV, WRONG, UNLEARNED, OUTDONE, WRONG_REWARD = range(7)
 
 
 @saved_as("scores fault")
@@ -103,11 +104,12 @@ def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judge
 
     follows = (rows > 0) & ~steps.terminated[rows - 1] & ~steps.cut[rows - 1]
     before = z[rows[follows] - 1, inputs.change : inputs.ended]
-    shares = (_foretold(errors[follows], before) / np.maximum(spread, 1e-300))[:count].clip(0, 1)
-    hidden = shares.sum() / max(1, np.count_nonzero(spread[:count]))
+    observed = len(inputs.problem.observations.sizes)  # The past always foretells a lagged one.
+    shares = (_foretold(errors[follows], before) / np.maximum(spread, 1e-300))[:observed].clip(0, 1)
+    hidden = shares.sum() / max(1, np.count_nonzero(spread[:observed]))
     wrong = explained[:count][inputs.real].clip(-1, 0).sum() < -WORSE * inputs.real.sum()
-    fault = NON_MARKOV if hidden > HIDDEN else WRONG if wrong else SOUND
-    return Judgement(scores, np.int32(fault))
+    faults = {NON_MARKOV: hidden > HIDDEN, WRONG: wrong, WRONG_REWARD: explained[-1] < -WORSE}
+    return Judgement(scores, np.int32(next(filter(faults.get, faults), SOUND)))
 
 
 def examined(inputs: Inputs, real: Transitions) -> tuple[ModelParameters, Judgement]:

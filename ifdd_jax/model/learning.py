@@ -11,6 +11,8 @@ from .trees import WEAK, Forest, Leaf
 
 SMOOTH_ROWS, SUM_ROWS = 5000, 20_000  # for a continuous variable's sum, and for the others
 TREE_ROWS = 100_000
+# A wide problem gets fewer: rows times variables squared for trees, and variables with all theirs.
+TREE_WORK, SMOOTH_VARIABLES, FEWEST_ROWS = 5e7, 8, 1000
 REWARD_KINDS, RARE_ROWS = 8, 2000  # Each of so many ranges of rewards keeps so many rows.
 NOISE_LEVELS = 15  # A continuous variable's noise takes so many values.
 MOST_DRIFTS, DRIFT_GAIN = 3, 0.1  # Each must save this share of a change's bits.
@@ -34,6 +36,8 @@ class Learning:
         self.seen = ~np.isnan(real.steps.after.obs).any(1)
         self.blind = bool((real.steps.terminated & ~self.seen).any())
         self.causes = np.arange(inputs.width) < inputs.after  # the state and the action
+        self.tree_rows = int(np.clip(TREE_WORK / inputs.count**2, FEWEST_ROWS, TREE_ROWS))
+        self.effort = min(1, SMOOTH_VARIABLES / max(1, inputs.real.sum()))
         self.limits = self._limits()
         self.drifts = [self._drift(d) for d in range(inputs.count)]
         for d in np.flatnonzero(list(map(len, self.drifts))).tolist():
@@ -105,7 +109,7 @@ class Learning:
         return sum((k * self.z[:, x] for x, k in self.drifts[d]), np.zeros(len(self.z), "f4"))
 
     def variable(self, d: int, earlier: np.ndarray) -> int:
-        inputs, z, rows = self.inputs, self.z, self._some(np.flatnonzero(self.seen), TREE_ROWS)
+        inputs, z, rows = self.inputs, self.z, self._some(np.flatnonzero(self.seen), self.tree_rows)
         if not inputs.real[d]:
             asked = self.causes.copy()
             asked[inputs.after + earlier] = asked[inputs.change + earlier] = True
@@ -113,9 +117,9 @@ class Learning:
             is_flag = inputs.variables[d].size == 2 and self.limits[d, 0] >= 0
             self.factors += [(x, AMOUNT, True, 0.0, 0.0, k) for x, k in self.drifts[d]]
             return self._discrete(rows, asked, z[:, inputs.after + d], before, is_flag)
-        rows = self._some(rows, SMOOTH_ROWS)
+        rows = self._some(rows, max(FEWEST_ROWS, round(self.effort * SMOOTH_ROWS)))
         change = Sum(inputs, self.coded, rows, self.causes)
-        errors = change.regress(z[rows, inputs.change + d], 10, 48)
+        errors = change.regress(z[rows, inputs.change + d], max(2, round(10 * self.effort)), 48)
         self.factors += change.factors()
         noise = np.quantile(errors, (np.arange(NOISE_LEVELS) + 0.5) / NOISE_LEVELS)
         self.forest.drawn(root := self.forest.new(), noise, True)

@@ -17,7 +17,7 @@ SHOWN_OUTCOMES = 5
 
 def names(inputs: Inputs) -> list[str]:
     """[target]"""
-    return [*inputs.problem.observations.names, END, REWARD]
+    return [*(variable.name for variable in inputs.problem.variables), END, REWARD]
 
 
 def _interval_text(name: str, conditions: list[Condition]) -> str:

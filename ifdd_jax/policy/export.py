@@ -74,11 +74,15 @@ _IN_PARTS = '''def decide(observation, legal, past):
     if legal is None:
         flags = [carried(named, [], columns) for columns in LEGAL_COLUMNS]
         legal = next((named[key] for key in MASK_KEYS if key in named), flags)
-    x = derived(encode(observation, VARIABLES, PATHS), [], [], DERIVED)
+    x = encode(observation, VARIABLES, PATHS)
+    seen = values_of(observation, x, VARIABLES, PATHS) if DEPTH else []
+    past[:] = past or [[*seen, 0]] * (DEPTH + 1)
+    x = derived(x, seen, past, DERIVED)
     chosen = [-1] * len(PARTS)
     for p, (_, values, ranking) in enumerate(PARTS):
         mask = open_levels(legal, MASKED, chosen)[p]
         chosen[p] = first_legal(ranking(x + chosen), mask, range(len(values)))
+    past[1:] = [[*seen, 0], *past[1:]][:DEPTH]
     values = [part[1][level] for part, level in zip(PARTS, chosen)]
     return nested([(path, filled(places, values)) for path, places in SLOTS])'''
 _RANKING = '''def ranking(x):

@@ -2,7 +2,7 @@
 
 import copy
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self, cast
 
 import jax
@@ -209,11 +209,10 @@ class Policy(LinearPolicy):
         Returns:
             Tables of the returns with paired intervals, and `warnings`.
         """
-        if baselines is not None and not isinstance(baselines, Mapping):
-            baselines = {getattr(baselines, "__name__", "baseline"): baselines}
-        evaluator, episodes = Evaluator(self.problem, env, key), whole("episodes", episodes, 2)
-        has_values = self.kind == "policy" and not self.parts
-        found = checks.of_policy(self, evaluator, baselines or {}, episodes, has_values)
+        evaluator, has_values = Evaluator(self.problem, env, key), self.kind == "policy"
+        found = checks.of_policy(
+            self, evaluator, baselines, episodes, has_values and not self.parts
+        )
         if isinstance(self, Tree):
             found.warnings.extend(checks.of_tree(self.sizes, found.returns["return"][1].mean))
         return found
@@ -312,6 +311,11 @@ class Policy(LinearPolicy):
 
     def save(self, path: PathLike) -> None:
         """Write a small file, from which `ifdd.load` gives this policy."""
+        header, arrays = self.contents()
+        archive.write(path, header, lane(arrays, None))
+
+    def contents(self) -> tuple[Plain, Snapshot]:
+        """The header and the arrays of its file."""
         if (settings := self._settings) is None:
             raise ValueError("this policy was put together by hand; give it `settings` to save it")
         if settings.has("on_device"):  # The candidates stay behind.
@@ -323,7 +327,7 @@ class Policy(LinearPolicy):
             | self._arrays()
         )
         header = {"kind": self.kind, "agent": settings.to_dict(), "problem": self.problem.to_dict()}
-        archive.write(path, header | self._facts(), lane(arrays, None))
+        return header | self._facts(), arrays
 
     @classmethod
     def from_saved(cls, header: Plain, saved: Snapshot) -> Self:

@@ -3,6 +3,7 @@
 import dataclasses
 import operator
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, ClassVar, Protocol, Self, cast
 
 import jax
@@ -31,7 +32,9 @@ from ..saving.versions import upgraded
 from ..settings import Plain, Settings
 from ..spaces.problem import Problem
 from ..status import CANDIDATES_FULL, FEATURES_FULL
+from . import decisions
 from .policy import Policy
+from .starts import Rule, extracted
 
 if TYPE_CHECKING:
     import pandas
@@ -98,6 +101,9 @@ class Run:
     steps: int = static()  # the transitions that each seed has learned from
     checkpoints: tuple[int, ...] = static()  # the steps of the curves' columns
     seconds: Timing = static()
+    rule: Callable | None = static(
+        default=None
+    )  # the function that was its start; no file holds it
 
     kind: ClassVar[str] = "run"  # in a file
     returns = _array("curves.returns", "[seed, checkpoint]: the mean greedy return")
@@ -121,8 +127,8 @@ class Run:
     def real_steps(self) -> dict[str, int]:
         """What `solve` asked of the environment, as a mean over the seeds.
 
-        `learning`, `bins`, a `probe` and a `trial` of rival policies share `steps`. `evaluation`
-        comes on top.
+        They all share `steps`, but for `evaluation`. The warm-up counts for `bins` if it placed
+        any, and else as a `probe`. Its steps are learned from too, unlike those of a `trial`.
         """
         kinds = "bins", "probe", "trial", "evaluation"
         spent = ((name, self.arrays.get(f"steps.{name}")) for name in kinds)
@@ -152,10 +158,23 @@ class Run:
         return self._flags & status.FULL != 0
 
     def policy(self, seed: int = 0) -> Policy:
-        """The greedy policy of one seed, by its position in the run."""
+        """The greedy policy of one seed, by its position in the run.
+
+        Where nothing was shown to be better than a `start`, it is that. A function comes back as
+        a `Rule`, unless an imitation matches it.
+        """
         if self.returns.ndim != 2:
             raise ValueError("this run was vmapped; pick one: jax.tree.map(lambda x: x[0], run)")
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
+        if mine.get("start.kept") and (start := self.imitation):
+            if mine["start.matched"]:
+                return start
+            if self.rule is None:
+                raise ValueError(
+                    "the result is the function that you gave as start, which no file holds; go "
+                    "on using that, or take run.imitation, which may do worse"
+                )
+            return cast(Policy, Rule(self.rule, start, float(mine["start.agrees"])))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
         states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
         held = (
@@ -166,6 +185,16 @@ class Run:
         own = mine["model.weights"], self.agent.features, states, held
         parts = Policy.parts_in(self.problem, mine)
         return Policy(self.problem, table, *own, parts).having_met(mine)
+
+    @property
+    def imitation(self) -> Policy | None:
+        """The `start` of `solve` as a `Policy`. That of a function is fitted to its choices."""
+        return extracted(self.arrays, "start.policy")
+
+    @property
+    def decisions(self) -> Listing:
+        """Each choice of `solve`, with its outcome and its evidence."""
+        return Listing.from_rows(list(decisions.rows(self.request, self.arrays)))
 
     @property
     def model(self) -> Model | None:
@@ -226,8 +255,10 @@ class Run:
         alike = next(seeds for _, seeds in self.groups() if seed in seeds)
         curves, steps = np.asarray(self.discounted_returns)[alike], np.array(self.checkpoints)
         edgy = [name for name, *_ in self._clipping()]
-        more = checks.of_curves(curves, steps, chance.mean, noise, edgy)
-        return dataclasses.replace(found, warnings=[*found.warnings, *more, *self.doubts()])
+        more = [*checks.of_curves(curves, steps, chance.mean, noise, edgy), *self.doubts()]
+        if found.is_poor:
+            more += checks.of_poor_run(bool(more or found.has_cause), self.model_of(seed))
+        return dataclasses.replace(found, warnings=[*found.warnings, *more])
 
     def doubts(self) -> list[str]:
         """The warnings of `check` that need no environment."""
@@ -283,11 +314,7 @@ class Run:
                 f"in {count} of {seeds} seeds the model is poor, since {DOUBTS[fault]}; they "
                 "learned from the real steps alone"
             )
-        if kept := int(np.sum(self.arrays.get("start.kept", 0))):
-            notes.append(
-                f"{kept} of {seeds} seeds learned nothing better than the start, so their policy "
-                f"follows that, in {np.min(self.arrays['start.agrees']):.1%} of its states"
-            )
+        notes += filter(None, [decisions.on_the_start(self.arrays)])
         return (
             notes + self._on_workers() + self.agent.features.notes(self.problem.sizes, self.arrays)
         )
@@ -343,7 +370,8 @@ class Run:
             return f"Run(steps={self.steps}, returns={self.returns!r})"
         if isinstance(self.returns, jax.core.Tracer):
             return f"Run(steps={self.steps}, traced)"
-        lines = f"Run of {len(self.returns)} seeds, {self.steps:,} steps each", self.summary()
+        title = f"Run of {len(self.returns)} seeds, {self.steps:,} steps each"
+        lines = decisions.on_the_start(self.arrays), title, self.summary()
         return "\n".join(filter(None, [*map(str, lines), self.spending()]))
 
     def spending(self) -> str:
@@ -354,7 +382,7 @@ class Run:
             f"{count:,} for {name}" for name, count in self.real_steps.items() if count
         )
         planned = not np.all(self.arrays.get("world.judgement.fault", 1))
-        explored = self.request.get("probe", {}).get("rare") and "start" not in self.request
+        explored = self.request.get("probe", {}).get("rare")
         explored = explored and np.any(getattr(self.agent, "novelty", 0))
         return (
             f"Real steps of a seed: {spent}."
@@ -362,6 +390,7 @@ class Run:
             + " Its policies have a memory." * bool(self.problem.derivation.lagged)
             + " Rewards were rare, so it sought untried actions, from resets alone."
             * bool(explored)
+            + " Its decisions have the evidence." * ("decisions" in self.request)
         )
 
     def _repr_html_(self) -> str | None:

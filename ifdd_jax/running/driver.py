@@ -136,9 +136,8 @@ class Driver:
         split = {"host": host, "device": self.seconds["train"] - host}
         seconds = Timing(**self.seconds | split | {"simulator": before.simulator + stepping})
         plan, checkpoints = self.plan, tuple(self.checkpoints)
-        return Run(
-            arrays, plan.agent, self.budget.problem, plan.request, self.step, checkpoints, seconds
-        )
+        facts = self.budget.problem, plan.request, self.step, checkpoints, seconds
+        return Run(arrays, plan.agent, *facts, rule=plan.rule)
 
     def _keep(self) -> Run:
         self._kept = self.result()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Self
 
 import jax
@@ -108,6 +108,11 @@ class Plan:
     budget: Budget
     agent: Method
     request: Request
+
+    @property
+    def rule(self) -> Callable | None:
+        """A function of the user's that may be the result."""
+        return None
 
     @property
     def every(self) -> int:

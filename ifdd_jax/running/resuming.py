@@ -55,7 +55,9 @@ def continuing(plan: P, saved: Run, path: PathLike | None) -> P:
         then["agent"] = Settings.from_dict(then["agent"]).to_dict()
     now: Plain = plan.request | budget.problem.to_dict() | {"seeds": len(budget.keys)}
     old, new = then.pop("fingerprint", {}), now.pop("fingerprint", {})
-    del then["interface"], now["interface"]
+    for name in "interface", "probe", "decisions":  # These are not the user's to repeat.
+        then.pop(name, None)
+        now.pop(name, None)
     now["parts"] = now.get("parts") if "parts" in then else None  # Older files list them jointly.
     names = {name.partition(" (")[0] for name in old.keys() & new.keys() if old[name] != new[name]}
     changed = differences(then, now) or [f"the environment, in {name}" for name in sorted(names)]

@@ -159,12 +159,17 @@ class Derivation:
         terms = xp.maximum(codes[..., sources], -1) + first[(None,) * (codes.ndim - 1)]
         return xp.concatenate([codes, _binned(xp.asarray(table)[terms].sum(-1), edges)], -1)
 
+    def recalled(self, values: Array, past: Array, xp: ModuleType) -> Array:
+        """The recalled variables in raw values: an earlier code, or a change in its own units."""
+        ago, then, now, changes, _ = self._recalling
+        old = past[..., ago, then]
+        return xp.where(xp.broadcast_to(changes > 0, old.shape), values[..., now] - old, old)
+
     def memories(self, values: Array, past: Array, xp: ModuleType) -> Array:
         """The codes of the recalled variables."""
-        ago, then, now, changes, edges = self._recalling
-        old = past[..., ago, then]
-        change = _binned(values[..., now] - old, edges)
-        return xp.where(xp.broadcast_to(changes > 0, old.shape), change, old.astype(np.int32))
+        (*_, changes, edges), raw = self._recalling, self.recalled(values, past, xp)
+        is_change = xp.broadcast_to(changes > 0, raw.shape)
+        return xp.where(is_change, _binned(raw, edges), raw.astype(np.int32))
 
     def completed(
         self, codes: Array, values: Array | None, past: Array | None, xp: ModuleType = np
@@ -176,18 +181,21 @@ class Derivation:
             codes = xp.concatenate([codes, self.memories(values, past, xp)], -1)
         return self.summed(codes, xp)
 
+    def pasts(self, values: Array, action: np.ndarray, t: np.ndarray) -> np.ndarray:
+        """The past of each row of whole episodes, one after another. `t` is 0 where one starts."""
+        rows, ago, t = np.arange(len(t))[:, None], np.arange(self.depth + 1), t[:, None]
+        then = rows - np.where(ago > 0, np.minimum(ago, t), t)
+        taken = np.where((ago > 0) & (ago <= t), action[then], self.actions)
+        return np.dstack([values[then], taken]).astype(np.float32)
+
     def along(
         self, codes: np.ndarray, numbers: Array | None, action: np.ndarray, t: np.ndarray
     ) -> np.ndarray:
-        """All codes of the rows of whole episodes, one after another. `t` is 0 where one starts."""
+        """All codes of such rows."""
         if not self.lagged:
             return np.asarray(self.summed(codes))
-        values, rows = self.values(codes, numbers, np), np.arange(len(t))[:, None]
-        ago, t = np.arange(self.depth + 1), t[:, None]
-        then = rows - np.where(ago > 0, np.minimum(ago, t), t)
-        taken = np.where((ago > 0) & (ago <= t), action[then], self.actions)
-        past = np.dstack([values[then], taken]).astype(np.float32)
-        return np.asarray(self.completed(codes, values, past))
+        values = self.values(codes, numbers, np)
+        return np.asarray(self.completed(codes, values, self.pasts(values, action, t)))
 
 
 def ages(first: np.ndarray) -> np.ndarray:

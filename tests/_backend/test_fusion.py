@@ -117,7 +117,7 @@ def test_the_accelerators_form_of_solve_learns_the_same_and_never_waits(solved, 
     np.testing.assert_allclose(
         *(p.q_table(SHELF_STATES) for p in (policy, solved.policy())), atol=0.1
     )
-    plan = plan_run(Shelf(), keys(2), 16_000, None, None, 0)
+    plan = plan_run(Shelf(), keys(2), 16_000, None, None, 0, False, settings={})
     placement, lanes = plan.deal(None)
     group = SolvingGroup(plan, placement, lanes[0])
     given, span = (group.solver, group.keys), group._span(0, 50)

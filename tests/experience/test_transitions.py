@@ -2,8 +2,8 @@ import numpy as np
 from puzzles import Cue
 
 import ifdd_jax as ifdd
-from ifdd_jax.experience.random_rollout import random_rollout
 from ifdd_jax.experience.rollouts import opened
+from ifdd_jax.experience.sampling import random_rollout
 from ifdd_jax.spaces.derived import Lagged
 from ifdd_jax.spaces.problem import Problem
 
@@ -20,9 +20,8 @@ def test_raw_values_can_be_viewed_in_other_bins():
     for env in coarse, fine:
         encoded = [env.encode(row.astype(np.float32)) for row in values]
         np.testing.assert_array_equal(transitions.codes(Problem.of(env)), encoded)
-    rows = np.flatnonzero(transitions.goes_on)
-    np.testing.assert_allclose(after[rows, 0], values[rows, 0] + after[rows, 1], atol=1e-6)
-    assert np.isnan(after[~transitions.goes_on]).all() and len(rows) == 200 - 8
+    np.testing.assert_allclose(after[:, 0], values[:, 0] + after[:, 1], atol=1e-6)
+    assert len(values) == 200 and transitions.steps.cut.sum() == 1
 
 
 def test_a_lag_is_a_view_that_stays_within_its_episode():
@@ -30,3 +29,8 @@ def test_a_lag_is_a_view_that_stays_within_its_episode():
     transitions = rolled_out(Cue(), 400)
     rewarded = transitions.completed(problem)[:, 1] == transitions.choice
     np.testing.assert_array_equal(rewarded, transitions.steps.reward)
+    steps, raw = transitions.encoded(problem), transitions.with_lags(problem).steps
+    for ours, theirs in (steps.state, raw.state), (steps.after, raw.after):
+        np.testing.assert_array_equal(ours.obs, theirs.obs)
+    later = transitions.t > 0  # The last state of an episode has its past too.
+    np.testing.assert_array_equal(steps.after.obs[later, 1], steps.state.obs[np.roll(later, -1), 0])

@@ -110,6 +110,18 @@ def test_hidden_state_shows_in_the_steps_that_were_held_out():
     assert "hide a part of the state" in model.doubt and "This model is poor" in repr(model)
 
 
+def test_a_reward_that_is_foreseen_worse_than_by_a_constant_is_a_doubt():
+    def levels(random):
+        return dict(zip("abc", np.minimum(random.geometric(0.35, 3) - 1, 11), strict=True))
+
+    def jackpot(random, action, a, b, c):
+        return levels(random), 4.0 ** (a, b)[action] * ((a, b)[action] == c), False
+
+    models = [model_of(played(levels, jackpot, rows)) for rows in (600, 1200, 2400)]
+    poor = [model for model in models if model.accuracy["share"][-1] < -0.15]
+    assert poor and all("the reward worse than a constant" in model.doubt for model in poor)
+
+
 def test_what_if_takes_one_observation():
     model = model_of(played(anywhere, cart, 100))
     with pytest.raises(ValueError, match="one observation, not a batch"):

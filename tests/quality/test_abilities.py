@@ -1,4 +1,4 @@
-"""What the probe turns on: seeking, memories and sums. Each problem is lost without its own."""
+"""What the warm-up turns on: seeking, memories and sums. Each problem is lost without its own."""
 
 import runpy
 
@@ -12,7 +12,7 @@ from puzzles import Cue, Drift, Lock, Queues
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.solve import decisions
 from ifdd_jax.algorithms.solve.solve import plan_run
-from ifdd_jax.experience.in_parts import autoregressively
+from ifdd_jax.algorithms.solve.warm_up import warm_up
 from ifdd_jax.spaces.derived import Lagged
 from ifdd_jax.spaces.problem import Problem
 
@@ -27,7 +27,7 @@ def exported(policy, folder):
 
 @pytest.mark.slow
 def test_a_rare_reward_is_sought_also_across_a_resume(tmp_path):
-    run = ifdd.solve(Lock(), keys(2), **PLAIN | {"model": None})
+    run = ifdd.solve(Lock(), keys(2), **PLAIN)
     assert run.returns[:, -1].min() > 0.99 and "from resets alone" in repr(run)
     assert sum(run.real_steps.values()) - run.real_steps["evaluation"] == 32_000
     saving = {"save": tmp_path / "run.npz", "resume": True}
@@ -40,10 +40,10 @@ def test_a_rare_reward_is_sought_also_across_a_resume(tmp_path):
 
 @pytest.mark.slow
 def test_a_cue_is_remembered_by_the_policy_its_file_its_export_and_its_tree(tmp_path):
-    run = ifdd.solve(Cue(), keys(1), **PLAIN | {"model": None})
+    run = ifdd.solve(Cue(), keys(1), **PLAIN | {"steps": 3000})
     run.policy().save(tmp_path / "policy.npz")
     policy = ifdd.load(tmp_path / "policy.npz")
-    assert run.returns[0, -1] == 12 and "It has a memory (cue 2 steps ago)" in repr(policy)
+    assert run.returns[0, -1] == 12 and "memory (cue 2 steps ago, cue a step ago)" in repr(policy)
     tree, code = policy.simplify(Cue(), leaves=2, steps=20_000), exported(policy, tmp_path)
     assert "cue 2 steps ago=blue" in tree.to_text() and not policy.check(Cue()).warnings
     episodes = np.random.default_rng(0).integers(2, size=(3, 12))
@@ -65,7 +65,7 @@ def test_a_hidden_speed_is_finer_than_the_bins_and_check_misses_it(tmp_path):
     actor = policy.actor()
     traced = jax.lax.scan(lambda past, x: actor.step(past, x)[::-1], actor.init(), places)[1]
     assert traced[1:].tolist() == [1, 0, 0, 1]
-    blind = ifdd.solve(env, keys(1), **PLAIN | {"steps": 2000}).policy()
+    blind = ifdd.solve(env, keys(1), **PLAIN | {"steps": 600}).policy()
     assert "state seems hidden" in " ".join(blind.check(env).warnings)
 
 
@@ -95,7 +95,11 @@ def test_a_comparison_beats_a_staircase_and_shows_in_the_users_names(tmp_path):
 
 
 def probed(env):
-    return decisions.probed(env.fitted(2000) if hasattr(env, "fitted") else env, 50_000)
+    return decisions.probed(warm_up(env, 40_000, None), 40_000)
+
+
+def planned(env, steps, **options):
+    return plan_run(env, keys(1), steps, None, 1, 0, settings={}, **options)
 
 
 @pytest.mark.parametrize("name", ["Taxi-v4", "Blackjack-v1", "Acrobot-v1", "CartPole-v1"])
@@ -106,21 +110,26 @@ def test_a_whole_state_gets_no_memory(name):
 
 
 def test_a_plain_problem_gets_nothing_and_a_speed_joins_its_position():
-    assert probed(Shelf())[1:] == (None, (), False)
+    assert probed(Shelf())[1:4] == (None, (), False)
     found = probed(ifdd.from_gymnasium("CartPole-v1", names=["x", "speed", "angle", "spin"]))
-    assert "angle + 0.1·spin" in [v.name for v in found.derived] and found.smooth
-    assert decisions._settings(found, Shelf())["step_size"] == 0.6
-    assert decisions._settings(found, autoregressively(ifdd.envs.make("depot"))) == {}
+    assert found.derived[-1].name == "angle + 0.09·spin" and found.smooth
 
 
-def test_a_continuous_problem_keeps_its_model_although_rewards_are_rare():
-    plan = plan_run(ifdd.from_gymnasium("MountainCar-v0"), keys(1), 50_000, None, 1, 0)
+def test_settings_follow_the_budget():
+    env = ifdd.from_gymnasium("CartPole-v1")
+    few, more, many = (planned(env, n, model=False).agent for n in (5000, 30_000, 100_000))
+    assert few.step_size == 0.35 < more.step_size < many.step_size == 0.6
+    assert [few.replay, more.replay, many.replay] == [8, 4, 2]
+
+
+def test_rare_rewards_do_not_turn_the_model_off():
+    plan = planned(ifdd.from_gymnasium("MountainCar-v0"), 5000)
     assert plan.probe.rare.blank and plan.request["model"]
 
 
 def test_an_ablation_leaves_out_what_it_names():
     def found(env, *without):
-        return plan_run(env, keys(1), 32_000, None, 1, 0, model=False, without=without).probe
+        return planned(env, 8000, model=False, without=without).probe
 
     assert found(Lock()).rare and not found(Lock(), "directed_exploration").rare
     assert found(Cue()).derived and not found(Cue(), "lags").derived
@@ -130,7 +139,7 @@ def test_an_ablation_leaves_out_what_it_names():
 
 @pytest.mark.parametrize(("name", "modelled"), [("Taxi-v4", False), ("Blackjack-v1", True)])
 def test_a_state_that_is_one_large_number_gets_no_model(name, modelled):
-    plan = plan_run(ifdd.from_gymnasium(name), keys(1), 5000, None, 1, 0)
+    plan = planned(ifdd.from_gymnasium(name), 5000)
     assert bool(plan.request.get("model")) == modelled
 
 

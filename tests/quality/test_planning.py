@@ -1,12 +1,14 @@
 """Floors for planning in a model, and for beginning from a start."""
 
 import pytest
-from exact import climb, ladder
+from exact import ladder
 from helpers import assert_same, keys
+from puzzles import Cue
 
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.q_lambda import planning
-from ifdd_jax.model import trees
+from ifdd_jax.algorithms.solve import model_based
+from ifdd_jax.model import judging, trees
 
 LADDER = ladder()
 FEW = {"steps": 2000, "checkpoints": 2, "eval_episodes": 0}
@@ -57,20 +59,6 @@ def test_a_log_gives_a_model_and_a_better_policy_that_is_planned_in_it():
         ifdd.fit(log, 0, model=True)
 
 
-@pytest.mark.parametrize("kind", ["function", "policy", "log"])
-def test_the_result_is_no_worse_than_its_start(kind, run):
-    log = ifdd.record(LADDER, climb, keys(1), steps=1000, epsilon=0.1)
-    start = {"function": climb, "policy": run.policy(), "log": log}[kind]
-    assert min(shares(ifdd.solve(LADDER, keys(2), start=start, **FEW | {"steps": 400}))) > 0.95
-
-
-def test_a_poor_start_is_left_behind_and_a_run_is_none(run):
-    found = ifdd.solve(LADDER, keys(2), start=lambda _: 0, **FEW)
-    assert min(shares(found)) > 0.9 and 0 < found.real_steps["trial"] <= 400
-    with pytest.raises(ValueError, match=r"start=run.policy\(\)"):
-        ifdd.solve(LADDER, keys(2), start=run, **FEW)
-
-
 @pytest.mark.slow
 def test_a_plan_that_loses_in_real_episodes_is_given_up(monkeypatch):
     monkeypatch.setattr(trees, "MOST_DEPTH", 1)  # The model now misses which hand climbs.
@@ -103,3 +91,25 @@ def test_parts_are_planned_in_turn_within_their_shared_limit():
     direct = ifdd.solve(env, keys(1), model=False, **options)
     assert run.returns.mean() > direct.returns.mean() + 20, (run.returns, direct.returns)
     assert "order0" in run.model.causes["stock0"]
+
+
+@pytest.mark.slow
+def test_a_memory_and_a_model_go_together():
+    run = ifdd.solve(Cue(), keys(1), steps=1500, checkpoints=1)
+    assert run.returns[0, -1] == 12 and run.policy().has_memory and not run.model.doubt
+    assert "cue 2 steps ago" in run.model.causes["the reward"]
+    outcomes = dict(zip(run.decisions["choice"], run.decisions["outcome"], strict=True))
+    assert "cue 2 steps ago" in outcomes["memory"] and outcomes["model"] == "planned in"
+
+
+@pytest.mark.slow
+def test_a_poor_model_is_dropped_early_and_its_trial_goes_to_learning(monkeypatch):
+    def poor(inputs, steps):
+        seen.append(len(steps.first))
+        return judging.unlearned(inputs)
+
+    seen = []
+    monkeypatch.setattr(model_based, "examined", poor)
+    run = ifdd.solve(LADDER, keys(1), steps=8000, checkpoints=1, eval_episodes=0)
+    assert len(seen) == 3 and max(seen) < 4100 and shares(run)[0] > 0.97
+    assert run.real_steps["trial"] == 0 and run.decisions["outcome"][-1] == "dropped"

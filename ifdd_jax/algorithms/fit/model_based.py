@@ -22,6 +22,7 @@ from ..q_lambda.planning import Planner, planner_plan, span_of
 from ..q_lambda.solver import Solver
 
 FEWEST_ROWS, MOST_ROWS = 1000, 120_000  # of a log; of those that a model learns from
+WIDE = 48  # With more variables, a model for each fold takes too long to be the default.
 HORIZON = 1000  # if the log shows none
 CHOICE = 0.5  # the least share of the legal actions that the log must have tried
 UNTRIED = 0.01  # the share of the log's states in which the plan may take an untried action
@@ -35,7 +36,9 @@ def hindrance(log: Log, asked_for: bool) -> str | None:
         return "it is too short"
     if (log.states.obs[:, log.problem.observations.in_units] < 0).any():
         return "a continuous variable has missing values"
-    return obstacle(log.problem, asked_for)
+    if len(log.problem.sizes) > WIDE and not asked_for:
+        return "it is too wide"
+    return obstacle(log.problem)
 
 
 class LogPlanner:

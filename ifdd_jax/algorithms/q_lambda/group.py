@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from ... import status
@@ -15,8 +16,9 @@ from ...envs.base import EnvState
 from ...experience.choosing import Chooser
 from ...experience.outcome import unpacked
 from ...experience.python_envs import beside_instances
-from ...experience.rollouts import rollout, scores_of
+from ...experience.rollouts import Player, rollout, scores_of
 from ...experience.steps import Scores
+from ...experience.transitions import Transitions
 from ...features.base import Snapshot
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import SEGMENT, Discovery, Errors, with_initial
@@ -32,7 +34,19 @@ from .exploration import exploration_strategy
 from .part_discovery import PartDiscovery, coarseness
 from .plan import SolvingPlan
 from .rules import update_rule
+from .solver import LAST_DISCOUNT, Solver
 from .state import SolvingState, Span, ValueModel, receive
+
+LEVEL = 1024  # times the weights' sum, at which they keep 13 of their bits
+
+
+def _weights(offset: float, solver: Solver, running: jax.Array) -> jax.Array:
+    """A policy's. The constant feature gets the offset back, unless that would blur the others."""
+    if offset:
+        most = LEVEL * abs(running).sum(0).max()
+        level = offset / jnp.maximum(1 - solver.discount, 1 - LAST_DISCOUNT)
+        running = running.at[0].add(jnp.clip(level, -most, most))
+    return exact(running)
 
 
 def _exact_each(weights: jax.Array) -> jax.Array:
@@ -51,6 +65,7 @@ class SolvingGroup(SeedGroup):
         super().__init__(plan.budget, placement, seeds)
         self._met_before = Snapshot()
         self.plan, self.step, spec = plan, 0, plan.spec(placement)
+        self.finished = False  # whether the budget is spent
         self.rule, self._strategy = update_rule(spec), exploration_strategy(spec)
         variables, loose = plan.budget.problem.variables, placement.unfused()
         self.solver = placement.put(lane(per_seed(plan.agent, len(plan.budget.keys)), seeds))
@@ -73,11 +88,10 @@ class SolvingGroup(SeedGroup):
         self._draw = compiled(loop.draw, (spec,), 1)
         # A call takes longer for each array that is not on the devices yet.
         self._turns = [placement.share(np.int32(t)) for t in range(SEGMENT if self.python else 0)]
-        self._exact, self._exact_heads = compiled(exact, ()), compiled(_exact_each, ())
+        self._exact = functools.partial(compiled(_weights, (spec.offset,)), self.solver)
+        self._exact_heads = compiled(_exact_each, ())
 
-        shapes = jax.eval_shape(
-            lambda: plan.agent.features.init(spec.sizes, 0, jax.numpy.zeros(()))
-        )
+        shapes = jax.eval_shape(lambda: plan.agent.features.init(spec.sizes, 0, jnp.zeros(())))
         empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         tables = stacked([with_initial(empty, variables)] * len(seeds))
         heads = stacked([PartDiscovery(plan).start()] * len(seeds)) if self.parts else None
@@ -90,6 +104,23 @@ class SolvingGroup(SeedGroup):
             np.zeros(tables.born.shape, np.float32),
             heads and (heads.table, heads.seen, heads.credit),
         )
+        if plan.warm_up:
+            self._take_in(compiled(loop.take_in, (spec,), 0, 0), plan.warm_up)
+
+    def _take_in(self, store: Callable, given: Transitions) -> None:
+        """Put the steps of another policy into the replay buffer."""
+        steps, width = given.encoded(self.budget.problem), self.budget.num_envs
+        choices, legal = self.rule.given(steps.action.astype(np.int32), steps.state.legal)
+        steps = steps._replace(
+            state=steps.state._replace(legal=legal), reward=steps.reward.astype(np.float32)
+        )
+        count, buffer = len(steps.reward), self.state.buffer
+        for first in range(0, count, self.plan.every):
+            rows = first + np.arange(self.plan.every).reshape(width, SEGMENT).T
+            rows = np.broadcast_to(rows, (len(self.seeds), *rows.shape))
+            chunk = lane((steps, choices), np.minimum(rows, count - 1))
+            buffer = store(buffer, *self.placement.put((*chunk, rows < count)))
+        self.state = self.state._replace(buffer=buffer)
 
     def _new_dictionaries(self) -> list[tuple[Discovery, PartDiscovery | None]]:
         problem, seeds = self.budget.problem, len(self.budget.keys)
@@ -110,12 +141,13 @@ class SolvingGroup(SeedGroup):
 
     @property
     def leader(self) -> ValueModel:
-        """What acts, and is the result."""
+        """What is the result so far."""
         return self.state.model
 
     @property
-    def finished(self) -> bool:
-        return self.step == self.plan.steps
+    def acting(self) -> tuple[ValueModel, Solver]:
+        """What takes the next steps, and how it explores."""
+        return self.state.model, self.solver
 
     def rehearsals(self) -> list[Callable[[], object]]:
         span, solver, keys = self._span(self.step, self.step), self.solver, self.keys
@@ -151,7 +183,7 @@ class SolvingGroup(SeedGroup):
                     np.where(np.arange(len(self.parts)) < p, levels, -1)
                 )[:, :, p]
             chosen = jax.device_get(
-                self._act_autoregressively(self.leader.heads, obs, masks, bits, draws[1].epsilon)
+                self._act_autoregressively(self.acting[0].heads, obs, masks, bits, draws[1].epsilon)
             )
             levels = chosen.levels
         for part in np.flatnonzero(~masks.max(3).min((0, 1)))[:1]:
@@ -160,11 +192,13 @@ class SolvingGroup(SeedGroup):
 
     def _acted(self, begin: int, end: int) -> tuple:
         """Who is to play a chunk, or in a Python environment, what came of it."""
-        if not self.python:
-            return (None if self.leader is self.state.model else self.rule.actor(self.leader),)
+        model, solver = self.acting
+        if not self.python:  # One program serves both leaders, and it gives the state away.
+            actor = self.rule.actor(model) if self.budget.raw_values else None
+            return (copied(actor) if model is self.state.model else actor,)
         explorer = self.state.buffer.explorer
-        draws = self._draw(self.solver, self.keys, explorer, self._span(begin, end))
-        actor, width, values = self.rule.actor(self.leader), self.budget.num_envs, []
+        draws = self._draw(solver, self.keys, explorer, self._span(begin, end))
+        actor, width, values = self.rule.actor(model), self.budget.num_envs, []
         first, actions, rows = begin - begin % self.plan.every, list[Any](), [self.python.rows()]
         for turn, start in enumerate(range(first, first + self.plan.every, width)):
             if self.parts:
@@ -186,7 +220,7 @@ class SolvingGroup(SeedGroup):
             self.state = self._advance(self.solver, self.keys, self.state, span)
             return
         acted = beside_instances(self.budget.env, self._acted, begin, end)
-        state = self._play(self.solver, self.keys, self.state, *acted, span)
+        state = self._play(self.acting[1], self.keys, self.state, *acted, span)
         self.state = state._replace(
             model=self._learn(self.solver, self.keys, state.model, state.buffer, span)
         )
@@ -219,7 +253,8 @@ class SolvingGroup(SeedGroup):
         return stacked(rounds)
 
     def learn(self, begin: int, end: int) -> None:
-        self._learn_from(self.plan.own(begin), self.plan.own(end))
+        self._learn_from(self.step, self.plan.own(end))
+        self.finished = end == self.budget.steps
 
     def _learn_from(self, begin: int, end: int) -> None:
         plan = self.plan
@@ -254,12 +289,18 @@ class SolvingGroup(SeedGroup):
     def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
         if not self.parts or not episodes or not horizon:
             return self.no_scores() if self.parts else super().scores(step, horizon, episodes)
-        found, keys = [], np.asarray(self.budget.keys)[self.seeds]
-        for choose, key in zip(self.choosers(self.leader), keys, strict=True):
-            words = np.random.SeedSequence([*key.tolist(), step]).generate_state(2)
-            played = rollout(self.budget.env, choose, words, range(episodes))
-            found.append(np.mean(scores_of(played, episodes, self.budget.env.discount), 1))
-        return Scores(*np.array(found, np.float32).T), self.no_scores()[1]
+        played = [
+            self.mean_scores(lane_number, Player(self.budget.env, choose), step, episodes)
+            for lane_number, choose in enumerate(self.choosers(self.leader))
+        ]
+        return Scores(*np.array(played, np.float32).T), self.no_scores()[1]
+
+    def mean_scores(self, lane_number: int, player: Player, step: int, episodes: int) -> np.ndarray:
+        """`Scores` of a policy that chooses on the host, at a checkpoint of one seed."""
+        key = np.asarray(self.budget.keys)[self.seeds[lane_number]]
+        words = np.random.SeedSequence([*key.tolist(), step]).generate_state(2)
+        played = rollout(player.env, player.choose, words, range(episodes), player.width)
+        return np.mean(scores_of(played, episodes, self.budget.env.discount), 1)
 
     def standing(self) -> Standing:
         model = self.leader
@@ -315,6 +356,7 @@ class SolvingGroup(SeedGroup):
             self.state._replace(model=self._indexed(self.state.model)),
             self.plan.own(step),
         )
+        self.finished = step == self.budget.steps
         self.evaluated += saved.get("steps.evaluation", 0)
         if self.python:
             self.python.restore(saved, np.asarray(self.state.view.obs))

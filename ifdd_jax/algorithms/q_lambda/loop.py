@@ -189,6 +189,17 @@ def _unit(model: ValueModel) -> jax.Array:
     return jnp.where(model.scale > 0, model.scale, 1)
 
 
+def _novelty(count: jax.Array, live: jax.Array) -> jax.Array:
+    """1/√count, less its mean, since a constant bonus would only have to be unlearned.
+
+    It backs off as that mean nears 1. Most states are then new, so that novelty cannot be used up,
+    and seeking it leads ever farther from the rewards.
+    """
+    own = jax.lax.rsqrt(count)
+    mean = jnp.where(live, own, 0).sum() / jnp.maximum(live.sum(dtype=jnp.float32), 1)
+    return (own - mean) * (1 - mean) ** 2
+
+
 def _sampled(
     spec: SolvingSpec,
     solver: Solver,
@@ -203,9 +214,12 @@ def _sampled(
         lambda x: take(x, segments).reshape(-1, *x.shape[2:]), stored._replace(raw=None)
     )
     count = jnp.maximum(take(visits, novel % np.uint32(len(visits))), 1).astype(jnp.float32)
-    bonus = solver.at(span.done).novelty * _unit(model) / jnp.sqrt(count)
-    bonus = bonus * update_rule(spec).damping(model) ** 2
-    return stored._replace(steps=steps._replace(reward=steps.reward + bonus))
+    now, damping = solver.at(span.done), update_rule(spec).damping(model)
+    bonus = now.novelty * _unit(model) * damping**2 * _novelty(count, steps.action >= 0)
+    reward = steps.reward
+    if spec.offset:  # An episode that terminates forgoes the offset of all later steps.
+        reward -= spec.offset * jnp.where(steps.terminated, 1 / (1 - now.discount), 1)
+    return stored._replace(steps=steps._replace(reward=reward + bonus))
 
 
 def _written(spec: SolvingSpec, buffer: ReplayBuffer, stored: Stored) -> ReplayBuffer:
@@ -225,7 +239,7 @@ def _absorbed(
 ) -> SolvingState:
     model, steps = state.model, played.stored.steps
     live = steps.action >= 0
-    rewards = jnp.where(live, abs(steps.reward), 0)
+    rewards = jnp.where(live, abs(steps.reward - spec.offset), 0)
     scale = model.scale + (rewards.sum() - span.length * model.scale) / jnp.maximum(span.end, 1)
     unit = jnp.where(scale > 0, scale, solver.at(span.done).novelty > 0)
     model = model._replace(
@@ -287,6 +301,18 @@ def absorb(
     live = span.has(span.numbers(spec.num_envs))
     played = jax.vmap(functools.partial(_played, spec))(views, actions, outcomes, live)
     return _absorbed(spec, solver, state._replace(view=lane(outcomes.view, -1)), played, span)
+
+
+def take_in(
+    spec: SolvingSpec, buffer: ReplayBuffer, steps: Steps[View], choices: Choice, live: jax.Array
+) -> ReplayBuffer:
+    """Store a chunk `[round, episode]` of steps that another policy took, each by itself."""
+    if spec.raw_values:
+        values = jnp.zeros((*live.shape, 2, spec.raw_values), jnp.float32)
+    ending = steps.terminated, ~steps.terminated, steps.after, steps.after
+    outcomes = Outcome(steps.reward, *ending, None, values if spec.raw_values else None)
+    played = jax.vmap(functools.partial(_played, spec))(steps.state, choices, outcomes, live)
+    return _written(spec, buffer, played.stored)
 
 
 def learn(

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from ..._backend.devices import Placement
 from ..._backend.fusion import Device
 from ...analysis.rarity import Rarity
 from ...envs.base import Variable
+from ...experience.transitions import Transitions
 from ...features.conditions.codes import codebook
 from ...features.conditions.discovery import SEGMENT
 from ...features.conditions.table import MAX_ROWS, Conditions, initial_conditions, widths
@@ -27,27 +28,29 @@ RANGED = 6, 4  # A continuous action needs finer states: times the discoveries, 
 SMOOTH_ROOM = 4  # times the discoveries, for a problem with several continuous variables
 SHARED = 600  # Parts start with all initial features if they have at most so many together.
 LEAST_ROOM = 94  # for the discoveries of one part
+MODELLED_STEPS = 100_000  # A model learns from the first real steps, up to so many.
 USUAL_MEMORY = 1 << 19  # The default keeps a quarter of the steps, but no more than this.
 
 
 class Probe(NamedTuple):
-    """What a random rollout has shown of the problem."""
+    """What the warm-up has shown of the problem. The names are those in a file."""
 
-    steps: int = 0
+    steps: int = 0  # of the warm-up, unless they count as those for bins
     rare: Rarity | None = None  # if rewards are sparse
     derived: tuple[Variable, ...] = ()  # that may be worth asking about
     smooth: bool = False
+    offset: float = 0.0  # the usual reward, if episodes only end by their time limit
+    length: float = 0.0  # the mean of an episode
 
     @classmethod
     def of_run(cls, run: Run) -> "Probe":
-        facts = run.request.get("probe", {"steps": 0, "rare": None, "smooth": False})
-        rare = facts["rare"] and Rarity(**facts["rare"])
-        return cls(facts["steps"], rare, run.problem.derived, facts["smooth"])
+        facts = run.request.get("probe", {})
+        rare = facts.get("rare") and Rarity(**facts["rare"])
+        return cls(**facts | {"rare": rare, "derived": run.problem.derived})
 
-    def as_request(self) -> Plain:
-        rare = self.rare and self.rare._asdict()
-        facts = {"steps": self.steps, "rare": rare, "smooth": self.smooth}
-        return {"probe": facts} if self.steps else {}
+    def as_dict(self) -> Plain:
+        facts = self._asdict() | {"rare": self.rare and self.rare._asdict()}
+        return {name: value for name, value in facts.items() if name != "derived"}
 
 
 class TrialSteps(NamedTuple):
@@ -73,11 +76,10 @@ class SolvingPlan(Plan):
     most: int = MAX_ROWS  # features, if the table has room for a planner's
     planning: "SolvingPlan | None" = None  # in a model
     probe: Probe = UNPROBED
+    warm_up: Transitions | None = None  # the steps before learning, which all seeds share
 
     @classmethod
-    def of(
-        cls, budget: Budget, solver: Solver, binning: int = 0, probe: Probe = UNPROBED
-    ) -> "SolvingPlan":
+    def of(cls, budget: Budget, solver: Solver, binning: int = 0, probe: Probe = UNPROBED) -> Self:
         per_seed(solver, len(budget.keys))
         ranged = budget.problem.actions.is_range
         room, reuse = RANGED if ranged else (SMOOTH_ROOM if probe.smooth else 1, 1)
@@ -91,7 +93,7 @@ class SolvingPlan(Plan):
             memory=solver.memory or memory,
             replay=min(64, solver.replay * reuse),
         )
-        request = Request({"agent": solver.to_dict()} | budget.request | probe.as_request())
+        request = Request({"agent": solver.to_dict()} | budget.request)
         return cls(budget, filled, request, binning, probe=probe)
 
     @property
@@ -138,7 +140,8 @@ class SolvingPlan(Plan):
             parts=problem.actions.parts if in_turn or problem.actions.is_range else None,
             autoregressive=in_turn,
             raw_values=budget.raw_values * len(problem.observations.sizes),
-            rare=None if budget.raw_values else self.probe.rare,
+            rare=self.probe.rare,
+            offset=self.probe.offset,
         )
 
     def rounds_by(self, step: int) -> int:
@@ -184,7 +187,7 @@ class SolvingPlan(Plan):
         needs["memory"] += 3 * 32 * self.segments * SEGMENT * bool(self.probe.rare)
         needs["replay"] = 2 * step * self.every * self.agent.replay
         if self.budget.raw_values:
-            needs["steps"] = 3 * self.budget.steps * (step + 40 * len(sizes))
+            needs["steps"] = 3 * min(self.budget.steps, MODELLED_STEPS) * (step + 40 * len(sizes))
             needs["the model"] = sum(self.planning.footprint().values()) if self.planning else 0
         return (
             needs | self.agent.features.footprint(sizes, actions) | self.budget.footprint(SEGMENT)

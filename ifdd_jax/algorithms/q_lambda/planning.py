@@ -15,33 +15,48 @@ from ...results.run import Request
 from ...running.plan import Budget
 from ...spaces.problem import Problem
 from .group import SolvingGroup
-from .plan import MOST_ENVS, SolvingPlan
+from .plan import MOST_ENVS, RANGED, Probe, SolvingPlan
 from .solver import Solver
 
 IMAGINED, MOST_IMAGINED = 100, 1_000_000  # steps: for each real one, and in all
+WORK = 1.5e8  # all of them together, by their `_cost`
 # What a value that no real step has reached is worth, in spans of the rewards: while more real
 # steps will follow, and in the end.
 CURIOUS, CAUTIOUS = 2.0, -0.2
 
 
+def _cost(problem: Problem, inputs: Inputs, replay: int) -> float:
+    """Roughly the time of an imagined step, in that of drawing one discrete variable."""
+    drawing = inputs.count + 5 * inputs.real.sum()
+    choosing = sum(2 + size / 8 for size in problem.actions.heads.sizes)
+    return drawing + (1 + replay) * choosing * (2 + len(problem.sizes) / 8)
+
+
 def planner_plan(
-    problem: Problem, dependent: bool, keys: Array, real_steps: int, solver: Solver
+    problem: Problem,
+    dependent: bool,
+    keys: Array,
+    real_steps: int,
+    solver: Solver,
+    offset: float = 0.0,
 ) -> SolvingPlan:
     """`dependent` says whether a part's legal choices depend on the earlier parts."""
     chunk, inputs = MOST_ENVS * SEGMENT, Inputs(problem)
-    steps = -(-min(MOST_IMAGINED, IMAGINED * real_steps) // chunk) * chunk
+    replay = solver.replay * (RANGED[1] if problem.actions.is_range else 1)
+    steps = min(MOST_IMAGINED, IMAGINED * real_steps, int(WORK / _cost(problem, inputs, replay)))
+    steps = -(-steps // chunk) * chunk
     keys = np.asarray(keys) ^ np.uint32(0x9E3779B9)  # Chance in the model is not that outside.
     env, world = Model(problem, blank(inputs)), WorldModel(problem, dependent)
     budget = Budget(env, problem, world, keys, steps, MOST_ENVS, (steps,), 0, Request())
     # A continuous model's episodes begin all over, and the bonus would only lead to its edges.
-    return SolvingPlan.of(
-        budget, solver.replace(memory=None, novelty=solver.novelty * (not inputs.real.any()))
-    )
+    solver = solver.replace(memory=None, novelty=solver.novelty * (not inputs.real.any()))
+    return SolvingPlan.of(budget, solver, probe=Probe(offset=offset))
 
 
-def span_of(rewards: np.ndarray) -> np.float32:
+def span_of(rewards: np.ndarray, offset: float = 0.0) -> np.float32:
     """The usual size of a difference between rewards, to which a rare one adds nothing."""
-    return np.float32(max(np.ptp(np.quantile(rewards, [0.01, 0.99])), abs(rewards).mean()) or 1)
+    usual = np.ptp(np.quantile(rewards, [0.01, 0.99]))
+    return np.float32(max(usual, abs(rewards - offset).mean()) or 1)
 
 
 class Planner(SolvingGroup):

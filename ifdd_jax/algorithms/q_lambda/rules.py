@@ -44,6 +44,9 @@ class UpdateRule(Protocol):
 
     def record(self, view: View, choice: Choice, after: View, live: jax.Array) -> Record: ...
 
+    def given(self, action: np.ndarray, legal: np.ndarray) -> tuple[Choice, np.ndarray]:
+        """Another policy's steps as choices, and their states' `legal` as a `View` has it."""
+
     def blank(self, model: ValueModel, obs: jax.Array) -> tuple | None:
         """The `choices` of one step, for their shapes."""
 
@@ -93,6 +96,9 @@ class OneChoice:
     def record(self, view: View, choice: Choice, after: View, live: jax.Array) -> Record:
         return Record(self.action(choice))
 
+    def given(self, action: np.ndarray, legal: np.ndarray) -> tuple[Choice, np.ndarray]:
+        return cast(jax.Array, action), legal
+
     def blank(self, model: ValueModel, obs: jax.Array) -> None:
         return None
 
@@ -135,6 +141,11 @@ class Autoregressive:
         chosen, packed = cast(Chosen, choice), functools.partial(autoregressive.packed, self.spec)
         choices = jax.vmap(packed)(view.obs, after.obs, chosen)
         return Record(jnp.zeros(len(live), jnp.int32), choices, autoregressive.stuck(chosen, live))
+
+    def given(self, action: np.ndarray, legal: np.ndarray) -> tuple[Choice, np.ndarray]:
+        """They count as random ones."""
+        fields: tuple = action, legal.reshape(*action.shape, -1), action, np.ones(len(action), "f4")
+        return Chosen(*fields), np.ones((len(action), 1), bool)
 
     def blank(self, model: ValueModel, obs: jax.Array) -> tuple:
         parts, _, width = self.actor(model).running.shape

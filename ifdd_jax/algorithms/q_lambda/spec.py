@@ -30,6 +30,7 @@ class SolvingSpec:
     autoregressive: bool
     raw_values: int = 0  # the variables whose values the replay buffer keeps, for a model
     rare: Rarity | None = None  # if rewards must be sought
+    offset: float = 0.0  # The learner takes it off each reward, and its values lack it too.
 
     def given(self, parameters: EnvState) -> "SolvingSpec":
         """In the world of these data."""

@@ -1,163 +1,212 @@
-"""Which abilities a run of `solve` uses. Every switch is here, and `decide` returns them all."""
+"""What a run of `solve` decides before it learns, from its warm-up. None of it vetoes another."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from ...analysis import hidden, sums
-from ...analysis.rarity import rarity
-from ...envs.base import MAX_VARIABLES, Variable
-from ...experience.in_parts import (
-    autoregressive_parts,
-    autoregressively,
-    jointly,
-    parts_of,
-    with_heads_of,
-)
+from ...analysis.rarity import prevailing, rarity
+from ...envs.base import MAX_VARIABLES
+from ...experience.in_parts import autoregressively, jointly, parts_of, with_heads_of
 from ...experience.python_envs import AnyEnvironment
-from ...experience.random_rollout import STEPS, random_rollout
-from ...experience.rebinning import FITTING_STEPS, Rebinnable
-from ...experience.rollouts import opened
+from ...experience.transitions import Transitions
 from ...features.conditions.table import MAX_VALUES
 from ...model.environment import Model
 from ...model.inputs import obstacle
-from ...results.policy import Policy
 from ...results.run import Run
-from ...running.plan import Budget
-from ...spaces.derived import Lagged
+from ...settings import Plain, Settings
 from ...spaces.parts import JOINT
 from ...spaces.problem import Problem
 from ..q_lambda.plan import Probe, TrialSteps
-from .starts import Given, Start
+from ..q_lambda.solver import Solver
+from .race import saved_warm_up
+from .starts import Start
+from .trials import FEWEST_PAIRS, longest_episode
+from .warm_up import WarmUp, warm_up, with_bins_of
 
-ABILITIES = "directed_exploration", "lags", "sums", "smooth_settings"  # that can be left out
-BINNING = 0.1  # the share of the steps that may go to placing bins
-PROBING_FROM, PROBING = 30_000, 0.04  # A larger budget gives up to this share to the probe.
-FEW_STEPS = 1000, 200_000  # the budgets that get a model by default
+# Those that an ablation can leave out. A model has an argument, and the others have settings.
+ABILITIES = "directed_exploration", "lags", "sums", "smooth_settings", "offset", "more_replay"
+DECIDED = "step_size", "trace_decay", "epsilon", "replay"  # the settings that follow the problem
+MODEL_STEPS = range(1000, 1_000_000)  # With more, the direct learner has caught up with a plan.
 FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
-# The shares of the steps in which the result is compared with the direct learner, and with a start.
-MODEL_TRIAL, START_TRIAL, MOST_TRIAL = 0.08, 0.2, 40_000
-RIVAL_STEPS = 30_000  # With fewer, the direct learner is seldom ahead, and a trial tells little.
+MODEL_TRIAL, START_TRIAL, MOST_TRIAL = 0.05, 0.2, 40_000  # shares of the steps; a number of them
+SUM_STEPS = 30_000  # With fewer, the features of sums bring more noise than they save.
+BOLD_STEPS = 10_000, 100_000  # Between these budgets, the settings of a smooth problem grow bold.
+REPLAYED_STEPS, MOST_REPLAY = 400_000, 8  # A budget that is n² times smaller replays n times.
 
 
 class Decisions(NamedTuple):
-    budget: Budget  # in the environment with its bins, and its parts joint or autoregressive
-    binning: int  # the steps that placed those bins
+    env: AnyEnvironment  # with its bins, and its parts joint or autoregressive
+    warm_up: WarmUp | None  # None if the run is resumed
+    transitions: Transitions | None  # those of the warm-up
+    binning: int  # its steps, if they placed bins
     probe: Probe
-    derived: tuple[Variable, ...]  # the variables that the learners get beyond the observed ones
     model: bool
-    settings: dict[str, float]  # that suit the problem better than those of `Solver`
+    settings: Plain  # that suit the problem better than those of `Solver`
     trials: TrialSteps
+    reasons: list[Plain]  # a row for each choice, with its evidence
 
 
-def _arranged(env: AnyEnvironment, saved: Run | None) -> AnyEnvironment:
-    """Few discrete combinations of parts are learned as one choice."""
+def arranged(env: AnyEnvironment, earlier: Problem | None) -> AnyEnvironment:
+    """Few discrete combinations of parts are learned as one choice, unless it was otherwise."""
     if not (parts := parts_of(env)):
         return env
+    if earlier:
+        return with_heads_of(earlier.actions, env)
     few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
-    if saved:
-        return with_heads_of(saved.problem.actions, env)
     return jointly(env) if few else autoregressively(env)
 
 
-def _binned(
-    env: AnyEnvironment, steps: int, saved: Run | None, start: Given | None
-) -> tuple[AnyEnvironment, int]:
-    """The environment with all its bins, and the steps that they took."""
-    if not isinstance(env, Rebinnable) or not any(env.open_bins):
-        return env, 0
-    earlier = saved or (
-        start if isinstance(start, Policy) and not start.problem.actions.logged else None
-    )
-    if earlier and len(earlier.variables) == len(env.open_bins):
-        choices = zip(earlier.variables, env.outlined().variables, env.open_bins, strict=True)
-        kept = [old if is_open else own for old, own, is_open in choices]
-        return env.binned_as(kept), int(np.max(saved.arrays.get("steps.bins", 0))) if saved else 0
-    taken = min(FITTING_STEPS, math.ceil(BINNING * steps))
-    return env.fitted(taken), taken
-
-
-def probed(env: AnyEnvironment, steps: int, without: Collection[str] = ()) -> Probe:
-    """What a random rollout shows of the problem, if a budget of so many steps affords one."""
-    problem, several = Problem.of(env), len(parts_of(env) or ()) > 1
-    is_smooth, is_autoregressive = problem.is_smooth, bool(autoregressive_parts(env))
-    if steps <= PROBING_FROM or (is_autoregressive and not is_smooth):
-        return Probe()
-    with opened(env) as batch:
-        transitions = random_rollout(batch, min(STEPS, int(PROBING * steps)))
-    rare = None
-    if not is_autoregressive and "directed_exploration" not in without:
-        rare = rarity(transitions, len(problem.actions))
-    if not several and "lags" not in without:
-        problem = problem.deriving(hidden.memories(problem, transitions))
+def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
+    """What the warm-up shows of the problem."""
+    problem, transitions = Problem.of(found.env), found.transitions
+    reward, several = transitions.steps.reward, len(problem.actions.parts or ()) > 1
+    is_endless = not transitions.steps.terminated.any() and "offset" not in without
+    usual, rare, random = prevailing(reward) * is_endless, None, transitions.part(found.random)
+    if len(problem.actions.heads) == 1 and "directed_exploration" not in without:
+        rare = rarity(random, len(problem.actions), usual) if found.random.any() else None
+    # Where each step only costs until a rare find, values that start at 0 are a useful optimism.
+    offset = usual if rare else float(reward.mean()) * is_endless
+    if found.random.any() and "lags" not in without:
+        problem = problem.deriving(hidden.memories(problem, random))
     derived = problem.derived
-    if (not several or is_smooth) and "sums" not in without:
+    if (not several or problem.is_smooth) and steps > SUM_STEPS and "sums" not in without:
         derived += tuple(sums.candidates(problem, transitions.completed(problem), transitions))
     values = sum(problem.observations.sizes) + sum(variable.size for variable in derived)
-    if values > MAX_VALUES or len(problem.sizes) + len(derived) > MAX_VARIABLES:
+    if values > MAX_VALUES or len(problem.observations.sizes) + len(derived) > MAX_VARIABLES:
         derived = ()
     smooth = problem.is_smooth and bool(transitions.t.any()) and "smooth_settings" not in without
-    return Probe(len(transitions.first), rare, derived, smooth)
+    taken, length = len(reward) * (not found.placed_bins), len(reward) / transitions.first.sum()
+    return Probe(taken, rare, derived, smooth, float(np.float32(offset)), float(length))
 
 
-def _settings(probe: Probe, env: AnyEnvironment) -> dict[str, float]:
-    """Smooth values allow bolder steps, except where the errors of several parts add up."""
-    if not probe.smooth or autoregressive_parts(env):
-        return {}
-    if probe.rare:
-        return {"step_size": 0.6}
-    trace_decay = min(0.92, 1 - 0.8 * (1 - float(env.discount)) ** 0.5)
-    return {"step_size": 0.6, "trace_decay": trace_decay, "epsilon": 0.05}
+def _settings(probe: Probe, problem: Problem, steps: int, without: Collection[str]) -> Plain:
+    """Few steps are replayed more. Many allow bolder updates, if values are smooth."""
+    usual, found = Solver(), Plain()
+    if "more_replay" not in without:  # A range replays more anyway.
+        most = 2 if problem.actions.is_range else MOST_REPLAY
+        found["replay"] = int(np.clip(round(math.sqrt(REPLAYED_STEPS / steps)), 1, most))
+    bold = float(np.interp(np.log(steps), np.log(BOLD_STEPS), (0, 1)))
+    if not probe.smooth or not bold or len(problem.actions.heads) > 1:  # Parts' errors add up.
+        return found
+
+    def between(cautious: object, boldest: float) -> float:
+        return round(float(np.interp(bold, (0, 1), np.array([cautious, boldest]))), 3)
+
+    found["step_size"] = between(usual.step_size, 0.6)
+    if not probe.rare:
+        gap = math.sqrt(1 - problem.environment["discount"])
+        found["trace_decay"] = max(0, min(between(0.85, 0.92), 1 - between(1.6, 0.8) * gap))
+        found["epsilon"] = between(usual.epsilon, 0.05)
+    return found
 
 
-def _suits_a_model(budget: Budget, probe: Probe, start: Given | None) -> bool:
-    problem = budget.problem
-    is_small = FEW_STEPS[0] <= budget.steps <= FEW_STEPS[1] and max(problem.sizes) <= FEW_VALUES
-    has_lags = any(isinstance(variable, Lagged) for variable in probe.derived)
-    # A discrete model of no reward shows nothing to plan for, and rules out directed exploration.
-    is_blank = bool(probe.rare and probe.rare.blank) and start is None
-    must_explore = is_blank and not any(variable.is_binned for variable in problem.variables)
-    is_possible = not obstacle(problem, False) and not isinstance(budget.env, Model)
-    return is_small and is_possible and not has_lags and not must_explore
+def _against_a_model(env: AnyEnvironment, problem: Problem, steps: int) -> str | None:
+    if steps not in MODEL_STEPS:
+        return f"a model is for {MODEL_STEPS.start:,} steps to fewer than {MODEL_STEPS.stop:,}"
+    if isinstance(env, Model):
+        return "the environment is a model already"
+    if max(problem.observations.sizes) > FEW_VALUES:
+        return f"a variable with over {FEW_VALUES} values seems to number whole states"
+    return obstacle(problem)
+
+
+def _trials(env: AnyEnvironment, steps: int, probe: Probe, model: bool, start: bool) -> TrialSteps:
+    """A plan gets no trial that could not tell anything."""
+    share = min(MOST_TRIAL, int(MODEL_TRIAL * steps))
+    affords = share >= 2 * FEWEST_PAIRS * min(probe.length, longest_episode(env))
+    return TrialSteps(
+        share * (model and affords), min(MOST_TRIAL, int(START_TRIAL * steps)) * start
+    )
+
+
+def _reasons(probe: Probe, problem: Problem, settings: Plain, steps: int) -> list[Plain]:
+    lags, sums = (
+        ", ".join(v.name for v in x) for x in (problem.derivation.lagged, problem.derivation.sums)
+    )
+    bold = ", ".join(f"{k}={x:.3g}" for k, x in settings.items() if k != "replay")
+    rows = {
+        "memory": (lags, "it foretells what a step brings", "no earlier value foretells a step"),
+        "sums": (
+            sums,
+            "these variables move together, or are alike",
+            f"none is suggested, or the steps are at most {SUM_STEPS:,}",
+        ),
+        "directed exploration": (
+            "yes" if probe.rare else "",
+            "nearly all rewards of the warm-up were the usual ones",
+            "it is for one choice with rare rewards",
+        ),
+        "reward offset": (
+            f"{probe.offset:g}" if probe.offset else "",
+            "the warm-up's usual reward, in episodes that only ended by their time limit",
+            "episodes terminate, or the usual reward needs none",
+        ),
+        "bolder settings": (
+            bold,
+            f"several continuous variables, and {steps:,} steps",
+            "they are for one choice, several continuous variables and many steps",
+        ),
+        "replay": (f"{settings.get('replay', 1)} times", f"it follows the {steps:,} steps", ""),
+    }
+    return [
+        {"choice": name, "outcome": outcome or "no", "evidence": cause if outcome else otherwise}
+        for name, (outcome, cause, otherwise) in rows.items()
+    ]
+
+
+def check_choices(env: AnyEnvironment, model: bool | None, without: Collection[str]) -> None:
+    """Refuse what cannot be decided as asked, before any step is taken."""
+    if model not in (None, True, False):
+        raise ValueError(f"model must be True, False or None, not {model!r}")
+    if unknown := set(without) - set(ABILITIES):
+        raise ValueError(f"without has {sorted(unknown)}; choose from {', '.join(ABILITIES)}")
+    if model and (cause := obstacle(Problem.of(env))):
+        raise ValueError(
+            f"no model can be learned of this problem, since {cause}; give model=False"
+        )
 
 
 def decide(
     env: AnyEnvironment,
     steps: int,
-    budget_in: Callable[[AnyEnvironment], Budget],
-    saved: Run | None = None,
-    model: bool | None = None,
-    start: Given | None = None,
+    model: bool | None,
+    start: Start | None,
     without: Collection[str] = (),
 ) -> Decisions:
-    """Take the steps for the bins and the probe, and decide. A `saved` run keeps its decisions.
+    """Take the steps of the warm-up, and decide. `without` names `ABILITIES`, for an ablation."""
+    found = warm_up(env, steps, start)
+    probe, env = probed(found, steps, without), found.env
+    problem = Problem.of(env).deriving(probe.derived)
+    settings = _settings(probe, problem, steps, without)
+    against = _against_a_model(env, problem, steps)
+    if model is not None:
+        against = obstacle(problem) if model else "you gave model=False"
+    reasons = _reasons(probe, problem, settings, steps)
+    reasons += [{"choice": "model", "outcome": "no", "evidence": against}] if against else []
+    trials = _trials(env, steps, probe, not against, start is not None)
+    binning = len(found.random) * found.placed_bins
+    given = binning, probe, not against, settings, trials, reasons
+    return Decisions(env, found, found.transitions, *given)
 
-    Args:
-        budget_in: checks the request in an environment, before the probe takes any step.
-        without: some of the `ABILITIES`, for an ablation.
-    """
-    if model not in (None, True, False):
-        raise ValueError(f"model must be True, False or None, not {model!r}")
-    if unknown := set(without) - set(ABILITIES):
-        raise ValueError(f"without has {sorted(unknown)}; choose from {', '.join(ABILITIES)}")
-    env, binning = _binned(_arranged(env, saved), steps, saved, start)
-    budget = budget_in(env)
-    if model and (cause := obstacle(budget.problem, True)):
-        raise ValueError(
-            f"no model can be learned of this problem, since {cause}; give model=False"
-        )
-    probe = Probe.of_run(saved) if saved else probed(env, steps, without)
-    if start is not None and not saved:
-        own = start.derived if isinstance(start, Policy) else ()
-        fits = isinstance(start, Policy) and Start(start).fits(budget.problem.deriving(own))
-        probe = probe._replace(derived=own if fits else ())
-    if model is None:
-        model = bool(saved.request.get("model")) if saved else _suits_a_model(budget, probe, start)
-    trials = TrialSteps(
-        model=min(MOST_TRIAL, int(MODEL_TRIAL * steps)) if model and steps > RIVAL_STEPS else 0,
-        start=0 if start is None else min(MOST_TRIAL, int(START_TRIAL * steps)),
+
+def decided_before(
+    env: AnyEnvironment, steps: int, model: bool | None, start: Start | None, saved: Run
+) -> Decisions:
+    """Those of a run that is resumed."""
+    env, probe = with_bins_of(saved.variables, env), Probe.of_run(saved)
+    agent = Settings.from_dict(saved.request["agent"])
+    model = bool(saved.request.get("model")) if model is None else model
+    return Decisions(
+        env,
+        None,
+        saved_warm_up(saved.arrays),
+        int(np.max(saved.arrays.get("steps.bins", 0))),
+        probe,
+        model,
+        {name: getattr(agent, name) for name in DECIDED},
+        _trials(env, steps, probe, model, start is not None),
+        saved.request.get("decisions", []),
     )
-    derived = () if model else probe.derived
-    return Decisions(budget, binning, probe, derived, bool(model), _settings(probe, env), trials)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from ..._backend.pytrees import lane, stacked
+from ...experience.rollouts import Player
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
 from ...model.inputs import Inputs
@@ -17,76 +18,101 @@ from ...model.judging import (
     from_arrays,
 )
 from ...model.rules import ModelParameters
-from ..q_lambda.plan import SolvingPlan
+from ...report.statistics import UNKNOWN
+from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
 from ..q_lambda.planning import Planner, span_of
 from .race import Proposal, Race
 
-PATIENCE = 2  # After so many poor models in a row, only the last stage tries again.
+PATIENCE = 3  # After so many poor models in a row, it is dropped.
 
 
 class ModelBasedCandidate:
     """`plan` is that of the planner. Every seed's model also learns from the `logged` steps."""
 
-    warm_up: tuple[float, ...] = ()
-
     def __init__(self, plan: SolvingPlan, logged: Transitions | None, race: Race) -> None:
         self.plan, self.logged, self.race = plan, logged, race
-        self.inputs = Inputs(race.budget.problem.deriving(()))
+        self.inputs = Inputs(race.budget.problem)
         self.failures = np.zeros(len(race.seeds), np.int32)
+        self.leads = np.array([UNKNOWN] * len(race.seeds))  # over the direct learner
         self.world: tuple[ModelParameters, Judgement] | None = None
         self.planner: Planner | None = None
 
     def _new_planner(self, parameters: ModelParameters) -> Planner:
         return Planner(self.plan, self.race.placement, self.race.seeds, parameters)
 
-    def update(self, transitions: list[Transitions], progress: float) -> Proposal | None:
+    def _is_out(self, has_ended: bool) -> bool:
+        """Whether no seed can have a plan in the end."""
+        faults = self.world[1].fault if self.world and has_ended else 0
+        return bool(np.all((self.failures >= PATIENCE) | (faults != SOUND)))
+
+    def update(self, progress: float) -> Proposal | None:
         """Propose the planner's policy where the model can be trusted."""
-        if not progress:
+        if self._is_out(False):
             return None
-        if self.logged:
-            transitions = [Transitions.joined([self.logged, own]) for own in transitions]
-        found = []
-        with self.race.on_host():
-            for seed, own in enumerate(transitions):
-                kept = self.world if self.failures[seed] >= PATIENCE and progress < 1 else None
-                found.append(lane(kept, seed) if kept else examined(self.inputs, own))
+        race, found, spans = self.race, [], []
+        with race.on_host():
+            for seed, own in enumerate(race.transitions()):
+                own = Transitions.joined(filter(None, [self.logged, own]))
+                dropped = self.world if self.failures[seed] >= PATIENCE else None
+                own = own.with_lags(race.budget.problem)
+                found.append(lane(dropped, seed) if dropped else examined(self.inputs, own))
+                spans.append(span_of(own.steps.reward, self.plan.probe.offset))
         parameters, (_, faults) = self.world = stacked(found)
         self.failures = np.where(faults >= NON_MARKOV, self.failures + 1, 0)
+        if self._is_out(progress == 1):
+            race.give_up_trial()
         # Before any reward, a continuous model still shows the way to where no step has been.
         searching = (faults == UNREWARDED) & self.inputs.real.any() & (progress < 1)
         if not (trusted := (faults == SOUND) | searching).any():
             return None
         planner = self.planner = self.planner or self._new_planner(parameters)
-        spans = np.array([span_of(own.steps.reward) for own in transitions])
-        planner.improve(parameters, spans, progress)
+        planner.improve(parameters, np.array(spans), progress)
         return Proposal(planner.state.model, trusted & (np.asarray(planner.status()) == 0))
 
     def settle(self) -> None:
-        """A model may miss something that no held-out step shows, but its policy's returns do."""
-        if not (steps := (race := self.race).plan.trials.model):
+        """A model may miss something that no held-out step shows, but its policy's returns do.
+
+        With few steps the plan is usually ahead, so it has the benefit of the doubt.
+        """
+        if not (steps := (race := self.race).plan.trials.model) or not self.world:
             return
-        assert self.world
-        leads = race.lead_over(race.state.model, steps * race.led)
-        lost = np.array([lead.mean < -lead.standard_error for lead in leads])
+        rivals = [Player(race.budget.env, choose) for choose in race.choosers(race.state.model)]
+        self.leads = np.array([x.discounted for x in race.play_off(rivals, steps * race.led)])
+        doubt = max(0, 1 - race.budget.steps / MODELLED_STEPS)
+        lost = self.leads[:, 0] < -doubt * self.leads[:, 1]
         parameters, judgement = self.world
         self.world = parameters, judgement._replace(fault=np.where(lost, OUTDONE, judgement.fault))
         race.led = race.led & ~lost
 
     def arrays(self) -> Snapshot:
-        """A finished run has no planner."""
-        found = {"visits.failures": self.failures} | as_arrays(self.world)
-        if self.world and not self.race.finished:
+        """After the last stage there is no planner."""
+        found = {"visits.failures": self.failures, "trial.model": self.leads} | as_arrays(
+            self.world
+        )
+        if self.world and self.race.step < self.race.modelled:
             planner = self.planner or self._new_planner(self.world[0])
             found |= {f"planner.{name}": array for name, array in planner.arrays().items()}
             found["planner.step"] = np.full(len(self.failures), planner.step)
         return found
+
+    def _fits(self, saved: Snapshot) -> bool:
+        """An earlier release may have planned for longer."""
+        return bool(saved["planner.step"][0] <= self.plan.steps)
 
     def restore(self, saved: Snapshot) -> None:
         self.failures = np.array(saved["visits.failures"])
         if "world.rules.counts" not in saved:
             return
         parameters, _ = self.world = from_arrays(self.inputs, saved)
-        if "planner.step" in saved and saved["curves.planned"][0] == self.race.budget.steps:
+        if self.race.finished:
+            self.leads = np.asarray(saved.get("trial.model", self.leads))
+        if self._is_out(self.race.step >= self.race.modelled):
+            self.race.give_up_trial()
+        if (
+            "planner.step" in saved
+            and saved["curves.planned"][0] == self.race.budget.steps
+            and self._fits(saved)
+        ):
             own = {
                 k.removeprefix("planner."): x for k, x in saved.items() if k.startswith("planner.")
             }

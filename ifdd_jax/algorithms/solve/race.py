@@ -1,8 +1,9 @@
 """Candidates beside the direct learner, and the choice among them by real returns.
 
 The *direct* learner is Q(λ) on the real steps, and learns throughout. After each stage of the run,
-every other candidate learns from all transitions so far, and may propose a policy that then acts in
-its place. At the end, each settles on paired episodes whether it is the result.
+every other candidate learns from all transitions so far, and may propose a policy. That policy then
+takes turns with the direct learner, so that each gets the steps that show its own mistakes. At the
+end, each candidate settles on paired episodes whether it is the result.
 """
 
 import math
@@ -15,45 +16,56 @@ import numpy as np
 
 from ... import status
 from ..._backend.devices import Placement, copied
-from ..._backend.pytrees import T
+from ..._backend.pytrees import T, lane
+from ...experience.rollouts import Player
+from ...experience.steps import Scores, Steps, View
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
-from ...report.statistics import Interval
 from ...saving import snapshots
+from ...saving.layout import saved_as
+from ...settings import Plain
 from ..q_lambda.group import SolvingGroup
-from ..q_lambda.plan import SolvingPlan
+from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
+from ..q_lambda.solver import Solver
 from ..q_lambda.state import ValueModel
 from .archive import Archive
-from .trials import play_off
+from .trials import Verdict, play_off
+
+saved_as("steps first")(Transitions)
 
 
 class Stage(NamedTuple):
-    ends: float  # as a share of the real steps
-    progress: float  # the share of a candidate's work that is due then; 0 during the warm-up
+    ends: float  # as a share of the real steps that candidates learn from
+    progress: float  # the share of a candidate's work that is due then
 
 
 STAGES = Stage(0.15, 0.08), Stage(0.3, 0.16), Stage(0.5, 0.26), Stage(0.75, 0.38), Stage(1, 1)
-RANDOM_WARM_UP = (0.08,)  # Steps are random until then, since greed passes rare rewards by.
 
 
 class Proposal(NamedTuple):
     policy: ValueModel
-    ready: np.ndarray  # bool[seed]: where it is to act
+    ready: np.ndarray  # bool[seed]: where it is to lead
 
 
 class Candidate(Protocol):
     """A way to a policy for each seed of a `Race`. It is called on the host."""
 
-    warm_up: tuple[float, ...]  # the shares of the steps at which it can lead before any stage
-
-    def update(self, transitions: list[Transitions], progress: float) -> Proposal | None:
-        """Learn from each seed's steps so far."""
+    def update(self, progress: float) -> Proposal | None:
+        """Learn from the race's `transitions` so far."""
 
     def settle(self) -> None:
-        """Take the lead or give it up, after the last stage."""
+        """Take the lead or give it up, at the end of the run."""
 
     def arrays(self) -> Snapshot: ...
     def restore(self, saved: Snapshot) -> None: ...
+
+
+def saved_warm_up(saved: Snapshot) -> Transitions | None:
+    """The steps that a race began with, if its file has them."""
+    if "warm_up.first" not in saved:
+        return None
+    like = Transitions(Steps(View(0, 0), 0, 0, 0, 0, View(0, 0)), 0)  # type: ignore[arg-type]
+    return lane(snapshots.unflatten(like, saved, "warm_up"), 0)
 
 
 def _by_seed(which: np.ndarray, new: T, old: T) -> T:
@@ -74,10 +86,31 @@ class Race(SolvingGroup):
         placement: Placement,
         seeds: np.ndarray,
     ) -> None:
-        self.led = np.ones(len(seeds), bool)  # where the `guide` acts, which at first knows nothing
+        self.led = np.zeros(len(seeds), bool)  # where the `guide` is ahead of the direct learner
+        self.outsiders = dict[int, Player]()  # by lane: results that no `ValueModel` can hold
         super().__init__(plan, placement, seeds)
-        self.guide, self.archive = copied(self.state.model), Archive.of(self.state.buffer, 0)
-        self.candidates, self._trial_steps = [enter(self) for enter in entrants], Snapshot()
+        self.guide, self._begin = copied(self.state.model), 0  # the step at which a turn began
+        self._undirected = self.solver.replace(novelty=placement.put(np.zeros(len(seeds), "f4")))
+        self._stages, self.modelled = self._timetable()
+        buffer, self.trial_steps = self.state.buffer, np.zeros(len(seeds), np.int64)
+        self.archive = Archive.of(buffer, int(buffer.written[0])) if plan.planning else None
+        self.candidates = [enter(self) for enter in entrants]
+
+    def _timetable(self) -> tuple[dict[int, float], int]:
+        """The progress at the end of each stage, and the last such step.
+
+        A progress of 0 begins the direct learner's turn. Its share grows with the budget, as does
+        its chance to be the result.
+        """
+        plan, found, begin = self.plan, dict[int, float](), 0
+        total = min(plan.before + plan.steps, MODELLED_STEPS)
+        share = min(0.5, self.budget.steps / (self.budget.steps + MODELLED_STEPS))
+        for ends, progress in STAGES if plan.planning else ():
+            chunks = max(1, math.ceil((ends * total - plan.before) / plan.every))
+            end = min(plan.steps, chunks * plan.every)
+            found.setdefault(end - int(share * (end - begin) / plan.every) * plan.every, 0)
+            found[end], begin = progress, end
+        return found, begin
 
     @property
     def leader(self) -> ValueModel:
@@ -87,55 +120,75 @@ class Race(SolvingGroup):
         guided = own._replace(table=guide.table, running=guide.running, heads=guide.heads)
         return _by_seed(self.led, guided, own)
 
-    def follow(self, proposal: Proposal) -> None:
-        self.guide = _by_seed(proposal.ready, copied(proposal.policy), self.guide)
-        self.led = self.led | proposal.ready
+    @property
+    def acting(self) -> tuple[ValueModel, Solver]:
+        """Directed exploration is the direct learner's own."""
+        begun = max((step for step in self._stages if step <= self._begin), default=self.modelled)
+        if not self.led.any() or self._stages[begun] in (0, 1):
+            return super().acting
+        return self.leader, _by_seed(self.led, self._undirected, self.solver)
 
     def transitions(self) -> list[Transitions]:
         """Each seed's real steps so far."""
-        seeds, actions = range(len(self.seeds)), self.budget.problem.actions
-        return [self.archive.transitions(i, self.budget.num_envs, actions.flags) for i in seeds]
+        assert self.archive
+        given, before = (self.budget.num_envs, self.budget.problem.actions.flags), self.plan.warm_up
+        return [
+            Transitions.joined(x.for_a_model() for x in filter(None, (before, own)))
+            for own in (self.archive.transitions(i, *given) for i in range(len(self.seeds)))
+        ]
 
-    def lead_over(self, rival: ValueModel, steps: np.ndarray) -> list[Interval]:
-        """The leader's lead in discounted return, from at most so many real steps of each seed."""
-        pairs = zip(self.choosers(self.leader), self.choosers(rival), strict=True)
-        each = zip(pairs, np.asarray(self.budget.keys)[self.seeds], steps, strict=True)
-        leads, spent = zip(*(play_off(self.budget.env, *given) for given in each), strict=True)
-        earlier = self._trial_steps.get("steps.trial", 0)
-        self._trial_steps = {"steps.trial": earlier + np.array(spent, np.int64)}
-        return list(leads)
+    def give_up_trial(self) -> None:
+        """The steps that were kept for a plan's trial go to the direct learner."""
+        self.plan = self.plan.replace(trials=self.plan.trials._replace(model=0))
+
+    def play_off(self, rivals: Sequence[Player], steps: np.ndarray) -> list[Verdict]:
+        """The leader's lead over a rival, from so many real steps of each seed."""
+        ours = (Player(self.budget.env, choose) for choose in self.choosers(self.leader))
+        each = zip(
+            ours, rivals, np.asarray(self.budget.keys)[self.seeds], steps.tolist(), strict=True
+        )
+        verdicts = [play_off(*given) for given in each]
+        self.trial_steps = self.trial_steps + np.array([x.steps for x in verdicts], np.int64)
+        return verdicts
 
     def _end_stage(self, progress: float) -> None:
-        self.led, transitions = np.zeros_like(self.led), self.transitions()
+        self.led = np.zeros_like(self.led)
         for candidate in self.candidates:
-            if proposal := candidate.update(transitions, progress):
-                self.follow(proposal)
-        if progress == 1:
-            for candidate in self.candidates:
-                candidate.settle()
+            if proposal := candidate.update(progress):
+                self.guide = _by_seed(proposal.ready, copied(proposal.policy), self.guide)
+                self.led = self.led | proposal.ready
 
-    def _learn_from(self, begin: int, end: int) -> None:
-        plan = self.plan
-        warm_up = [share for candidate in self.candidates for share in candidate.warm_up]
-        stages = [*(Stage(share, 0) for share in warm_up or RANDOM_WARM_UP), *STAGES]
-        progress_at = {
-            min(plan.steps, math.ceil(ends * plan.steps / plan.every) * plan.every): progress
-            for ends, progress in stages
-        }
-        while begin < end:
-            room = (begin // plan.every + plan.segments // self.budget.num_envs) * plan.every
-            stop = min(end, room, *(step for step in progress_at if step > begin))
-            first = int(self.state.buffer.written[0])
-            super()._learn_from(begin, stop)
-            self.archive = self.archive.then(Archive.of(self.state.buffer, first))
-            if stop in progress_at and not np.any(self.status() & status.ENVIRONMENT_FAULT):
-                self._end_stage(progress_at[stop])
-            begin = stop
+    def _is_sound(self) -> bool:
+        return not np.any(self.status() & status.ENVIRONMENT_FAULT)
+
+    def learn(self, begin: int, end: int) -> None:
+        while (step := self.step) < (stop := self.plan.own(end)):  # A trial may be given up.
+            self._begin, first = step, int(self.state.buffer.written[0])
+            if step < self.modelled:  # The replay buffer must not forget what the archive lacks.
+                chunks = step // self.plan.every + self.plan.segments // self.budget.num_envs
+                stop = min(stop, chunks * self.plan.every, *(x for x in self._stages if x > step))
+            self._learn_from(step, stop)
+            if self.archive and step < self.modelled:
+                self.archive = self.archive.then(Archive.of(self.state.buffer, first))
+            if self._stages.get(stop) and self._is_sound():
+                self._end_stage(self._stages[stop])
+        self.finished = end == self.budget.steps
+        for candidate in self.candidates if self.finished and self._is_sound() else ():
+            candidate.settle()
+
+    def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
+        scores, faults = super().scores(step, horizon, episodes)
+        found = np.array(scores)
+        for number, player in self.outsiders.items() if episodes and horizon else ():
+            found[:, number] = self.mean_scores(number, player, step, episodes)
+        return Scores(*found), faults
 
     def arrays(self) -> Snapshot:
         """The leader stands where a plain run has its model."""
-        own = {"direct": self.state.model, "diary": self.archive, "visits": {"led": self.led}}
-        found = super().arrays() | snapshots.flatten(own) | self._trial_steps
+        own = Plain(direct=self.state.model, diary=self.archive, visits={"led": self.led})
+        if self.archive and (before := self.plan.warm_up):
+            own["warm_up"] = lane(lane(before, None), np.zeros(len(self.seeds), int))
+        found = super().arrays() | snapshots.flatten(own) | {"steps.trial": self.trial_steps}
         for candidate in self.candidates:
             found |= candidate.arrays()
         return found
@@ -145,9 +198,10 @@ class Race(SolvingGroup):
         direct = self._indexed(self.placement.put(direct))
         super().restore(saved, step)
         self.guide, self.state = self.state.model, self.state._replace(model=direct)
-        self.archive = snapshots.unflatten(self.archive, saved, "diary")
-        self.led = np.array(saved["visits.led"])
-        if self.finished and "steps.trial" in saved:
-            self._trial_steps = {"steps.trial": saved["steps.trial"]}
+        self.archive = self.archive and snapshots.unflatten(self.archive, saved, "diary")
+        self.led = np.array(saved["visits.led"]) & bool(self._stages)
+        if self.finished:
+            self.trial_steps = np.asarray(saved.get("steps.trial", self.trial_steps))
         for candidate in self.candidates:
             candidate.restore(saved)
+        self.step = self.plan.own(step)

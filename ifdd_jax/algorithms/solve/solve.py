@@ -18,48 +18,61 @@ from ...experience.python_envs import AnyEnvironment, PythonEnvironment, staffed
 from ...experience.rebinning import Rebinnable
 from ...experience.simulator import Simulator
 from ...features.conditions.discovery import SEGMENT
-from ...features.conditions.table import MAX_ROWS
 from ...results.policy import Policy
 from ...results.run import Request, Run
 from ...running.driver import Callback, Driver, report, tell_if_slow
 from ...running.plan import Budget
 from ...running.resuming import continuing, saved_run
 from ...saving.archive import PathLike
-from ...settings import Hyperparameter
+from ...settings import Hyperparameter, Plain
 from ..q_lambda.group import SolvingGroup
 from ..q_lambda.plan import SolvingPlan, default_envs
 from ..q_lambda.planning import planner_plan
 from ..q_lambda.solver import Solver
-from .decisions import Decisions, decide
+from .decisions import Decisions, arranged, check_choices, decide, decided_before
 from .model_based import ModelBasedCandidate
 from .race import Candidate, Race
-from .starts import Given, Start, StartCandidate
+from .starts import Given, Start, StartCandidate, imitation
 
 STEPS, EVAL_EPISODES = 1_000_000, 20
-IMITATING = 400  # further features, for following a start
 
 
-def _with_candidates(
-    plan: SolvingPlan, solver: Solver, decisions: Decisions, start: Given | None
-) -> SolvingPlan:
-    """The plan of a run that keeps its real steps, and whose table has room for what leads it."""
-    budget, own, planning = plan.budget, plan.agent.features.max_features or 0, None
-    env, room = budget.env, [own]
+@dataclasses.dataclass(frozen=True, eq=False)
+class RacingPlan(SolvingPlan):
+    """With the user's start, if any."""
+
+    start: Start | None = None
+    start_policy: Policy | None = None  # the start, or its imitation
+
+    @property
+    def rule(self) -> Callable | None:
+        given = self.start.given if self.start else None
+        return None if isinstance(given, Policy) else given
+
+
+def _with_a_model(plan: RacingPlan, solver: Solver) -> RacingPlan:
+    """The plan of a run that keeps its real steps, and whose table has room for a planner's."""
+    budget, own, env = plan.budget, plan.agent.features.max_features or 0, plan.budget.env
     world = budget.world if isinstance(env, PythonEnvironment) else Simulator(env, values=True)
-    if start is not None and solver.features.max_features is None:
-        room.append(len(start.weights) if isinstance(start, Policy) else own + IMITATING)
-    if decisions.model:
-        given = budget.problem, getattr(env, "_dependent", False), budget.keys, budget.steps
-        room.append(planner_plan(*given, solver).agent.features.max_features or 0)
-        planning = planner_plan(*given, solver.replace(max_features=min(max(room), MAX_ROWS - 1)))
+    given = budget.problem, getattr(env, "_dependent", False), budget.keys, budget.steps
+    room = max(own, planner_plan(*given, solver).agent.features.max_features or 0)
     return plan.replace(
         budget=dataclasses.replace(budget, raw_values=True, world=world),
-        agent=plan.agent.replace(max_features=min(max(room), MAX_ROWS - 1)),
-        request=Request(plan.request | {"model": decisions.model, "start": start is not None}),
-        trials=decisions.trials,
+        agent=plan.agent.replace(max_features=room),
         most=own,
-        planning=planning,
+        planning=planner_plan(*given, solver.replace(max_features=room), plan.probe.offset),
     )
+
+
+def _start_policy(
+    start: Start, plan: SolvingPlan, decisions: Decisions, saved: Run | None, solver: Solver
+) -> Policy:
+    if isinstance(start.given, Policy):
+        return start.given
+    if saved:
+        return saved.imitation or saved.policy()
+    assert decisions.warm_up and decisions.warm_up.labels is not None
+    return imitation(plan, decisions.warm_up.labels, solver.features.max_features)
 
 
 def plan_run(
@@ -69,33 +82,50 @@ def plan_run(
     num_envs: int | None,
     checkpoints: int | None,
     eval_episodes: int | None,
-    saved: Run | None = None,
     model: bool | None = None,
     start: Given | None = None,
+    *,
+    settings: Plain,
+    saved: Run | None = None,
     without: Collection[str] = (),
-    **settings: Hyperparameter,
-) -> SolvingPlan:
-    """Check a request, `decide` on the abilities, and fill in the defaults."""
+) -> RacingPlan:
+    """Check a request, take the steps of the warm-up, `decide`, and fill in the defaults."""
     raw, solver = np.asarray(raw_keys(keys)), Solver().replace(**settings)
     steps = whole("steps", steps)
     num_envs = default_envs(steps) if num_envs is None else num_envs
-    check_attributes(env.outlined() if isinstance(env, Rebinnable) else env)
     episodes = EVAL_EPISODES if eval_episodes is None else eval_episodes
+
+    def outlined(env: AnyEnvironment) -> AnyEnvironment:
+        return env.outlined() if isinstance(env, Rebinnable) else env
 
     def budget_in(env: AnyEnvironment) -> Budget:
         budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, SEGMENT)
-        SolvingPlan.of(budget, solver)  # Refuses bad settings.
         thrifty = eval_episodes is None and isinstance(env, PythonEnvironment)
         return budget.thrifty(SEGMENT) if thrifty else budget
 
-    decisions = decide(env, steps, budget_in, saved, model, start, without)
-    budget, direct = decisions.budget, Solver().replace(**decisions.settings | settings)
-    if decisions.derived:
-        budget = budget_in(extended(budget.env, decisions.derived))
-    plan = SolvingPlan.of(budget, direct, decisions.binning, decisions.probe)
-    if decisions.model or start is not None:
-        return _with_candidates(plan, solver, decisions, start)
-    return plan
+    check_attributes(outlined(env))
+    begin = None if start is None else Start.of(start, float(env.discount))
+    env = arranged(env, saved.problem if saved else begin.problem if begin else None)
+    SolvingPlan.of(budget_in(outlined(env)), solver)  # Refuses bad settings before any step.
+    check_choices(outlined(env), model, without)
+    if saved:
+        decisions = decided_before(env, steps, model, begin, saved)
+    else:
+        decisions = decide(env, steps, model, begin, without)
+    budget = budget_in(extended(decisions.env, decisions.probe.derived))
+    direct = Solver().replace(**decisions.settings | settings)
+    plan = RacingPlan.of(budget, direct, decisions.binning, decisions.probe)
+    facts = Plain(probe=decisions.probe.as_dict(), decisions=decisions.reasons)
+    if decisions.model or begin:
+        facts |= {"model": decisions.model, "start": begin is not None}
+    plan = plan.replace(
+        request=Request(plan.request | facts),
+        trials=decisions.trials,
+        warm_up=decisions.transitions,
+    )
+    plan = _with_a_model(plan, solver) if decisions.model else plan
+    policy = begin and _start_policy(begin, plan, decisions, saved, solver)
+    return plan.replace(start=begin, start_policy=policy)
 
 
 def solve(
@@ -120,7 +150,7 @@ def solve(
     Args:
         env: a JAX environment, or one from `from_gymnasium` or `from_gymnax`.
         keys: one key, or a row of them.
-        steps: each seed's real steps, met exactly. Those for bins, the probe and trials count.
+        steps: each seed's real steps, met exactly. Those of the warm-up and of trials count.
         num_envs: the parallel episodes of a seed; by default it follows `steps`, up to 16.
         checkpoints: how often the greedy policy is evaluated; up to 10 by default.
         eval_episodes: the episodes of each evaluation; by default 20, or in a Python simulator as
@@ -130,9 +160,9 @@ def solve(
         progress: show a progress bar.
         devices: the devices to spread the seeds over; by default, all of this process.
         callback: called with the `Run` so far at each checkpoint; returning True stops it.
-        model: whether to learn a world model and plan in it; by default, if steps are few.
+        model: whether to plan in a learned model too; by default, below a million steps.
         start: a function of the observation, a `Policy` or a log. It leads the first steps, and is
-            kept unless the result does as well.
+            the result unless another policy is shown to be better.
         settings: none is needed. `discount` replaces the environment's, and `max_features` is a
             ceiling on the policy's size. The page on `solve` lists the others.
 
@@ -142,54 +172,40 @@ def solve(
     Example:
         >>> import jax, ifdd_jax as ifdd
         >>> run = ifdd.solve(ifdd.envs.make("inventory"), jax.random.key(0), steps=800)
-        >>> run.real_steps["learning"]
-        800
+        >>> run.real_steps["probe"], run.real_steps["learning"]
+        (80, 720)
     """
     if is_traced((keys, settings, jax.lax.stop_gradient(jax.device_put(np.int32(0))))):
         raise ValueError(
             "solve discovers on the host, so it cannot be traced; give it all the keys"
         )
-    Solver().replace(**settings)  # Refuses an unknown one by its name.
     saved, start = saved_run(save, resume), policy_behind(start) or start
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
     with staffed(env):
-        plan = plan_run(
-            env,
-            keys,
-            steps,
-            num_envs,
-            checkpoints,
-            eval_episodes,
-            saved,
-            model,
-            start,
-            (),
-            **settings,
-        )
+        sizes = steps, num_envs, checkpoints, eval_episodes
+        plan = plan_run(env, keys, *sizes, model, start, settings=settings, saved=saved)
         if saved:
             memory, plan = plan.agent.memory, continuing(plan, saved, save)
             if "memory.written" not in saved.arrays:
                 plan = plan.replace(agent=plan.agent.replace(memory=memory))
-        return execute_plan(plan, save, progress, devices, callback, saved, start)
+        return execute_plan(plan, save, progress, devices, callback, saved)
 
 
 def execute_plan(
-    plan: SolvingPlan,
+    plan: RacingPlan,
     save: PathLike | None,
     progress: bool,
     devices: Sequence[Device] | None = None,
     callback: Callback | None = None,
     saved: Run | None = None,
-    start: Given | None = None,
 ) -> Run:
-    """`solve`, after `plan_run`, which has taken the steps for the bins and the probe."""
-    begin = None if start is None else Start.of(start, plan.budget.problem)
-    entrants = list[Callable[[Race], Candidate]]()
+    """`solve`, after `plan_run`."""
+    entrants, start = list[Callable[[Race], Candidate]](), plan.start
     if plan.planning:
-        logged = begin.logged if begin else None
+        logged = start.logged(plan.budget.problem) if start else None
         entrants.append(functools.partial(ModelBasedCandidate, plan.planning, logged))
-    if begin:
-        entrants.append(functools.partial(StartCandidate, begin))
+    if start and plan.start_policy:
+        entrants.append(functools.partial(StartCandidate, start, plan.start_policy))
     group: Callable = functools.partial(SolvingGroup, plan)
     if entrants:
         group = functools.partial(Race, plan, entrants)

@@ -2,40 +2,37 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import cast
 
-import jax
 import numpy as np
 
-from ..._backend.pytrees import lane, stacked
-from ...analysis.evaluator import Evaluator
-from ...analysis.functions import UsersFunction
-from ...experience.choosing import Chooser, PolicyInput, decided, states_of_head
+from ...analysis.recording import acting
+from ...experience.choosing import PolicyInput, states_of_head
 from ...experience.logs.log import Log
 from ...experience.logs.reading import read
 from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
+from ...experience.rollouts import Player
 from ...experience.steps import Steps, View
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
 from ...features.conditions.design import Design
-from ...features.conditions.table import Conditions, ConditionTable
-from ...model.environment import Model
-from ...model.inputs import Inputs
-from ...model.rules import blank
-from ...policy.linear import LinearPolicy
+from ...features.conditions.table import Conditions, exact
+from ...policy.tree import Node
+from ...report.statistics import UNKNOWN
 from ...results.policy import Policy
-from ...spaces.choice import best_legal
+from ...results.starts import embedded
 from ...spaces.forms import Forms
+from ...spaces.pairing import paired
 from ...spaces.problem import Problem
 from ..offline.learning import learn_from_log
 from ..offline.methods import Fitter
 from ..q_lambda.plan import SolvingPlan
-from ..q_lambda.state import ValueModel
-from .race import Proposal, Race
+from .race import Race
+from .trials import FEWEST_PAIRS
 
 Given = Policy | Callable | Source
-MOST_ROWS = 20_000  # that are imitated
+IMITATING = 400  # discoveries
+TESTED = 20, 2000  # the episodes, or else the choices, in which an imitation must agree
 
 
 def _real(log: Log, problem: Problem) -> Transitions:
@@ -44,18 +41,9 @@ def _real(log: Log, problem: Problem) -> Transitions:
     columns = Forms(space.names, (), "").columns(log.frame, np)
     pairs = zip(columns, space.read(log.frame)[0].T, space.in_units, strict=True)
     values = np.stack([x if is_real else codes for x, codes, is_real in pairs], 1).astype("f4")
-    if actions.autoregressive and (logged := log.problem.actions.parts):
-        levels = (
-            log.levels if log.problem.actions.autoregressive else logged.joint[log.steps.action]
-        )
-        each = zip(
-            actions.autoregressive.parts, logged.parts, cast(np.ndarray, levels).T, strict=True
-        )
-        action = np.stack(
-            [np.array(list(map(own.level, part.values)))[x] for own, part, x in each], 1
-        )
-    else:
-        action = np.array(list(map(actions.number, log.problem.actions.values)))[log.steps.action]
+    levels = log.steps.action[:, None] if log.levels is None else log.levels
+    each = zip(paired(log.problem.actions, actions)[1], levels.T, strict=True)
+    action = np.stack([own[column] for own, column in each], 1).reshape(-1, *actions.shape)
     after = np.where(log.steps.terminated[:, None], np.nan, values[log.source[:, 1]])
     before = View(values[log.source[:, 0]], np.zeros((len(log), actions.flags), bool))
     return Transitions(
@@ -70,161 +58,106 @@ def _real(log: Log, problem: Problem) -> Transitions:
     )
 
 
-def _copy(
-    policy: LinearPolicy, features: Conditions, width: int
-) -> tuple[ConditionTable, np.ndarray] | None:
-    """Its table and weights in the room of `features`, if they fit."""
-    table, count = policy.model[0], len(policy.weights)
-    if not isinstance(table, ConditionTable) or count > (features.max_features or 0):
-        return None
-    weights = np.pad(
-        policy.weights, [(0, features.rows - count), (0, width - len(policy.problem.actions))]
-    )
-    return features.listed(
-        table.sizes, np.array(table.parent[:count]), np.array(table.condition[:count])
-    ), weights
-
-
 @dataclasses.dataclass(frozen=True)
 class Start:
-    teacher: Policy | Callable
-    logged: Transitions | None = None
+    given: Policy | Callable
+    log: Log | None = None  # that it was fitted to
 
     @classmethod
-    def of(cls, given: Given, problem: Problem) -> "Start":
+    def of(cls, given: Given, discount: float) -> "Start":
         if isinstance(given, Policy) or callable(given):
-            if problem.observations.by_function and not isinstance(given, Policy):
-                raise ValueError(
-                    "with encode=, start must be a policy or a log, and not a function"
-                )
             return cls(given)
         if (hasattr(given, "policy") and not hasattr(given, "columns")) or hasattr(given, "arrays"):
             raise ValueError("start is a run; give one of its policies, as in start=run.policy()")
         log = read(given, Reading(), False)
-        fitter = Fitter(discount=min(problem.environment["discount"], 0.999), held_out=0)
-        policy = learn_from_log(log, fitter).policy()
-        return cls(policy, _real(log, problem))
+        fitter = Fitter(discount=min(discount, 0.999), held_out=0)
+        return cls(learn_from_log(log, fitter).policy(), log)
 
-    def fits(self, problem: Problem) -> bool:
-        """Whether it is a policy that can be taken over as it is."""
-        if not isinstance(self.teacher, Policy):
-            return False
-        ours, theirs = problem.to_dict(), self.teacher.problem.to_dict()
-        return all(
-            ours.get(name) == theirs.get(name)
-            for name in ("variables", "derived", "action_names", "parts")
-        )
+    @property
+    def problem(self) -> Problem | None:
+        return self.given.problem if isinstance(self.given, Policy) else None
 
-    def _labelled(
-        self, problem: Problem, real: Transitions, generator: np.random.Generator
-    ) -> tuple[View, np.ndarray]:
-        """Some of the real states as codes, and what the start would do there.
+    def logged(self, problem: Problem) -> Transitions | None:
+        return _real(self.log, problem) if self.log else None
 
-        They are whole episodes, since a choice may depend on the steps before it.
-        """
-        derivation, problem = problem.derivation, problem.deriving(())
-        episode = np.cumsum(real.first) - 1
-        places = generator.permutation(episode[-1] + 1)[episode]
-        rows = np.argsort(places, kind="stable")[:MOST_ROWS]
-        (values, legal), taken = lane(real.steps[:2], rows)
-        model, teacher, t = (
-            Model(problem, blank(Inputs(problem))),
-            self.teacher,
-            real.t[rows],
-        )
-        obs, given = jax.device_get(
-            (jax.vmap(model.observe)(values), model.original(jax.numpy.asarray(values)))
-        )
-        sight = PolicyInput(obs, legal, lambda i: lane(given, i), episode[rows])
-        numbers = real.numbers(problem)[rows]
-        choose: Chooser
-        if isinstance(teacher, Policy):
-            evaluator = Evaluator(teacher.problem.deriving(()), model, None)
-            observe, found = cast(Model, evaluator.env).observe, evaluator.match
-            sight = sight._replace(obs=np.asarray(jax.vmap(observe)(values)))
-            past = numbers[:, found.variables], np.take(found.actions, taken, mode="clip"), t
-            along = teacher.problem.derivation.along
 
-            def taught(sight: PolicyInput) -> np.ndarray:
-                own, levels = np.split(sight.obs, [len(found.variables)], 1)
-                return teacher.choose(sight._replace(obs=np.hstack([along(own, *past), levels])))
+def imitation(plan: SolvingPlan, labels: np.ndarray, ceiling: int | None) -> Policy:
+    """A policy that is fitted to the start's `labels[step, head]` in the states of the warm-up."""
+    from ..offline.behaviour import BehaviourPolicy  # SciPy takes a moment to import.
 
-            choose = evaluator.outward(taught)
-        else:
-            choose = UsersFunction(teacher, problem, strict=False)
-        obs = derivation.along(obs, numbers, taken, t)
-        _, levels = decided(problem.actions, choose, sight, problem.actions.legal_of_flags(legal))
-        return View(np.hstack([obs, levels[:, : problem.actions.trailing]]), legal), levels
-
-    def imitation(
-        self, plan: SolvingPlan, like: ValueModel, real: Transitions
-    ) -> tuple[ValueModel, np.float32]:
-        """A model that acts as the start does, and the share of real states in which it does."""
-        from ..offline.behaviour import BehaviourPolicy  # SciPy takes a moment to import.
-
-        problem, generator, found, agrees = plan.budget.problem, np.random.default_rng(0), [], []
-        parts, width = like.heads, (like.heads or like).running.shape[-1]
-        features, first = plan.heads() if parts else (plan.agent.features, None)
-        if self.fits(problem):
-            each = self.teacher.heads  # type: ignore[union-attr]
-            found = [_copy(policy, features, width) for policy in each]  # type: ignore[arg-type]
-        if not found or not all(found):
-            (states, chosen), found = self._labelled(problem, real, generator), []
-            for p, own in enumerate(problem.heads):
-                mine, action = states_of_head(states, problem.actions, p), chosen[:, p]
-                mine.legal[np.arange(len(action)), action] = True
-                design = Design(own, features, len(own.actions), None, first)
-                weights = BehaviourPolicy.imitating(
-                    mine, action, design, design.ceiling - design.count, generator
-                ).weights
-                agrees.append(
-                    best_legal(design.matrix(mine.obs).times(weights), mine.legal) == action
-                )
-                room = [(0, features.rows - len(weights)), (0, width - weights.shape[1])]
-                found.append((design.table, np.pad(weights, room).astype(np.float32)))
-        share = np.float32(np.mean(np.all(agrees, 0)))
-        table, running = cast(tuple, stacked(found) if parts else found[0])
-        if like.heads:
-            return like._replace(heads=like.heads._replace(table=table, running=running)), share
-        return like._replace(table=table, running=running), share
+    assert plan.warm_up
+    problem, generator, found = plan.budget.problem, np.random.default_rng(0), []
+    actions, obs = problem.actions, plan.warm_up.completed(problem)
+    states = View(np.hstack([obs, labels[:, : actions.trailing]]), plan.warm_up.steps.state.legal)
+    features, first = Conditions(max_features=ceiling).fitted(problem.variables, IMITATING), None
+    if actions.trailing:
+        features, first = plan.heads()
+    for p, own in enumerate(problem.heads):
+        obs, legal = states_of_head(states, actions, p)
+        mine = View(obs, legal | (np.arange(legal.shape[1]) == labels[:, p, None]))
+        design = Design(own, features, len(own.actions), None, first)
+        room = design.ceiling - design.count
+        weights = BehaviourPolicy.imitating(mine, labels[:, p], design, room, generator).weights
+        weights = np.pad(weights, [(0, features.rows - len(weights)), (0, 0)]).astype(np.float32)
+        found.append(Policy(own, design.table, exact(weights), features))
+    return (
+        Policy(problem, *Node([0]).as_table(problem), parts=found) if actions.trailing else found[0]
+    )
 
 
 class StartCandidate:
-    """The start, as an imitation in the learner's features. It leads the first steps."""
+    """The start itself. It is the result, unless another policy is shown to be better.
 
-    warm_up: tuple[float, ...] = 0.01, 0.05
+    `policy` is the start, or for a function its imitation. That takes the function's place if it
+    chooses the same in all states of the trial, which it has not learned from.
+    """
 
-    def __init__(self, start: Start, race: Race) -> None:
-        self.start, self.race, self.outcome = start, race, Snapshot()
+    def __init__(self, start: Start, policy: Policy, race: Race) -> None:
+        self.start, self.policy, self.race = start, policy, race
+        seeds, is_policy = len(race.seeds), isinstance(start.given, Policy)
+        self.outcome: Snapshot = {
+            "start.kept": np.ones(seeds, bool),
+            "start.matched": np.full(seeds, is_policy),
+            "start.agrees": np.full(seeds, 1 if is_policy else np.nan, np.float32),
+            "trial.start": np.array([UNKNOWN] * seeds),
+        }
 
-    def _imitation(self, transitions: list[Transitions]) -> tuple[ValueModel, np.ndarray]:
-        """A model that acts as the start does, and in what share of each seed's states."""
-        race = self.race
-        with race.on_host():
-            like = jax.device_get(race.state.model)
-            each = enumerate(transitions)
-            found = [self.start.imitation(race.plan, lane(like, i), own) for i, own in each]
-        model, agrees = stacked(found)
-        return race.placement.put(model), np.asarray(agrees)
+    def update(self, progress: float) -> None:
+        """It has led the warm-up, and learns nothing."""
 
-    def update(self, transitions: list[Transitions], progress: float) -> Proposal | None:
-        if progress:
-            return None
-        return Proposal(self._imitation(transitions)[0], np.ones(len(transitions), bool))
+    def _player(self, agreements: list[np.ndarray]) -> Player:
+        player = acting(self.race.budget.env, self.start.given, np.zeros(2, np.uint32))
+
+        def compared(sight: PolicyInput) -> np.ndarray:
+            levels = player.choose(sight)
+            agreements.append(levels == self.policy.choose(sight))
+            return levels
+
+        return player if isinstance(self.start.given, Policy) else player._replace(choose=compared)
 
     def settle(self) -> None:
-        """Keep the start, unless the result does as well. A plan has the benefit of the doubt."""
-        race = self.race
-        model, agrees = self._imitation(race.transitions())
-        leads = race.lead_over(model, np.full(len(agrees), race.plan.trials.start))
-        mean, error = np.array([(lead.mean, lead.standard_error) for lead in leads]).T
-        kept = ~(mean > np.where(race.led & np.isfinite(error), -error, 0))
-        race.follow(Proposal(model, kept))
-        self.outcome = {"start.kept": kept, "start.agrees": np.where(kept, agrees, 1)}
+        race, outcome = self.race, self.outcome
+        agreements = [list[np.ndarray]() for _ in race.seeds]
+        rivals = list(map(self._player, agreements))
+        verdicts = race.play_off(rivals, np.full(len(rivals), race.plan.trials.start))
+        for number, (lead, total, _) in enumerate(verdicts):
+            is_beaten = lead.count >= FEWEST_PAIRS and lead.is_positive and total.mean >= 0
+            found = {"start.kept": not is_beaten, "trial.start": lead}
+            if agreements[number]:
+                agrees = np.concatenate(agreements[number])
+                is_tested = lead.count >= TESTED[0] or len(agrees) >= TESTED[1]
+                found |= {
+                    "start.agrees": agrees.mean(),
+                    "start.matched": is_tested and agrees.all(),
+                }
+            for name, value in found.items():
+                np.asarray(outcome[name])[number] = value
+            if not is_beaten:
+                race.outsiders[number] = self._player([])
 
     def arrays(self) -> Snapshot:
-        return self.outcome
+        return self.outcome | embedded(self.policy, "start.policy", len(self.race.seeds))
 
     def restore(self, saved: Snapshot) -> None:
         if self.race.finished:
-            self.outcome = {name: x for name, x in saved.items() if name.startswith("start.")}
+            self.outcome |= {name: saved[name] for name in self.outcome if name in saved}

@@ -1,31 +1,52 @@
 """Two policies in the same real episodes, within a number of steps."""
 
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
-from ...experience.choosing import Chooser
-from ...experience.evaluation import SIDE_BY_SIDE
-from ...experience.python_envs import AnyEnvironment, PythonEnvironment
-from ...experience.rollouts import MOST_AT_ONCE, rollout, scores_of
+from ...experience.python_envs import AnyEnvironment
+from ...experience.rollouts import MOST_AT_ONCE, Player, TimeStep, opened, rollout, scores_of
 from ...report.statistics import Interval, compare
 
 REACH = 3.0  # Episodes end after so many times 1/(1 − γ) steps.
+FEWEST_PAIRS = 4  # of episodes, to show anything
 
 
-def play_off(
-    env: AnyEnvironment, rivals: tuple[Chooser, Chooser], key: np.ndarray, steps: int
-) -> tuple[Interval, int]:
-    """The first policy's lead in discounted return, and the steps that it took to tell."""
-    left, returns = steps, np.zeros((2, 0))
-    width = SIDE_BY_SIDE if isinstance(env, PythonEnvironment) else MOST_AT_ONCE
-    longest = int(max(1, min(REACH / (1 - env.discount + 1e-9), env.horizon, left // 2)))
-    while count := min(left // (2 * longest), 1000):
-        which = range(returns.shape[1], returns.shape[1] + count)
-        played = (
-            rollout(env, choose, key[::-1].copy(), which, width, longest) for choose in rivals
-        )
-        scores = [scores_of(steps, which.stop, env.discount) for steps in played]
-        returns = np.hstack([returns, [x.discounted_returns[which.start :] for x in scores]])
-        left -= int(sum(x.lengths.sum() for x in scores))
-        if count < which.stop / 8:  # A few more would tell little.
-            break
-    return compare(*returns), steps - left
+class Verdict(NamedTuple):
+    """The first policy's leads."""
+
+    discounted: Interval
+    total: Interval  # in the return as far as the episodes went
+    steps: int
+
+
+def longest_episode(env: AnyEnvironment) -> int:
+    return int(min(REACH / (1 - env.discount + 1e-9), env.horizon))
+
+
+def play_off(first: Player, second: Player, key: np.ndarray, steps: int) -> Verdict:
+    """Play in waves until the steps are spent. A wave that they do not last for is left out."""
+    left, longest, found = steps, longest_episode(first.env), np.zeros((2, 3, 0))
+
+    def counted(played: Iterator[TimeStep]) -> Iterator[TimeStep]:
+        nonlocal left
+        for turn in played:
+            yield turn
+            left -= len(turn.episodes)
+            if left < np.count_nonzero(~turn.steps.terminated & ~turn.steps.cut):
+                raise EOFError
+
+    with opened(first.env) as ours, opened(second.env) as theirs, contextlib.suppress(EOFError):
+        while True:
+            # A wave of several episodes can always be finished.
+            count = int(np.clip(left // (2 * longest), 1, MOST_AT_ONCE))
+            which, wave = range(found.shape[2], found.shape[2] + count), []
+            for batch, (env, choose, width) in (ours, first), (theirs, second):
+                if not left:
+                    raise EOFError
+                played = rollout(batch, choose, key[::-1].copy(), which, width, longest)
+                wave.append(scores_of(counted(played), which.stop, env.discount))
+            found = np.concatenate([found, np.array(wave)[..., which.start :]], 2)
+    return Verdict(compare(*found[:, 1]), compare(*found[:, 0]), steps - left)

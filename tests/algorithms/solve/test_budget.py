@@ -34,7 +34,7 @@ def test_the_steps_for_bins_are_part_of_the_budget(high):
     calls.clear()
     run = ifdd.solve(env, jax.random.key(0), steps=2010, eval_episodes=0, model=False)
     assert 2009 <= len(calls) <= 2010 == run.steps == run.checkpoints[-1]
-    assert run.real_steps == {"bins": 201, "learning": 1809, "evaluation": 0}
+    assert run.real_steps == {"bins": 200, "learning": 1810, "evaluation": 0}
     run.policy().evaluate(env, episodes=2)
     assert len(calls) <= 2050
 
@@ -58,3 +58,19 @@ def test_a_tree_keeps_to_its_steps_and_says_how_many_it_took(tmp_path):
     assert tree.predict([[0.1, 0.5], [0.9, 0.5]]).tolist() == [0, 1]
     with pytest.raises(ValueError, match="steps are too few for a tree"):
         policy.simplify(env, steps=30, progress=False)
+
+
+@pytest.mark.parametrize("start", [None, lambda x: 0], ids=["random", "a start"])
+def test_the_warm_up_is_learned_from(start):
+    env, _ = counting()
+    given = {"steps": 1000, "checkpoints": 2, "eval_episodes": 0, "model": False, "start": start}
+    run = ifdd.solve(env, jax.random.key(0), callback=lambda _: True, **given)
+    assert run.arrays["memory.visits"].sum() == run.steps == 500
+
+
+def test_a_trial_takes_exactly_its_steps():
+    env, calls = counting(horizon=7)
+    calls.clear()
+    given = {"steps": 1000, "eval_episodes": 0, "model": False, "start": lambda x: 0}
+    run = ifdd.solve(env, jax.random.key(0), **given)
+    assert len(calls) == 1000 and run.real_steps["trial"] == 200
