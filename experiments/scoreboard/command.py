@@ -12,7 +12,8 @@ import numpy as np
 from ..._backend.keys import raw_keys
 from ...adapters.gym import GymEnvironment
 from ...algorithms.paper.tuning import quietly
-from ...algorithms.solve.solve import solve
+from ...algorithms.solve.decisions import ABILITIES
+from ...algorithms.solve.solve import execute_plan, plan_run
 from ...analysis.recording import acting
 from ...envs.base import whole
 from ...experience.in_parts import parts_of
@@ -28,6 +29,7 @@ BUDGETS = 1000, 10_000, 100_000, 1_000_000
 NAMES = (*PROBLEMS, *logs.LOGS)
 RIVALS = "PPO", "SAC"  # SAC plays only where the action is a range.
 LEARNERS = "solve", "no-model", *RIVALS
+ABLATIONS = tuple(f"no-{name}" for name in ABILITIES)  # each also has no model
 JUDGING = np.array([0, 2**31], np.uint32)  # the key of the episodes that score every policy
 
 
@@ -38,16 +40,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--steps", nargs="+", type=flags.integer, help="budgets (default: 1e3 1e4 1e5 1e6)")
     add("--seeds", type=flags.integer, default=3, help="default: 3")
     add("--seed", type=flags.integer, default=17, help="the key that their keys are split from")
-    add("--learners", nargs="+", choices=LEARNERS, default=list(LEARNERS))
+    add("--learners", nargs="+", choices=LEARNERS + ABLATIONS, default=list(LEARNERS))
     add("--tuning", action="store_true", help="only the problems that settings may be chosen on")
     add("--quick", action="store_true", help="six problems and up to 100,000 steps")
 
 
-def _of_solve(entry: Entry, model: bool | None, steps: int, key: np.ndarray) -> Plain:
+def _of_solve(
+    entry: Entry, model: bool | None, without: list[str], steps: int, key: np.ndarray
+) -> Plain:
     """Each budget is a run of its own, since the schedules follow it."""
     env, began = entry.make(), time.process_time()
     with quietly():
-        run = solve(env, key, steps=steps, checkpoints=1, eval_episodes=0, model=model)
+        plan = plan_run(env, key, steps, None, 1, 0, model, settings={}, without=without)
+        run = execute_plan(plan, None, False)
     facts = {"seconds": time.process_time() - began, "model": bool(run.request.get("model"))}
     env, choose, _ = acting(env, run.policy(), key)
     if entry.exact:
@@ -72,7 +77,8 @@ def _of_rival(entry: Entry, name: str, steps: int, key: np.ndarray) -> Plain:
 def _scored(entry: Entry, learner: str, steps: int, key: np.ndarray) -> Plain:
     if learner in RIVALS:
         return _of_rival(entry, learner, steps, key)
-    return _of_solve(entry, None if learner == "solve" else False, steps, key)
+    without = [learner.removeprefix("no-")] * (learner in ABLATIONS)
+    return _of_solve(entry, None if learner == "solve" else False, without, steps, key)
 
 
 def _has_ranges(entry: Entry) -> bool:

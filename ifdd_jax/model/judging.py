@@ -15,11 +15,12 @@ from ..saving.layout import saved_as
 from ..saving.snapshots import flatten, unflatten
 from . import rules
 from .inputs import Inputs
-from .rules import ModelParameters
+from .rules import ModelParameters, Unlearnable
 
 ROWS, DRAWS = 1024, 16
 HIDDEN = 0.15  # the mean share of the changes that the step before may explain beyond the model
 WORSE = 0.15  # how much worse than a constant it may foresee the reward, or the mean change
+PLENTY = 5000  # steps
 BLOCK, FOLDS = 25, 5  # One in so many blocks of steps is held out.
 DOUBTS = (
     "",
@@ -112,9 +113,14 @@ def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judge
     return Judgement(scores, np.int32(next(filter(faults.get, faults), SOUND)))
 
 
-def examined(inputs: Inputs, real: Transitions) -> tuple[ModelParameters, Judgement]:
-    """A model of all the steps, judged by one that was learned without some of them."""
-    from .learning import Unlearnable, learned  # Numba takes a moment to import.
+def examined(
+    inputs: Inputs, real: Transitions, final: bool = True
+) -> tuple[ModelParameters, Judgement]:
+    """A model of all the steps, judged by one that was learned without some of them.
+
+    Unless it is `final`, or the steps are few, the latter is good enough.
+    """
+    from .learning import learned  # Numba takes a moment to import.
 
     block = min(BLOCK, 1 + len(real.first) // (4 * FOLDS))
     held = np.arange(len(real.first)) // block % FOLDS == FOLDS // 2
@@ -122,7 +128,8 @@ def examined(inputs: Inputs, real: Transitions) -> tuple[ModelParameters, Judgem
         if not held.any():
             raise Unlearnable
         found = judged(inputs, given := learned(inputs, real.part(~held)), real.part(held))
-        given = given if found.fault else learned(inputs, real)
+        if not found.fault and (final or len(held) < PLENTY):
+            given = learned(inputs, real)
     except Unlearnable:
         return unlearned(inputs)
     rewards, ends = real.steps.reward, real.steps.terminated

@@ -5,7 +5,17 @@ from scipy.special import entr, logit
 
 from ..experience.transitions import Transitions
 from .inputs import Coded, Inputs
-from .rules import AMOUNT, CELLS, FACTORS, NODES, STATES, ModelParameters, cells, own_change
+from .rules import (
+    AMOUNT,
+    CELLS,
+    FACTORS,
+    NODES,
+    STATES,
+    ModelParameters,
+    Unlearnable,
+    cells,
+    own_change,
+)
 from .sums import Factor, Sum
 from .trees import WEAK, Forest, Leaf
 
@@ -19,10 +29,6 @@ MOST_DRIFTS, DRIFT_GAIN = 3, 0.1  # Each must save this share of a change's bits
 SPLIT_COST = 6.0  # of a condition or a term, in nats
 FEWEST_EVENTS = 15  # of a leaf's rarer outcome, for weak causes to be looked for
 MARGIN = 0.1  # of the range that was seen, by which a continuous value may leave it
-
-
-class Unlearnable(ValueError):
-    """The steps give no rules that fit into their arrays."""
 
 
 def _entropy(values: np.ndarray) -> float:

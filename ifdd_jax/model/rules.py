@@ -31,6 +31,10 @@ Condition = tuple[int, float, float, int]
 """An input, and the bounds that `holds` takes."""
 
 
+class Unlearnable(ValueError):
+    """The steps give no rules that fit into their arrays, or none with a bounded effort."""
+
+
 @saved_as("links bounds roots order kinds numbers spans limits states counts seen")
 class ModelParameters(NamedTuple):
     links: Array  # int[node]: its input; its child if `holds`, or 1 for a change; its real steps

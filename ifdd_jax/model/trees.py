@@ -7,12 +7,13 @@ import numpy as np
 from scipy.special import gammaln, logit
 
 from .inputs import Coded, Inputs
-from .rules import DRAW, LEAF, MOST_DEPTH, Condition
+from .rules import DRAW, LEAF, MOST_DEPTH, Condition, Unlearnable
 from .splits import best_split
 
 WEAK = 0.06  # of a leaf's bits. A flag's causes that save less are left to its sum.
 SURE = 4.0  # nats beyond those that name it, by which a product must go with the outcome
 PROBED_ROWS, MOST_TRIPLED = 1000, 12  # Products of three are tried among so many inputs at most.
+WORK = 2e9  # counts that all trees of a model may read: of rows, and of outcomes at each split
 LATER = 2.0  # the further cost of asking about the next state, in nats
 
 
@@ -31,6 +32,7 @@ class Forest:
         self.inputs, self.coded, self.columns = inputs, coded, np.ascontiguousarray(coded.codes.T)
         self.logs = gammaln(np.arange(len(coded.rows) + 2) + 1.0)
         self.nodes = list[tuple[int, int, int, float, float]]()
+        self.work = 0.0
 
     def new(self, count: int = 1) -> int:
         self.nodes += [(LEAF, 0, 0, 0.0, 0.0)] * count
@@ -96,9 +98,14 @@ class Forest:
         )
         given = self.columns, sizes, self.inputs.continuous, costs
         prior, leaves = float(np.log(np.ptp(ways[0]) + 1)), []
+        spread = numbers.max()
         waiting = [(root := self.new(), rows, tuple[Condition, ...]())]
         while waiting:
             node, rows, path = waiting.pop()
+            splits, kinds = np.minimum(sizes[asked], len(rows)).sum(), min(len(rows), spread)
+            self.work += len(ways) * (len(rows) * asked.sum() + 4 * splits * float(kinds))
+            if self.work > WORK:
+                raise Unlearnable("its trees do not come to an end")
             alone, changes, both, d, low, high = best_split(*given, rows, numbers, self.logs, prior)
             if d < 0 or both - alone < -weak * alone:
                 d, low, high = self._interacting(rows, asked, ways[int(changes), rows])

@@ -104,7 +104,7 @@ def test_a_memory_and_a_model_go_together():
 
 @pytest.mark.slow
 def test_a_poor_model_is_dropped_early_and_its_trial_goes_to_learning(monkeypatch):
-    def poor(inputs, steps):
+    def poor(inputs, steps, final):
         seen.append(len(steps.first))
         return judging.unlearned(inputs)
 

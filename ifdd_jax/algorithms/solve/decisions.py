@@ -26,8 +26,10 @@ from .starts import Start
 from .trials import FEWEST_PAIRS, longest_episode
 from .warm_up import WarmUp, warm_up, with_bins_of
 
-# Those that an ablation can leave out. A model has an argument, and the others have settings.
-ABILITIES = "directed_exploration", "lags", "sums", "smooth_settings", "offset", "more_replay"
+ABILITIES = (  # that an ablation can leave out
+    *("directed_exploration", "novelty", "lags", "sums"),
+    *("offset", "smooth_settings", "more_replay"),
+)
 DECIDED = "step_size", "trace_decay", "epsilon", "replay"  # the settings that follow the problem
 MODEL_STEPS = range(1000, 1_000_000)  # With more, the direct learner has caught up with a plan.
 FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
@@ -84,7 +86,7 @@ def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
 
 def _settings(probe: Probe, problem: Problem, steps: int, without: Collection[str]) -> Plain:
     """Few steps are replayed more. Many allow bolder updates, if values are smooth."""
-    usual, found = Solver(), Plain()
+    usual, found = Solver(), Plain(novelty=0.0) if "novelty" in without else Plain()
     if "more_replay" not in without:  # A range replays more anyway.
         most = 2 if problem.actions.is_range else MOST_REPLAY
         found["replay"] = int(np.clip(round(math.sqrt(REPLAYED_STEPS / steps)), 1, most))
@@ -126,7 +128,7 @@ def _reasons(probe: Probe, problem: Problem, settings: Plain, steps: int) -> lis
     lags, sums = (
         ", ".join(v.name for v in x) for x in (problem.derivation.lagged, problem.derivation.sums)
     )
-    bold = ", ".join(f"{k}={x:.3g}" for k, x in settings.items() if k != "replay")
+    bold = ", ".join(f"{k}={x:.3g}" for k, x in settings.items() if k in DECIDED[:-1])
     rows = {
         "memory": (lags, "it foretells what a step brings", "no earlier value foretells a step"),
         "sums": (

@@ -55,7 +55,9 @@ class ModelBasedCandidate:
                 own = Transitions.joined(filter(None, [self.logged, own]))
                 dropped = self.world if self.failures[seed] >= PATIENCE else None
                 own = own.with_lags(race.budget.problem)
-                found.append(lane(dropped, seed) if dropped else examined(self.inputs, own))
+                found.append(
+                    lane(dropped, seed) if dropped else examined(self.inputs, own, progress == 1)
+                )
                 spans.append(span_of(own.steps.reward, self.plan.probe.offset))
         parameters, (_, faults) = self.world = stacked(found)
         self.failures = np.where(faults >= NON_MARKOV, self.failures + 1, 0)
