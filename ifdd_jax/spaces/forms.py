@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._backend.pytrees import Array
-from .standalone import by_name, folded
+from .standalone import EVERYONE, by_name, folded
 
 Observation = Any
 """An array or a number, or a nest of tuples and dicts of them."""
@@ -139,6 +139,9 @@ class Forms(NamedTuple):
 
     def columns(self, observation: Observation, xp: ModuleType) -> list[Array]:
         """For each variable an array, with the shape of the batch."""
+        if self.names[0] == EVERYONE:
+            is_batch = hasattr(observation, "columns") or np.ndim(observation) > 1
+            return [xp.zeros((len(observation),) * is_batch, int)]
         columns = [_array(column, xp) for column in self._apart(observation, xp)]
         for name, column in zip(self.names, columns, strict=True):
             if column.shape != (usual := columns[0].shape):

@@ -7,12 +7,14 @@ from contextlib import suppress
 from functools import reduce
 from math import isclose
 from operator import getitem
-from re import split
+from re import fullmatch, split
 from warnings import warn
 
 TRUTH = dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True)
 TRUTH |= dict.fromkeys(["false", "f", "no", "n", "off", "0", "0.0"], False)
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "nan", "NaN", "NULL", "null", "None", "<NA>", "NaT")
+GROUPED = r"[-+]?\d{1,3}((,\d{3})+\.\d+|(,\d{3}){2,})"  # whose commas can only mark thousands
+EVERYONE = "(everyone)"  # the one constant variable of a log that has none
 
 
 def folded(name: object) -> str:
@@ -38,6 +40,8 @@ def by_name(observation: object, names: Sequence[str]) -> object:
 
 def entries(observation: object, variables: list[dict], paths: list[list]) -> list:
     """One entry for each variable, from a list, a row by name, or the environment's own dict."""
+    if variables[0]["name"] == EVERYONE:
+        return [0]
     whole = isinstance(observation, Mapping) or len(flat(observation)) != len(variables)
     if "place" in variables[0] and whole:  # Some of its entries are ignored.
         with suppress(LookupError, TypeError):
@@ -68,6 +72,7 @@ def text_of(x: object) -> str:
 
 def number_of(x: object) -> float | None:
     try:
+        x = x.replace(",", "") if isinstance(x, str) and fullmatch(GROUPED, x.strip()) else x
         return float(x)  # type: ignore[arg-type]
     except (TypeError, ValueError):
         return None

@@ -113,7 +113,8 @@ def logged_actions(frame: "DataFrame", names: list[str], mask: str | None) -> Ta
     import pandas
 
     table, first = frame[names], next(iter(frame[names[0]].dropna()), None)
-    if len(names) == 1 and isinstance(first, tuple) and table[names[0]].nunique() > MOST_TUPLES:
+    most = np.clip(len(table) / 2, 40, MOST_TUPLES)  # In a short log, most rows may differ.
+    if len(names) == 1 and isinstance(first, tuple) and table[names[0]].nunique() > most:
         cells = [x if isinstance(x, tuple) else (None,) * len(first) for x in table[names[0]]]
         table = pandas.DataFrame(cells, frame.index).rename(columns=f"{names[0]}[{{}}]".format)
     if table.shape[1] == 1:

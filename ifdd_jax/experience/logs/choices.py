@@ -15,7 +15,13 @@ if TYPE_CHECKING:
     from pandas import DataFrame
 
 MOST_ROWS, MOST_ACTIONS = 50_000, 64  # in the search for a variable that gives the action away
+NO_CHANCES = "the action is continuous or has many combinations"
 SLIPS = 0.02  # the share of the rarer side on which such a variable may be wrong
+
+
+def has_chances(actions: ActionSpace) -> bool:
+    """Whether a logged chance can be that of one of these actions, and not a density."""
+    return len(actions.heads) == 1 and not actions.is_range
 
 
 def propensities(
@@ -30,10 +36,9 @@ def propensities(
     if "propensity" not in roles:
         return None
     column = frame[roles["propensity"]]
-    if actions.autoregressive or (actions.parts and actions.parts.continuous):
+    if not has_chances(actions):
         raise ValueError(
-            f"{column.name!r} cannot be used with an action that is continuous or has many "
-            "combinations; leave it out (--ignore)"
+            f"{column.name!r} cannot be used, since {NO_CHANCES}; leave propensity out"
         )
     chance = columns.numbers(column, rows)
     chance = np.exp(chance) if "logp" in folded(column.name) and chance.max() <= 0 else chance

@@ -10,14 +10,20 @@ import numpy as np
 
 from ...envs.base import Variable
 from ...spaces import binning
-from ...spaces.standalone import MISSING, TRUTH, folded, number_of, text_of
+from ...spaces.standalone import GROUPED, MISSING, TRUTH, folded, number_of, text_of
 
 if TYPE_CHECKING:
     from pandas import Series
 
 MOST_LABELS = 1024
 LARGEST, EPOCH = 1e30, 1e8  # of any number; the least that looks like seconds since 1970
-_STAMP = re.compile(r"\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?:\d\d")
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_STAMP = re.compile(
+    r"(?i)\d{4}[-/.]\d\d?[-/.]\d|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?:\d\d|([a-z]{3,9},? )?"
+    rf"(\d{{1,4}}(st|nd|rd|th|\.)?[-/ ]?{_MONTH},?[-/ ]?\d\d|"
+    rf"{_MONTH}[-/ ]\d\d?(st|nd|rd|th)?,?[-/ ]\d\d)"
+)
+_IN_GROUPS = re.compile(r"[-+]?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?")
 _WITH_UNIT = re.compile(
     r"[-+]?[$€£¥₹]?\s*[-+]?\d[\d.,'\s]*(\s[^\d\s]{1,8}|[%$€£¥°]\w?|[a-z]{1,3})?"
 )
@@ -52,10 +58,21 @@ def _is_coded(column: "Series") -> bool:
     return hasattr(column, "cat") and column.cat.categories.dtype.kind in "iuf"
 
 
+def _has_thousands(column: "Series") -> bool:
+    """Whether it has numbers as text, of which one such as 4,179.97 shows what the commas mean."""
+    first = next(iter(column.dropna()[:1]), None)
+    if not isinstance(first, str) or not (first in MISSING or _IN_GROUPS.fullmatch(first.strip())):
+        return False
+    cells = {str(cell).strip() for cell in column.dropna().unique()} - set(MISSING)
+    return all(map(_IN_GROUPS.fullmatch, cells)) and any(re.fullmatch(GROUPED, x) for x in cells)
+
+
 def tidied(column: "Series") -> "Series":
     """Without spaces around text, and with nothing in place of empty text."""
     if column.dtype.kind in "iufbmM" or _is_coded(column):
         return column
+    if _has_thousands(column):
+        return column.astype(str).str.replace(",", "").map(number_of).astype(float)
 
     def tidy(cell: object) -> object:
         if isinstance(cell, np.ndarray | list):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...spaces.standalone import MISSING, TRUTH, folded, number_of
+from ...spaces.standalone import GROUPED, MISSING, TRUTH, folded, number_of
 from .columns import would_change
 from .roles import Reading
 
@@ -21,6 +21,7 @@ HEAD_LINES, SAMPLE_LINES = 50, 2000  # The header must be among the first; the s
 MARKS = [mark for mark in MISSING if mark != "None"]  # `None` may be an action.
 _COMMA = re.compile(r"[-+]?\d+,\d+([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.\s]\d{3})+(,\d+)?")
+_OTHERWISE = re.compile(r",(?!\d{3}(\D|$))")  # a comma that marks no thousands
 _NUMBER = re.compile(r"[-+]?(\d[\d.,\s]*|[.,]\d+)([eE][-+]?\d+)?")
 
 
@@ -44,8 +45,13 @@ def _is_text(cells: set[str]) -> bool:
     return labels or would_change(cells)
 
 
-def _decimal_mark(path: Path, cells: list[str], separator: str) -> str:
-    """From the cells of the columns with numbers."""
+def _marks(path: Path, cells: list[str], separator: str) -> tuple[str, str | None]:
+    """Those of decimals and of thousands, from the cells of the columns with numbers."""
+    for decimal, thousands in ".,", ",.":
+        usual = str.maketrans(decimal + thousands, ".,")
+        shown = any(re.fullmatch(GROUPED, cell.translate(usual)) for cell in cells)
+        if shown and not any(_OTHERWISE.search(cell.translate(usual)) for cell in cells):
+            return decimal, thousands
     commas, grouped = (list(filter(form.fullmatch, cells)) for form in (_COMMA, _GROUPED))
     points = [cell for cell in cells if "." in cell and _NUMBER.fullmatch(cell)]
     doubtful = commas if all(re.search(r",\d{3}$", cell) for cell in commas) else []
@@ -61,7 +67,7 @@ def _decimal_mark(path: Path, cells: list[str], separator: str) -> str:
             f"{path} has both {commas[0]!r} and {grouped[0]!r}; remove the separators of "
             "thousands, or if they are points, give --decimal ,"
         )
-    return "," if commas else "."
+    return "," if commas else ".", None
 
 
 def _parsed(path: Path, reading: Reading, encoding: str, most_rows: int) -> "DataFrame":
@@ -83,11 +89,13 @@ def _parsed(path: Path, reading: Reading, encoding: str, most_rows: int) -> "Dat
     numbers = sorted(c for i, x in enumerate(cells) if i not in texts | unread for c in x)
     # In a column of labels, NA is one of them. An action cannot be missing, so there it is refused.
     own = {i for i in texts if folded(names[i]) not in reading.names("action", "reward")}
+    asked = reading.decimal and (reading.decimal, {",": ".", ".": ","}[reading.decimal])
+    decimal, thousands = asked or _marks(path, numbers, separator)
     frame = pandas.read_csv(
         path,
         sep=separator,
-        decimal=reading.decimal or _decimal_mark(path, numbers, separator),
-        thousands={",": ".", ".": ",", None: None}[reading.decimal],
+        decimal=decimal,
+        thousands=thousands,
         skiprows=skipped,
         nrows=most_rows + 1,
         names=range(len(names) + 1),  # one to spare, for a separator at the end of a line

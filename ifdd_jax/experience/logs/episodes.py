@@ -45,7 +45,7 @@ class Course:
         self.linked &= ~rows
 
 
-def _ticks(column: "Series") -> np.ndarray | None:
+def ticks_of(column: "Series") -> np.ndarray | None:
     """A clock's readings as numbers, if every row has one."""
     import pandas
 
@@ -58,6 +58,7 @@ def _ticks(column: "Series") -> np.ndarray | None:
         )
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         forms: list[dict] = [{"format": "ISO8601"}, {"dayfirst": False}, {"dayfirst": True}]
+        forms += [{"format": "mixed"}] * str(column.iloc[0]).upper().isupper()  # May is short too.
         each = (pandas.to_datetime(column, errors="coerce", utc=True, **form) for form in forms)
         readings = [x.astype("int64").to_numpy() for x in each if x.notna().all()]
     return min(readings, key=lambda x: (np.diff(x) < 0).sum(), default=None)
@@ -70,7 +71,7 @@ def _is_regular(steps: np.ndarray) -> bool:
 def _by_clock(course: Course, column: "Series", given: tuple, asked: bool) -> Course | None:
     """The course as a column has it, or None if that column is no clock."""
     name, (ids, terminated, _) = str(column.name), given
-    if (ticks := _ticks(column)) is None:
+    if (ticks := ticks_of(column)) is None:
         if asked:
             columns.refuse(column, np.isnan(columns.as_numbers(column)), "a number or a date")
         return None
@@ -159,6 +160,25 @@ def course_of(
             "sort them, or name a column with the time (--time)"
         )
     return course
+
+
+def padding(frame: "DataFrame", roles: dict[str, str], course: Course) -> np.ndarray:
+    """bool[row], for a frame in that course: it only fills an episode up after it has terminated.
+
+    That holds for all such rows of the log or for none, since an ID may also have several episodes.
+    """
+    if "episode" not in roles or not course.terminated.any():
+        return np.zeros(len(frame), bool)
+    ids, reward = frame[roles["episode"]].factorize()[0], columns.as_numbers(frame[roles["reward"]])
+    ends = np.cumsum(course.terminated) - course.terminated
+    late = ends > ends[np.unique(ids, return_index=True)[1]][ids]
+    if not late.any():
+        return late
+    told = frame.drop(columns=[course.clock] if course.clock else []).astype(object)
+    repeats = ((told == told.shift()) | (told.isna() & told.shift().isna())).all(axis=1).to_numpy()
+    is_idle = (np.nan_to_num(reward) == 0) & (course.terminated | ~np.roll(late, 1))
+    has_steps = (~late & ~course.terminated).any()
+    return late & has_steps & (is_idle | repeats)[late].all()
 
 
 def follows(now: "Series", then: "Series") -> np.ndarray:

@@ -34,6 +34,12 @@ class Log:
     columns: list[Plain]  # how each was read
     notes: list[str]
     troubles: list[str]
+    reward_name: str = "reward"
+    stamp_name: str = ""
+    stamp: np.ndarray | None = None  # [step]: its time, from a column that is no variable
+    chances: np.ndarray | None = None  # [step, action]: the logger's, if they follow that time
+    # The margin of what one action is taken to add to later rewards, if its reward includes that.
+    carry_over: float = 0.0
 
     def __len__(self) -> int:
         return len(self.episode)
@@ -105,7 +111,7 @@ class Log:
             return self
         steps, apart = lane(self.steps, which), np.diff(which, append=-1) != 1
         steps = steps._replace(cut=(steps.cut | apart) & ~steps.terminated)
-        names = "episode", "source", "propensity", "weight", "levels", "masks"
+        names = "episode", "source", "propensity", "weight", "levels", "masks", "stamp", "chances"
         return dataclasses.replace(
             self, steps=steps, **lane({x: vars(self)[x] for x in names}, which)
         )

@@ -13,6 +13,7 @@ from ...spaces.forms import Piece
 from ...spaces.observations import ObservationSpace
 from ...spaces.parts import Part
 from ...spaces.problem import Problem
+from ...spaces.standalone import EVERYONE
 from ..steps import Steps, View
 from . import choices, columns, episodes, sources
 from .actions import logged_actions
@@ -30,7 +31,7 @@ class _Reader:
 
     def __init__(self, frame: "DataFrame", reading: Reading, single: bool) -> None:
         self.reading, self.single, names = reading, single, list(frame.columns)
-        self.roles = roles_of(names, reading, single)
+        self.roles, self.notes = roles_of(names, reading, single), list[str]()
         self.kept = named(names, reading.keep, "keep") + named(names, reading.labels, "labels")
         self.told = {
             name: {"role": role, "kind": ""} for role, name in self.roles.items() if role != "time"
@@ -39,11 +40,17 @@ class _Reader:
         self.told |= {name: {"role": "action", "kind": ""} for name in self.acting}
         for name in named(names, reading.ignore, "ignore"):
             self.told.setdefault(name, {"role": "left out", "kind": "as asked"})
-        self.course = episodes.course_of(
-            frame, self.roles, [x for x in names if x not in self.told], single
-        )
-        order, self.notes = self.course.order, self.course.notes
+        self._put_in_order(frame)
+        if not single and (pads := episodes.padding(self.frame, self.roles, self.course)).any():
+            self._put_in_order(self.frame[~pads])
+            self.notes.append(f"{pads.sum():,} rows after their episode's end were left out")
+
+    def _put_in_order(self, frame: "DataFrame") -> None:
+        clocks = [name for name in frame if name not in self.told]
+        self.course = episodes.course_of(frame, self.roles, clocks, self.single)
+        order, self.notes = self.course.order, [*self.notes, *self.course.notes]
         self.frame = frame if (np.diff(order) > 0).all() else frame.iloc[order]
+        self.course.notes = self.notes
 
     def leave_out(self, name: str, why: str) -> None:
         self.told[name] = {"role": "left out", "kind": why}
@@ -72,6 +79,8 @@ class _Reader:
             if why := why_no_state(name, stems) or useless:
                 self.leave_out(name, why)
         names = [name for name in frame if name not in self.told]
+        if not names and self.single:  # as in a plain A/B test
+            self.frame, names = frame.assign(**{EVERYONE: 0}), [EVERYONE]
         whole("the number of columns that are variables", len(names), 1, MAX_VARIABLES)
         return names, {name: later[name] for name in names if name in later and not self.single}
 
@@ -117,8 +126,16 @@ class _Reader:
         pieces = [Piece((d,), (), None) for d in range(len(variables))]
         return ObservationSpace(variables, pieces, unseen=unseen), obs
 
+    def stamp(self) -> tuple[str, np.ndarray] | None:
+        """The first column that was left out as a time stamp, and each row's place in time."""
+        for name, told in self.told.items():
+            is_stamp = told["role"] == "left out" and "stamps the time" in told["kind"]
+            if is_stamp and (ticks := episodes.ticks_of(self.frame[name])) is not None:
+                return name, ticks
+        return None
+
     def report(self) -> list[Plain]:
-        return [{"column": name} | self.told[name] for name in self.frame]
+        return [{"column": name} | self.told[name] for name in self.frame if name != EVERYONE]
 
 
 def _with_next(
@@ -158,7 +175,10 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
     if not len(frame):
         raise ValueError(nothing)
     names, later = reader.variables()
-    has_next = reader.check_next(names, later)
+    frame, has_next = reader.frame, reader.check_next(names, later)
+    if "propensity" in roles and reading.propensity is None and not choices.has_chances(own):
+        unused = roles.pop("propensity")
+        told[unused] = {"role": "left out", "kind": choices.NO_CHANCES}
 
     reward = columns.numbers(frame[roles["reward"]], course.linked | course.terminated)
     stuck = legal.sum(1) == 0  # Nothing more could have been earned there.
@@ -211,6 +231,7 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
     )
     store = Steps(lane(views, now), *given, lane(views, then))
     (notes if not single else course.troubles).extend(choices.giveaways(space, own, store))
+    stamp = reader.stamp()
     return Log(
         problem=Problem(space, own, {"type": "log"}),
         steps=store,
@@ -226,4 +247,7 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
         columns=reader.report(),
         notes=notes,
         troubles=course.troubles,
+        reward_name=roles["reward"],
+        stamp_name=stamp[0] if stamp else "",
+        stamp=stamp[1][now] if stamp else None,
     )

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 MAX_ROWS, MAX_BYTES = 50_000_000, 8 << 30
 PARQUET, COMPRESSED = (".parquet", ".pq"), (".gz", ".bz2", ".xz", ".zip", ".zst")
 
+OPEN_BANDIT = "context", "position", "action", "reward", "pscore"  # what was logged of each round
+
 Source = Any
 """A DataFrame, a dict of arrays, the path of a CSV or Parquet file, or a Minari dataset."""
 
@@ -57,6 +59,8 @@ def _from_arrays(arrays: Mapping, reading: Reading) -> "DataFrame":
     import pandas
 
     found: dict[str, Source] = {}
+    if "n_rounds" in arrays and "n_actions" in arrays:
+        arrays = {name: x for name, x in arrays.items() if name in OPEN_BANDIT and x is not None}
     for name, value in arrays.items():
         if str(name).startswith("metadata"):  # D4RL's are no columns.
             continue
@@ -90,7 +94,8 @@ def _parquet(path: Path) -> "DataFrame":
 
 
 def _opened(path: Path, reading: Reading) -> Source:
-    parts = (x.suffix in PARQUET for x in path.rglob("*")) if path.is_dir() else ()
+    is_dataset = any((folder / "metadata.json").exists() for folder in (path, path / "data"))
+    parts = (x.suffix in PARQUET for x in path.rglob("*")) if not is_dataset else ()
     if path.suffix.lower() in PARQUET or any(parts):
         return _parquet(path)
     if path.is_dir():
@@ -104,6 +109,9 @@ def _opened(path: Path, reading: Reading) -> Source:
 def _single_valued(name: str, column: "Series", reading: Reading) -> Iterable[tuple[str, "Series"]]:
     import pandas
 
+    if isinstance(column.dtype, pandas.ArrowDtype):
+        plain = column.array.__arrow_array__().to_pandas(date_as_object=False)
+        column = plain.set_axis(column.index).rename(name)
     first = next(iter(column.dropna()[:1]), None) if column.dtype == object else None
     own = folded(name) in reading.names("ignore", "legal", "labels")
     if own or not isinstance(first, list | tuple | np.ndarray | Mapping):

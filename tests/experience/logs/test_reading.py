@@ -106,7 +106,8 @@ def test_a_recorded_log_has_its_legal_actions_and_counters_are_left_out():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_a_minari_dataset_has_one_more_observation(tmp_path, monkeypatch):
+@pytest.mark.parametrize("data_format", ["hdf5", "parquet"])
+def test_a_minari_dataset_has_one_more_observation(data_format, tmp_path, monkeypatch):
     minari = pytest.importorskip("minari")
     from minari.data_collector import EpisodeBuffer
 
@@ -118,7 +119,9 @@ def test_a_minari_dataset_has_one_more_observation(tmp_path, monkeypatch):
         for i, ends in enumerate([True, False])
     ]
     spaces = {f"{name}_space": gymnasium.spaces.Discrete(3) for name in ("observation", "action")}
-    dataset = minari.create_dataset_from_buffers("small-v0", episodes, **spaces)
+    dataset = minari.create_dataset_from_buffers(
+        "small-v0", episodes, data_format=data_format, **spaces
+    )
     for source in (dataset, tmp_path / "small-v0", "minari:small-v0"):
         log = read(source, Reading())
         assert log.states.obs.ravel().tolist() == [0, 1, 0, 1, 2]

@@ -49,12 +49,25 @@ def test_precision_does_not_depend_on_an_offset():
         np.testing.assert_array_equal(log.problem.read(log.frame).obs[:, 1], codes)
 
 
-@pytest.mark.parametrize("form", ["${:.0f}", "{:.0f} kg", "{:,.2f}", "{:.1f}%"])
+@pytest.mark.parametrize("form", ["${:.0f}", "{:.0f} kg", "{:.1f}%"])
 def test_numbers_with_units_are_refused_or_declared_labels(form, tmp_path):
     cells = [form.format(x) for x in RANDOM.uniform(900, 1500, ROWS)]
     with pytest.raises(ValueError, match=r"for 'x', which must be a plain number.*--labels"):
         column(cells, tmp_path)
     assert cells[0] in column(cells, tmp_path, labels=["x"]).problem.variables[1].labels
+
+
+def test_thousands_may_be_grouped(tmp_path):
+    x = RANDOM.uniform(900, 5000, ROWS).round(2)
+    grouped, plain = column([f"{v:,.2f}" for v in x], tmp_path), column(x, tmp_path)
+    assert grouped.problem.variables[1].edges == plain.problem.variables[1].edges
+    np.testing.assert_array_equal(grouped.steps.state.obs, plain.steps.state.obs)
+
+
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d %b %Y", "%B %d, %Y", "%d-%b-%y"])
+def test_a_date_is_no_label_however_it_is_written(form, tmp_path):
+    days = pandas.date_range("2023-03-01", periods=200).strftime(form)
+    assert column(list(days), tmp_path, "joined").problem.observations.names == ["other"]
 
 
 @pytest.mark.parametrize(
