@@ -3,12 +3,14 @@
     python examples/fit_sequences.py held-out
 
 Each logger follows a policy of `solve`, but for a share ε of random actions. True gains come from
-fresh episodes. The settings of `fit` were chosen on the `tuning` problems alone.
+fresh episodes, and are large if over half of what that policy gains.
+The settings of `fit` were chosen on the `tuning` problems alone.
 """
 
 import argparse
 import itertools
 import math
+import sys
 import warnings
 from collections.abc import Callable, Iterator
 
@@ -22,8 +24,8 @@ from ifdd_jax.report.listing import Listing
 from ifdd_jax.report.statistics import Interval, interval
 
 DISCOUNT, HORIZON = 0.95, 120
-EPSILONS, ROWS = (0.05, 0.3, 1.0), (4000, 20_000)
-TRUTH_STEPS, TRUTH_EPISODES = 120_000, 1000
+LOGS = {0.05: (2000, 20_000), 0.3: (5000, 100_000), 1.0: (2000, 20_000)}  # the rows, by ε
+TRUTH_STEPS, TRUTH_EPISODES = 60_000, 500
 
 
 class Queue(gymnasium.Env):
@@ -75,6 +77,7 @@ PROBLEMS = {
         "Blackjack": gym("Blackjack-v1"),
         "Acrobot": gym("Acrobot-v1"),
         "LunarLander": gym("LunarLander-v3"),
+        "ICU-Sepsis": gym("icu_sepsis:Sepsis/ICU-Sepsis-v2", mask="admissible_actions"),
         "blocksworld": domain("blocksworld"),
         "pendulum": domain("pendulum"),
         "rescue": domain("rescue"),
@@ -88,31 +91,41 @@ def value_of(log: pandas.DataFrame) -> Interval:
     return interval(rewards.groupby(log.episode).sum().to_numpy()[:-1])
 
 
-def fits(make: Callable, key: jax.Array) -> Iterator[tuple]:
-    """The ε, the log, the result and its true gain, for each logger and size."""
+def fits(make: Callable, key: jax.Array) -> Iterator[dict[str, bool]]:
+    """The outcome for each logger and size."""
     env, keys = make(), (jax.random.fold_in(key, n) for n in itertools.count())
-    teacher = ifdd.solve(env, next(keys), steps=300_000, checkpoints=1, eval_episodes=0).policy()
-    for epsilon in EPSILONS:
+
+    def played(policy: ifdd.Policy) -> Interval:
+        return interval(
+            policy.evaluate(env, next(keys), episodes=TRUTH_EPISODES).discounted_returns
+        )
+
+    once = {"checkpoints": 1, "eval_episodes": 0, "model": False}
+    teacher = ifdd.solve(env, next(keys), steps=200_000, **once).policy()
+    best = played(teacher)
+    for epsilon, sizes in LOGS.items():
         logger = value_of(ifdd.record(env, teacher, next(keys), steps=TRUTH_STEPS, epsilon=epsilon))
-        for rows in ROWS:
+        for rows in sizes:
             log = ifdd.record(env, teacher, next(keys), steps=rows, epsilon=epsilon)
-            run = ifdd.fit(log, DISCOUNT, key=next(keys), model=False)
-            played = run.policy().evaluate(env, next(keys), episodes=TRUTH_EPISODES)
-            ours = interval(played.discounted_returns)
+            run = ifdd.fit(log, DISCOUNT, key=next(keys))
+            ours = played(run.policy())
             margin = math.hypot(ours.margin, logger.margin)
-            yield epsilon, log, run, ours._replace(mean=ours.mean - logger.mean, margin=margin)
+            truth = ours._replace(mean=ours.mean - logger.mean, margin=margin)
+            print(f"ε {epsilon}, {rows} rows: {run.gain}, truly {truth}", file=sys.stderr)
+            yield outcome(run.gain, truth, max(best.mean, ours.mean) - logger.mean)
 
 
-def outcome(gain: Interval, truth: Interval) -> dict[str, bool]:
+def outcome(gain: Interval, truth: Interval, possible: float) -> dict[str, bool]:
     """An interval holds the truth if they differ by less than both margins allow."""
     claimed, loss = gain.mean > gain.margin, truth.mean < -truth.margin
+    large = truth.mean > max(truth.margin, possible / 2)
     return {
         "intervals": gain.count > 0,
         "hold the truth": abs(gain.mean - truth.mean) <= math.hypot(gain.margin, truth.margin),
         "true losses": loss,
         "claimed as gains": claimed and loss,
-        "true gains": truth.mean > truth.margin,
-        "claimed": claimed and truth.mean > truth.margin,
+        "large gains": large,
+        "claimed": claimed and large,
     }
 
 
@@ -123,9 +136,10 @@ def main() -> None:
     args, rows = parser.parse_args(), []
     warnings.simplefilter("ignore")
     for name, make in PROBLEMS[args.problems].items():
-        found = [outcome(x.gain, truth) for *_, x, truth in fits(make, jax.random.key(args.seed))]
+        found = list(fits(make, jax.random.key(args.seed)))
         counts = {column: int(sum(x[column] for x in found)) for column in found[0]}
         rows.append({"problem": name, "logs": len(found)} | counts)
+        print(rows[-1], file=sys.stderr)
     total = {column: sum(row[column] for row in rows) for column in list(rows[0])[1:]}
     print(Listing.from_rows([*rows, {"problem": "all"} | total]).to_text())
 

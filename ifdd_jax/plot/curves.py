@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from ..report.statistics import interval
 from ..results.run import Run
@@ -46,6 +46,7 @@ def learning_curves(runs: Run | Mapping[str, Run], *, score: str = "returns") ->
             for axes, what in zip(panels, (score, "feature_counts"), strict=True):
                 line = band(axes, run.checkpoints, np.asarray(getattr(run, what))[seeds])
                 axes.set(xlabel="rounds" if run.kind == "fit" else "steps", ylabel=LABELS[what])
+                axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1))
             words = [str(name), *(f"{k}={x:.4g}" for k, x in settings.items())]
             lines.append(line)
             names.append(plain(wrapped(", ".join(filter(None, words)), 40)))

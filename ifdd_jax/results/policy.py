@@ -56,6 +56,7 @@ class Policy(LinearPolicy):
 
     kind = "policy"  # in a file
     _met: View | None = None  # some states of the end of its learning
+    _effects: np.ndarray | None = None  # [feature, action]: from a log, with no pull to its logger
 
     def __init__(
         self,
@@ -130,6 +131,30 @@ class Policy(LinearPolicy):
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
         """Q(s, ·), for legal and illegal actions alike, if they are few enough to list."""
         return self.q_of_joint(self._codes(obs))
+
+    def effects(self, rows: Observation, against: object = None) -> "pandas.DataFrame":
+        """For a policy from a log: what each action is estimated to add in each row.
+
+        Unlike `q_values`, these have no pull towards the logger, so they extrapolate where it never
+        tried an action. In sequences they are of one such step, after which the policy acts.
+
+        Args:
+            rows: as for `predict`.
+            against: the action that they are measured from; by default the log's commonest.
+
+        Returns:
+            A column for each action, in the units of the reward.
+        """
+        import pandas
+
+        if self._effects is None:
+            raise ValueError("effects are for a policy from fit, whose action is one choice")
+        obs = self.problem.observations.read(rows)[0]
+        found = LinearPolicy(self.problem, self._table, self._effects).q_table(obs)
+        if against is not None:
+            found = found - found[:, [self.problem.actions.number(against)]]
+        index = rows.index if isinstance(rows, pandas.DataFrame) else None
+        return pandas.DataFrame(found, index, list(self.action_names))
 
     def active(self, obs: npt.ArrayLike) -> list[int]:
         """The features that are active in a state."""
@@ -288,7 +313,7 @@ class Policy(LinearPolicy):
             for table, weights in (part.model for part in self._parts)
         ]
         parts = snapshots.join(lane(each, None)) if each else {}
-        return snapshots.flatten(self._met, "met") | parts
+        return snapshots.flatten({"met": self._met, "model": {"effects": self._effects}}) | parts
 
     @classmethod
     def parts_in(cls, problem: Problem, arrays: Snapshot) -> list[Self]:
@@ -302,9 +327,11 @@ class Policy(LinearPolicy):
             found.append(cls(own, table.reindexed(np), weights[p, :, : len(own.actions)], settings))
         return found
 
-    def having_met(self, arrays: Snapshot) -> Self:
-        """With the states among these arrays, where no legal action marks an unused row."""
-        if "met.obs" in arrays:
+    def with_extras(self, arrays: Snapshot) -> Self:
+        """With any effects and states among the arrays of one seed."""
+        if "model.effects" in arrays:
+            self._effects = np.asarray(arrays["model.effects"])
+        if "met.obs" in arrays:  # No legal action marks an unused row.
             rows = np.asarray(arrays["met.legal"]).any(1)
             self._met = View(*(np.asarray(arrays[f"met.{x}"])[rows] for x in View._fields))
         return self
@@ -338,7 +365,7 @@ class Policy(LinearPolicy):
             raise archive.Damaged("its header does not fit its weights")
         own = lane(saved, 0)
         given = snapshots.reindexed(table), own["model.weights"], settings
-        return cls(problem, *given, parts=cls.parts_in(problem, own)).having_met(own)
+        return cls(problem, *given, parts=cls.parts_in(problem, own)).with_extras(own)
 
     def describe(self, top: int | None = None, *, weights: bool = False) -> Listing:
         """The features by name, with their parents and the step of their discovery.

@@ -184,7 +184,7 @@ class Run:
         )
         own = mine["model.weights"], self.agent.features, states, held
         parts = Policy.parts_in(self.problem, mine)
-        return Policy(self.problem, table, *own, parts).having_met(mine)
+        return Policy(self.problem, table, *own, parts).with_extras(mine)
 
     @property
     def imitation(self) -> Policy | None:

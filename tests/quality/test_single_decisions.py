@@ -30,7 +30,7 @@ def test_it_finds_who_gains_and_says_how_much():
     run = ifdd.fit(log, 0)
     assert (mailed(run.policy(), log) == (log["x"] > 0)).mean() > 0.93
     assert abs(run.gain.mean - 0.3) < run.gain.margin < 0.06
-    assert str(run).startswith("The policy gains") and "assumes" in str(run)
+    assert str(run).startswith("Use this policy. It gains") and "assumes" in str(run)
     assert all(lead.mean > lead.margin for lead in run.baselines["the policy leads by"])
     tree = run.policy().simplify()
     assert tree.leaves == 2 and sum(tree.evidence["rows"]) == 2000
@@ -46,7 +46,7 @@ def test_variables_that_do_not_matter_drop_out():
 
 def test_noise_claims_nothing():
     run = ifdd.fit(trial(lambda x: 0)[0], 0)
-    assert str(run).startswith("No gain") and run.policy().simplify().leaves == 1
+    assert str(run).startswith("Keep the logger") and run.policy().simplify().leaves == 1
     assert not any(gain.mean > gain.margin for gain in run.departures["gain in Q"])
 
 
@@ -120,7 +120,7 @@ def test_the_command(ifdd_command, tmp_path):
     log.assign(p=chance, n=1, x=25 + 10 * log["x"]).to_csv(tmp_path / "log.csv", index=False)
     flags = "--discount 0 --propensity p --weight n --limit email=0.6 --out", tmp_path / "out"
     status, out, _ = ifdd_command("fit", tmp_path / "log.csv", *flags)
-    assert status == 0 and out.startswith("The policy gains") and "email 60.0%" in out
+    assert status == 0 and out.startswith("Use this policy. It gains") and "email 60.0%" in out
     assert json.loads((tmp_path / "out" / "summary.json").read_text())["gain"] > 0.2
     for x, best, other in (45.5, "email", "none"), (10, "none", "email"):
         shown = ifdd_command("explain", tmp_path / "out", f"--state x={x}")[1].split(

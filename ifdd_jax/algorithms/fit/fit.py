@@ -153,7 +153,9 @@ def estimate(
     for name in unknown:
         raise ValueError(f"estimate has no option {name!r}")
     fitter = checked(discount, None, {})
-    log = read(source, reading, fitter.discount == 0)
+    from ..offline.adjusting import adjusted  # SciPy's solvers take a moment to import.
+
+    log = adjusted(read(source, reading, fitter.discount == 0), fitter.discount)
     for note in log.notes:
         logger.warning(note)
     for trouble in log.troubles:

@@ -10,7 +10,7 @@ from ...analysis.evaluator import Evaluator
 from ...experience.logs.log import Log
 from ...model.environment import Model
 from ...model.inputs import Inputs, obstacle
-from ...model.judging import examined
+from ...model.judging import UNLEARNED, examined
 from ...model.rules import ModelParameters
 from ...policy.linear import LinearPolicy
 from ...report.statistics import compare
@@ -65,6 +65,22 @@ class LogPlanner:
         parameters, _ = self.learn_model(fold.train)
         return self._plan(fold, parameters, min(len(fold.train), FOLD_ROWS))
 
+    def _leads(self, fold: Fold, model_free: Learned) -> bool:
+        """Whether a plan from half of the episodes is ahead, in a model of the other half."""
+        first, second = fold.train.split(fold.generator, 0.5)
+        if not len(second) or (judge := self.learn_model(second))[1].fault == UNLEARNED:
+            return False
+        planned = self.learn(dataclasses.replace(fold, train=first))
+        evaluator, returns = Evaluator(self.problem, Model(self.problem, *judge), None), []
+        for each in (planned, model_free):
+            weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
+            policy = LinearPolicy(self.problem, each.table, weights.astype(np.float32))
+            longest = int(4 / (1 - fold.fitter.discount + 1e-3))
+            returns.append(
+                evaluator.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns
+            )
+        return compare(*returns).is_positive
+
     def better(self, fold: Fold, world: World, model_free: Learned) -> Learned | None:
         """The planned policy, if it keeps to what the log has tried, and beats the cautious one."""
         log = fold.train
@@ -73,16 +89,10 @@ class LogPlanner:
         in_support = behaviour.supported(fold.chances(some), legal, action, len(log))
         if world[1].fault or in_support.sum() <= CHOICE * legal.sum():
             return None
+        if not self._leads(fold, model_free):
+            return None
         found = self._plan(fold, world[0], len(log))
         chosen = found.choose(some.steps.state)
         if found.diverged or (~in_support[np.arange(len(obs)), chosen]).mean() > UNTRIED:
             return None
-        evaluator, returns = Evaluator(self.problem, Model(self.problem, *world), None), []
-        for each in (found, model_free):
-            weights = np.pad(each.weights, [(0, each.table.capacity - len(each.weights)), (0, 0)])
-            policy = LinearPolicy(self.problem, each.table, weights.astype(np.float32))
-            longest = int(4 / (1 - fold.fitter.discount + 1e-3))
-            returns.append(
-                evaluator.play(policy.choose, EPISODES, 0, longest).scores.discounted_returns
-            )
-        return found if compare(*returns).is_positive else None
+        return found if fold.stays(found) else None

@@ -14,7 +14,8 @@ from ...experience.logs.log import Log
 from ...features.conditions.design import Design
 from ...features.conditions.table import initial_conditions
 from ...features.wording import is_ordered
-from .behaviour import chances, supported
+from ...report.statistics import interval
+from .behaviour import CONFIRMING, chances, supported
 from .fitted_q import PROBES, least_behaviour_weight
 from .methods import Fitter, Learned, Round
 from .regression import FREE, Ridge, bundles, likeliest_ridges
@@ -72,6 +73,21 @@ def _fitted(
     return weights, errors, np.stack([own, common], 1)
 
 
+def _confirmed(log: Log, q: np.ndarray, logits: np.ndarray, least: float, safe: float) -> float:
+    """The least β up to the `safe` one whose further departures the log bears out, taken together.
+
+    Each is too unlikely to be judged alone, but among all of them the logger has tried a few.
+    """
+    usual, (_, action, reward, *_) = (q + safe * logits).argmax(1), log.steps
+    leads = reward - q[np.arange(len(q)), usual]
+    for weight in np.geomspace(max(least, 1e-6 * safe), safe, 5)[:-1] if least < safe else ():
+        tried = (bolder := (q + weight * logits).argmax(1)) == action
+        lead = interval(leads[tried & (bolder != usual)])
+        if lead.count >= CONFIRMING and lead.is_positive:
+            return float(weight)
+    return safe
+
+
 def fit_bandit(
     log: Log,
     design: Design,
@@ -111,11 +127,13 @@ def fit_bandit(
     (obs, legal), action, logged = *probes.steps[:2], scored(probes)
     in_support = supported(chances(logged, legal), legal, action, len(log))
     q = design.matrix(obs).times(values)
-    behaviour_weight = (
-        least_behaviour_weight(q, logged, in_support, errors, fitter.caution)
-        if fitter.caution
-        else 0
-    )
+    behaviour_weight = 0.0
+    if fitter.caution:
+        safe = least_behaviour_weight(q, logged, in_support, errors, fitter.caution)
+        least = least_behaviour_weight(q, logged, legal, errors, fitter.caution)
+        behaviour_weight = _confirmed(
+            part, design.matrix(part.steps.state.obs).times(values), scored(part), least, safe
+        )
     return Learned(
         design.table, values + behaviour_weight * design.widened(logits), values, [], False
     )

@@ -16,6 +16,7 @@ WORK, FEWEST = 5e7, 4  # rounds or iterations, times rows, times actions; the fe
 RIDGE = 0.3  # at the least
 RARE = 0.05  # of an even share. An action that is less likely than this counts as untried,
 PLENTY = 1000  # unless its chance amounts to so many rows of the log.
+CONFIRMING = 8  # Together, so many rows can speak for actions that were too unlikely each.
 FLUKES = 3  # Unlikely actions that may be in a log without being a sign of exploring.
 
 

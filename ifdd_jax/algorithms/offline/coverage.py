@@ -1,26 +1,38 @@
-"""Whether a log covers the course of a policy, by rollouts in a nearest-neighbour model.
+"""The course of a policy through a log, by rollouts in a nearest-neighbour model.
 
 From each state, a rollout goes on as one of the nearest rows with the policy's action did (after
 Fonteneau et al., 2010, "Model-free Monte Carlo-like policy evaluation"). It has left the log when
 no such row is near. A fitted model smooths over those places, so its estimate cannot notice them.
+The rollouts' rewards are a second estimate of the value, which shares no feature with the first.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from ...experience.logs.log import Log
+from ...report.statistics import Interval, interval
 
 MOST_ROWS = 100_000
 REACH = 3.0  # A row is near within so many times the gap that nine in ten have to their nearest,
 TRIES = 8  # and if fewer rows are nearer than a random logger needs to try each action so often.
 SUCCESSORS = 8  # the rows among which the next step is drawn, with any that are as near
 STEPS, ROLLOUTS, LONGEST = 8000, (100, 1000), 300  # in all; their number; the steps of each
+LIGHTEST = 0.5  # A rollout is discounted down to this weight, and then ends at random instead.
 BLOCK, ROUNDING = 32, 1e-9  # states whose distances are held at once; of a squared distance
 
 
-class _Neighbours:
+class Course(NamedTuple):
+    off_log: float  # the share of the policy's discounted time that lies beyond the log
+    value: Interval  # if it always went on as the nearest rows did, however far
+
+
+class Neighbours:
     """The distinct states of a log, with each variable in units of its standard deviation."""
 
-    def __init__(self, log: Log, generator: np.random.Generator) -> None:
+    def __init__(self, log: Log) -> None:
+        generator = np.random.default_rng(0)
+        log, self._known = log.sample(generator, MOST_ROWS), dict[tuple, tuple[np.ndarray, bool]]()
         obs, self.state_of = np.unique(log.states.obs, axis=0, return_inverse=True)
         spread = log.states.obs.std(0)
         self.points = (obs - obs.mean(0)) / np.where(spread > 0, spread, 1)
@@ -43,44 +55,54 @@ class _Neighbours:
         found += self.norms[states, None]
         return found
 
-    def _near(self, apart: np.ndarray, action: int) -> np.ndarray:
-        rows = self.rows.get(action, np.zeros(0, int))
+    def _nearest(self, apart: np.ndarray, action: int) -> tuple[np.ndarray, bool]:
+        """The steps that stand for this action in a state, and whether they are near enough."""
+        if not len(rows := self.rows.get(action, np.zeros(0, int))):
+            return rows, False
         own = apart[self.steps[rows]]
-        nearest = own.min(initial=np.inf)
-        if nearest > self.reach or self.counts @ (apart < nearest - ROUNDING) >= self.most_nearer:
-            return rows[:0]
-        last = min(SUCCESSORS, len(own)) - 1
-        return rows[own <= min(self.reach, np.partition(own, last)[last] + ROUNDING)]
+        nearest, last = own.min(), min(SUCCESSORS, len(own)) - 1
+        is_near = nearest <= self.reach
+        is_near = is_near and self.counts @ (apart < nearest - ROUNDING) < self.most_nearer
+        farthest = max(nearest, min(self.reach, np.partition(own, last)[last] + ROUNDING))
+        return rows[own <= farthest], bool(is_near)
 
-    def successors(self, pairs: list[tuple[int, int]]) -> dict[tuple[int, int], np.ndarray]:
-        """For each state and action, the steps of the log that can stand for it."""
-        found = dict[tuple[int, int], np.ndarray]()
-        for start in range(0, len(pairs), BLOCK):
-            block = pairs[start : start + BLOCK]
+    def _successors(self, pairs: list[tuple[int, int]]) -> list[tuple[np.ndarray, bool]]:
+        """`_nearest`, for each state and action."""
+        new = sorted(set(pairs) - self._known.keys())
+        for start in range(0, len(new), BLOCK):
+            block = new[start : start + BLOCK]
             each = zip(block, self._distances(np.array(block)[:, 0]), strict=True)
-            found |= {pair: self._near(apart, pair[1]) for pair, apart in each}
-        return found
+            self._known |= {pair: self._nearest(apart, pair[1]) for pair, apart in each}
+        return [self._known[pair] for pair in pairs]
 
-
-def time_off_log(log: Log, chosen: np.ndarray, discount: float) -> float:
-    """The mean of γᵗ over rollouts that leave the log at step t, with 0 for those that stay.
-
-    That is the share of its discounted time that the policy spends off the log. `chosen` has its
-    action in each row of the log's frame.
-    """
-    generator = np.random.default_rng(0)
-    log = log.sample(generator, MOST_ROWS)
-    model, actions = _Neighbours(log, generator), chosen[log.rows]
-    length = min(log.reach(discount), len(log) / log.first.sum(), LONGEST)
-    count = int(np.clip(STEPS / length, *ROLLOUTS))
-    at, left = generator.choice(np.flatnonzero(log.first), count), 0
-    known = dict[tuple[int, int], np.ndarray]()
-    for _ in range(min(log.horizon or LONGEST, LONGEST)):
-        pairs = list(zip(model.state_of[at].tolist(), actions[at].tolist(), strict=True))
-        known |= model.successors(sorted(set(pairs) - known.keys()))
-        near = [known[pair] for pair in pairs if len(known[pair])]
-        left += len(pairs) - len(near)
-        steps = np.array([rows[generator.integers(len(rows))] for rows in near], int)
-        goes_on = ~log.steps.terminated[steps] & (generator.random(len(steps)) < discount)
-        at = log.ahead[steps[goes_on]]
-    return left / count
+    def course(self, actions: np.ndarray, discount: float, steps: int = STEPS) -> Course:
+        """That of a policy with these `actions` in `self.log.states`, from so many steps."""
+        log, generator = self.log, np.random.default_rng(0)
+        length = min(log.reach(discount), len(log) / log.first.sum(), LONGEST)
+        count = int(np.clip(steps / length, *ROLLOUTS))
+        at, alive, weight = (
+            generator.choice(np.flatnonzero(log.first), count),
+            np.arange(count),
+            1.0,
+        )
+        (left, returns), most = np.zeros((2, count)), min(log.horizon or LONGEST, LONGEST)
+        for _ in range(most):
+            found = self._successors(
+                list(zip(self.state_of[at].tolist(), actions[at].tolist(), strict=True))
+            )
+            is_near, has_rows = (
+                np.array([(x, len(rows)) for rows, x in found], bool).reshape(-1, 2).T
+            )
+            left[alive] = np.maximum(left[alive], weight * ~is_near)
+            near, alive = [rows for rows, _ in found if len(rows)], alive[has_rows]
+            returns[alive] += [weight * log.steps.reward[rows].mean() for rows in near]
+            taken = np.array([rows[generator.integers(len(rows))] for rows in near], int)
+            chance = min(1, weight * discount / LIGHTEST)
+            goes_on = ~log.steps.terminated[taken] & (generator.random(len(taken)) < chance)
+            at, alive, weight = (
+                log.ahead[taken[goes_on]],
+                alive[goes_on],
+                max(LIGHTEST, weight * discount),
+            )
+        is_whole = most == log.horizon or len(alive) <= 0.01 * count
+        return Course(float(left.mean()), interval(returns if is_whole else []))

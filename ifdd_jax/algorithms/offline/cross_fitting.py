@@ -15,7 +15,6 @@ from ...experience.logs.log import Log
 from ...features.conditions.design import Matrix
 from ...settings import Plain
 from ...spaces.choice import best_legal
-from .coverage import time_off_log
 from .departures import departing, departures
 from .fixed import LOGGED, Fixed, actions_of
 from .fold import Choices, Fold
@@ -80,39 +79,55 @@ def verdict(fold: Fold, learned: Learned, final: Learned, caps: np.ndarray) -> V
 
 
 def _covered(estimate: OffPolicyEstimate, fold: Fold, actions: np.ndarray) -> OffPolicyEstimate:
-    """With the time off the log of a policy that has these actions in the `states` of the fold."""
-    if not (discount := fold.fitter.discount):
-        return estimate
-    chosen = np.zeros(len(fold.train.frame), int)
-    chosen[fold.train.rows] = actions
-    off_log = np.array([time_off_log(fold.train, chosen, discount)])
+    """With what the nearest neighbours say of a policy with these actions in their states."""
+    off_log, second = fold.neighbours.course(actions, discount := fold.fitter.discount)
     least = fold.train.steps.reward.min()
     worst = min(least, least * fold.train.reach(discount))
     value = estimate.sums.sum() / estimate.counts.sum()
-    return estimate._replace(off_log=off_log, at_stake=off_log * max(0.0, value - worst))
+    apart = np.nan_to_num((value - second.mean) ** 2 - second.margin**2)
+    return estimate._replace(
+        off_log=np.array([off_log]),
+        at_stake=np.array([off_log * max(0.0, value - worst)]),
+        disagreement=np.array([max(0.0, apart) ** 0.5]),
+    )
+
+
+def _carry_over(log: Log, discount: float, actions: np.ndarray) -> float:
+    """The margin of what is credited to a policy with these actions, over the logger's."""
+    if not log.carry_over:
+        return 0.0
+    ours, theirs = (
+        np.bincount(x, minlength=len(log.problem.actions))
+        for x in (actions[: len(log)], log.steps.action)
+    )
+    length = min(log.reach(discount), len(log) / log.first.sum())
+    return float(log.carry_over * length * abs(ours - theirs).sum() / 2 / len(log))
 
 
 def tables(fold: Fold, final: Learned, verdicts: Iterable[Verdict]) -> dict[str, list[Plain]]:
     """The tables of a run. `fold` is the one that the `final` policy is from."""
     estimates, singles, helds, departs_with, squares = zip(*verdicts, strict=True)
     (ours, behaviour, *single) = map(pooled, zip(*estimates, strict=False))
-    log = fold.train
-    ours = _covered(ours, fold, final.choose(log.states))
-    if single:
-        action = statistics.mode(singles)
-        always = np.where(log.states.legal[:, action], action, log.logged())
-        single = [_covered(single[0], fold, always)]
+    carry_over = 0.0
+    if discount := fold.fitter.discount:
+        log = fold.neighbours.log
+        ours = _covered(ours, fold, actions := final.choose(log.states))
+        carry_over = _carry_over(log, discount, actions)
+        for action in statistics.multimode(singles)[: len(single)]:
+            always = np.where(log.states.legal[:, action], action, log.logged())
+            single = [_covered(single[0], fold, always)]
     (usual, inflation) = np.sum(squares, 0)
     # Policies that share more rows differ less, although they are no more stable.
     inflation = (
         (LEAST_INFLATION + min(1.0, inflation / (usual or 1))) * INFLATION * (len(estimates) - 1)
     )
-    comparison = Comparison(behaviour, fold.fitter.discount > 0, inflation)
+    comparison = Comparison(behaviour, inflation, carry_over)
     names = list(dict.fromkeys(fold.train.problem.action_names[a] for a in singles if single))
     name = f"always {names[0]}" if len(names) == 1 else f"one action ({' or '.join(names)})"
     held = HeldOut(*map(np.concatenate, zip(*helds, strict=True)))
     return {
         "estimates": comparison.estimates(ours),
+        "advice": [{"more data": comparison.advice(ours)}],
         "baselines": comparison.baselines(ours, dict(zip([name], single, strict=False))),
         "departures": departures(fold, final, held, np.concatenate(departs_with)),
     }
@@ -140,8 +155,10 @@ def of_fixed(
     if not (estimates := crossed(fold, estimate)):
         return DECLINED
     ours, behaviour = map(pooled, zip(*estimates, strict=True))
-    if policy != LOGGED:
-        ours = _covered(ours, fold, chosen[fold.train.rows])
-    comparison = Comparison(behaviour, fitter.discount > 0)
+    comparison = Comparison(behaviour)
+    if policy != LOGGED and fitter.discount:
+        log = fold.neighbours.log
+        ours = _covered(ours, fold, actions := chosen[log.rows])
+        comparison = comparison._replace(carry_over=_carry_over(log, fitter.discount, actions))
     first, second = comparison.estimates(ours)
     return [first | {"gain": comparison.lead(ours, behaviour)}, second]

@@ -11,6 +11,7 @@ from .fold import Fold
 from .methods import Learned
 
 MOST_ROWS, SHOWN = 100_000, 12  # behind the table; in it
+EVERYWHERE = 0.95
 USUAL = 0.75  # An action that the logger takes with a smaller chance is a departure.
 
 
@@ -25,7 +26,8 @@ def departures(
 ) -> list[Plain]:
     """A row for each action. The intervals of so many `tables` hold all at once.
 
-    `tried` counts the rows in which the logger took the action there all the same.
+    `tried` counts the rows in which the logger took the action there all the same. The gain is
+    over the action that it is `instead of`, which is the logger's commonest other one there.
     """
     whole, names = len(fold.train), fold.train.problem.action_names
     log = fold.train.part(np.arange(0, whole, 1 + whole // MOST_ROWS))
@@ -39,18 +41,27 @@ def departures(
         there = departs & (chosen == action)
         others = np.bincount(logged[there & (logged != action)], minlength=len(names))
         where = (counts[action] / (counts.sum(0) + there.sum())).argmax()
-        rows = np.flatnonzero(departs_with == action)
+        rows, other = (
+            np.flatnonzero(departs_with == action),
+            others.argmax() if others.any() else None,
+        )
+        if held and other is not None:
+            rows = rows[held.legal[rows, other]]
+        # The constant feature says nothing, unless the policy departs so nearly everywhere.
+        is_vague = where == 0 and there.mean() < EVERYWHERE
         found.append(
             {
                 "action": names[action],
-                "instead of": names[others.argmax()] if others.any() else None,
+                "instead of": None if other is None else names[other],
                 "share": float(np.average(there, weights=log.weight)),
                 "rows": round(int(there.sum()) * whole / len(log)),
                 "tried": round(int((logged[there] == action).sum()) * whole / len(log)),
-                "gain in Q": held.gain(rows, action, among=len(shown) * tables)
+                "gain in Q": held.gain(rows, action, other, among=len(shown) * tables)
                 if held
                 else UNKNOWN,
-                "typically when": learned.table.describe(int(where), log.problem.variables),
+                "typically when": "no simple condition"
+                if is_vague
+                else learned.table.describe(int(where), log.problem.variables),
             }
         )
     return found

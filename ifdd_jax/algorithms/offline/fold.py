@@ -17,12 +17,15 @@ from ...features.conditions.table import Conditions, initial_conditions
 from ...features.relevance import resolved
 from ...spaces.choice import best_legal
 from . import bandit, behaviour, off_policy
+from .coverage import STEPS, Course, Neighbours
 from .fitted_q import fitted_q_iteration
 from .limits import priced
 from .methods import Fitter, Learned, Round
 from .off_policy import LinearModel, OffPolicyEstimate
 
 MOST_DISCOVERIES, MOST_ENTRIES = 800, 40_000_000  # by default; of all actions' Gram matrices
+STRAYING = 0.04  # the share of its time that a policy may be off the log, beyond the logger's own
+PULLS = 0, 0.1, 0.3, 1, 3  # further weights of the behaviour policy, beside the policy's own
 CANDIDATES = 5  # In sequences, so many actions are tried for the best single one.
 
 
@@ -86,7 +89,49 @@ class Fold:
             self.generator,
         )
         found = method(self.train, *given, report)
+        if self.fitter.discount and self.fitter.caution:
+            found = self._kept_on_the_log(found)
         return found._replace(weights=priced(found.table, found.weights, self.train, caps))
+
+    @functools.cached_property
+    def neighbours(self) -> Neighbours:
+        return Neighbours(self.train)
+
+    def course(self, learned: Learned, steps: int = STEPS) -> Course:
+        actions = learned.choose(self.neighbours.log.states)
+        return self.neighbours.course(actions, self.fitter.discount, steps)
+
+    def _cloned(self, like: Learned) -> np.ndarray:
+        """The behaviour policy's logits, in the features of a policy that grew from them."""
+        logits = self.behaviour_policy.weights
+        return np.pad(logits, [(0, len(like.weights) - len(logits)), (0, 0)])
+
+    @functools.cached_property
+    def _allowed(self) -> float:
+        logits = self.behaviour_policy.weights
+        greedy = Learned(self.design.table, logits, logits, [], False)
+        return self.course(greedy, STEPS // 4).off_log + STRAYING
+
+    def stays(self, learned: Learned) -> bool:
+        """Whether a policy leaves the log hardly more than the logger's likeliest actions do."""
+        off_log = self.course(learned, STEPS // 4).off_log
+        return off_log <= STRAYING or off_log <= self._allowed
+
+    def _kept_on_the_log(self, learned: Learned) -> Learned:
+        """The boldest that `stays`, of policies from this one to the logger's likeliest actions.
+
+        A single step may be well tried, and still lead to states that the log does not show.
+        """
+        logits = self._cloned(learned)
+        sample = self.train.steps.state.obs[:: 1 + len(self.train) // 4096]
+        phi = Matrix(learned.table, sample)
+        scale = float(np.ptp(phi.times(learned.weights), axis=1).mean())
+        scale /= float(np.ptp(phi.times(logits), axis=1).mean()) + 1e-9
+        for pull in PULLS:
+            found = learned._replace(weights=learned.weights + pull * scale * logits)
+            if self.stays(found):
+                return found
+        return learned._replace(weights=logits)
 
     def chances(self, log: Log) -> np.ndarray:
         """[step, action]: the behaviour policy's, as they were learned."""
@@ -121,7 +166,8 @@ class Fold:
     @functools.cached_property
     def support(self) -> np.ndarray:
         """[held step, action]: the behaviour policy's chance over an even share; 0 if untried."""
-        (_, legal), action, chance = *self.held.steps[:2], self.chances(self.held)
+        (_, legal), action = self.held.steps[:2]
+        chance = self.chances(self.held) if self.held.chances is None else self.held.chances.copy()
         in_support = behaviour.supported(chance, legal, action, len(self.train))
         chance *= legal.sum(1, keepdims=True, dtype="f4")
         return np.multiply(chance.clip(1e-6, out=chance), in_support, out=chance)
@@ -156,7 +202,15 @@ class Fold:
             if discount:
                 found.append(LinearModel(held, weights, design, discount).estimate(usual, support))
             else:
-                found.append(off_policy.of_decisions(held, q[rows, ours], weights, support))
+                untried, logged = support == 0, held.steps.action
+                leap = np.average((q[rows, ours] - q[rows, logged]) * untried, None, held.weight)
+                confirmed = np.count_nonzero(untried & (ours == logged))
+                estimate = off_policy.of_decisions(held, q[rows, ours], weights, support)
+                found.append(
+                    estimate._replace(
+                        extrapolated=np.array([leap]), confirmed=np.array([confirmed])
+                    )
+                )
         return found
 
     def choices(self, learned: Learned) -> Choices:
@@ -164,15 +218,19 @@ class Fold:
         return Choices(*map(learned.choose, states))
 
     def best_single(self, learned: Learned, caps: np.ndarray) -> tuple[int, Choices] | None:
-        """The best constant action in support. Where it is illegal, the likeliest logged one."""
+        """The best constant action. Where it is illegal, the likeliest logged one.
+
+        One that the log cannot judge is still named, lest a worse one pass for the best.
+        """
         train, rows = self.train, np.arange(0, len(self.train), 1 + len(self.train) // 20_000)
         some = train.part(rows)
         (obs, legal), action = some.steps[:2]
         in_support = behaviour.supported(self.chances(some), legal, action, len(train))
         q = Matrix(learned.table, obs).times(learned.values)
         lead = np.average((q - q[np.arange(len(q)), action, None]) * legal, 0, some.weight)
-        able = ((legal & ~in_support).mean(0) <= 0.05) & (legal.mean(0) > 0.5) & (caps == 1)
-        ranked = [a for a in np.argsort(-lead, kind="stable").tolist() if able[a]]
+        open_ = (legal.mean(0) > 0.5) & (caps == 1)
+        able = open_ & ((legal & ~in_support).mean(0) <= 0.05)
+        ranked = [a for a in np.argsort(-lead, kind="stable").tolist() if open_[a]]
         usual = [self._of_chances(x)[1] for x in (train, self.held)]
 
         def always(action: int) -> Choices:
@@ -185,9 +243,11 @@ class Fold:
             found = LinearModel(some, weights, design, self.fitter.discount).solve().value
             return -np.inf if np.isnan(found) else found
 
-        if not ranked:
+        if not able.any():
             return None
-        best = max(ranked[:CANDIDATES], key=value) if self.fitter.discount else ranked[0]
+        best = ranked[0]
+        if self.fitter.discount and able[best]:
+            best = max([a for a in ranked if able[a]][:CANDIDATES], key=value)
         return best, always(best)
 
     def held_out(self, learned: Learned, caps: np.ndarray) -> HeldOut:

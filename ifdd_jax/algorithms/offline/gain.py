@@ -8,14 +8,18 @@ import numpy as np
 
 from ...report.statistics import UNKNOWN, Interval, ratio
 from ...settings import Plain
+from .behaviour import CONFIRMING
 from .off_policy import OffPolicyEstimate
 
 FEWEST_EPISODES, FEWEST_STEPS = 10, 30  # the latter weighted by their influence
 UNTRIED = 0.05  # the share of the states in which the policy may leave the log's support
 OFF_LOG = 0.1  # the share of its discounted time that it may spend off the log
-# In sequences, the linear model may miss this share of the gain, and more where the policy does
-# what the behaviour policy seldom did, since that leads beyond the log's states.
-MODEL_ERROR, RARE, STRAYING = 0.02, 0.5, 0.6
+MORE_EPISODES = "more rows like these; four times as many halve the margin"
+OTHER_ACTIONS = "rows in which the logger more often does as the policy would"
+ITS_COURSE = "some episodes in which the policy itself acts, since it goes where the log is thin"
+FINER_STATE = (
+    "some episodes in which the policy itself acts, since two ways to estimate it disagree"
+)
 DECLINED: list[Plain] = [
     {"policy": name, "discounted return": None, "declined": "no episode is held out"}
     for name in ("the policy", "the logger")
@@ -34,7 +38,9 @@ def why_declined(estimate: OffPolicyEstimate) -> str | None:
     effective = estimate.influence.sum() ** 2 / ((estimate.influence**2).sum() or 1)
     if len(estimate.sums) < FEWEST_EPISODES:
         return f"only {len(estimate.sums)} episodes are held out"
-    if (untried := (estimate.support == 0).mean()) > UNTRIED:
+    if (
+        untried := (estimate.support == 0).mean()
+    ) > UNTRIED and estimate.confirmed.sum() < CONFIRMING:
         return f"in {untried:.0%} of the states, the logger hardly ever does as it does"
     if (off_log := estimate.off_log.max()) > OFF_LOG:
         return (
@@ -52,23 +58,37 @@ class Comparison(NamedTuple):
     """Policies on the same episodes, so that their differences are paired."""
 
     behaviour: OffPolicyEstimate
-    sequences: bool
     inflation: float = 0.0  # what the instability of the policy adds to the variance, as a share
+    carry_over: float = 0.0  # the margin of what was credited to the actions of an episode
 
-    def _doubt(self, estimate: OffPolicyEstimate) -> float:
-        """What the model may be off by."""
-        gain = (estimate.sums - self.behaviour.sums).sum() / estimate.counts.sum()
-        share = MODEL_ERROR + STRAYING * (estimate.support < RARE).mean()
-        return (
-            math.hypot(share * gain, estimate.ridge_sensitivity, estimate.at_stake.max())
-            * self.sequences
-        )
+    def doubts(self, estimate: OffPolicyEstimate) -> dict[str, float]:
+        """What an estimate may be off by beyond its noise, each by the data that would help."""
+        if estimate is self.behaviour:
+            return {OTHER_ACTIONS: abs(float(estimate.ridge_sensitivity))}
+        unseen = math.hypot(estimate.ridge_sensitivity, estimate.extrapolated.mean())
+        return {
+            OTHER_ACTIONS: unseen,
+            ITS_COURSE: float(estimate.at_stake.max()),
+            FINER_STATE: float(estimate.disagreement.max()),
+            MORE_EPISODES: self.carry_over,
+        }
 
     def _widened(
         self, found: Interval, inflation: float, *estimates: OffPolicyEstimate
     ) -> Interval:
-        margin = found.margin * (1 + inflation) ** 0.5
-        return found._replace(margin=math.hypot(margin, *map(self._doubt, estimates)))
+        doubts = (x for estimate in estimates for x in self.doubts(estimate).values())
+        return found._replace(margin=math.hypot(found.margin * (1 + inflation) ** 0.5, *doubts))
+
+    def advice(self, estimate: OffPolicyEstimate) -> str:
+        """The data that would narrow the gain's interval most, or allow one."""
+        if estimate.off_log.max() > OFF_LOG:
+            return ITS_COURSE
+        if why_declined(estimate):
+            return MORE_EPISODES if len(estimate.sums) < FEWEST_EPISODES else OTHER_ACTIONS
+        doubts, margin = self.doubts(estimate), self.lead(estimate, self.behaviour).margin
+        doubts[MORE_EPISODES] = 0
+        doubts[MORE_EPISODES] = max(0, margin**2 - sum(x**2 for x in doubts.values())) ** 0.5
+        return max(doubts, key=doubts.__getitem__)
 
     def lead(self, first: OffPolicyEstimate, second: OffPolicyEstimate) -> Interval:
         if why_declined(first) or why_declined(second):

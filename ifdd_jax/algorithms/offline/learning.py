@@ -111,6 +111,7 @@ def learn_from_log(
 ) -> FittedRun:
     """Learn and judge a policy. A `planner` learns beside the method, and may take its place."""
     from . import fitted_q  # SciPy's solvers take a moment to import.
+    from .adjusting import adjusted
     from .fold import Fold
     from .parts import FactoredFold
 
@@ -126,6 +127,7 @@ def learn_from_log(
     )
     blas = plain_blas() if fitter.method == "cautious" else contextlib.nullcontext()
     with blas, progress_bar(planned + 3, "round", progress) as bar:
+        log = adjusted(log, fitter.discount) if fitter.method == "cautious" else log
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
         start: Callable = FactoredFold if log.problem.actions.autoregressive else Fold.of
         fold = start(*log.split(generator, share), fitter, generator)

@@ -184,9 +184,7 @@ class FactoredFold:
             weights += (ours == sides[1].steps.action) / fold.propensities(sides[1]) - 1
             support = np.minimum(support, fold.support[rows, ours] > 0)
         ones = np.ones(len(held))
-        comparison = Comparison(
-            behaviour_policy := self._estimate(ones, ones), self.fitter.discount > 0
-        )
+        comparison = Comparison(behaviour_policy := self._estimate(ones, ones))
         policy = behaviour_policy if self.fitter.discount else self._estimate(weights, support)
         estimates, baselines = comparison.estimates(policy), comparison.baselines(policy, {})
         if self.fitter.discount:

@@ -21,6 +21,7 @@ from ...settings import Plain
 from .methods import Learned
 
 KEPT_STATES = 20_000  # of the log, to rank features by
+SHOWN_LEAVES = 6
 DIVERGED = "the fit diverged, so do not use its policy; lower the discount, or raise ridge"
 PLANNED = (
     "The policy was planned in a model of the log, which run.model has. The estimate is from "
@@ -39,7 +40,10 @@ def facts_of(log: Log, learned: Learned, tables: dict[str, list[Plain]], caps: n
     return facts | {
         "notes": log.notes,
         "troubles": log.troubles + [DIVERGED] * learned.diverged + learned.troubles,
-        "propensities": "learned" if log.propensity is None else "given",
+        "propensities": "given"
+        if log.chances is None and log.propensity is not None
+        else "learned",
+        "reward": log.reward_name,
         "limit": {name: float(cap) for name, cap in zip(names, caps, strict=True) if cap < 1},
     }
 
@@ -50,6 +54,8 @@ def arrays_of(
     """Those of a run of one seed, which has no returns."""
     weights = np.zeros((learned.table.capacity, learned.weights.shape[1]), np.float32)
     weights[: len(learned.weights)] = np.nan_to_num(learned.weights).clip(-1e30, 1e30)
+    usual, effects = np.bincount(log.steps.action).argmax(), np.zeros_like(weights)
+    effects[: len(learned.values)] = np.nan_to_num(learned.values - learned.values[:, [usual]])
     rounds, value = facts["rounds"], facts["estimates"]["discounted return"][0] or UNKNOWN
     nothing = np.full(len(rounds["features"]), np.nan, np.float32)
     states = (
@@ -61,6 +67,7 @@ def arrays_of(
         "model": {
             "table": learned.table,
             "weights": exact(weights),
+            "effects": effects if log.masks is None else None,
             "episodes": np.int32(log.first.sum()),
             "status": np.int32(status.DIVERGED * learned.diverged),
         },
@@ -116,23 +123,43 @@ class FittedRun(Run):
         return list(self.request["log"]["notes"])
 
     def _verdict(self) -> str:
-        gain, single = self.gain, self.request["agent"]["discount"] == 0
-        size = f"{gain} {'a decision' if single else 'in discounted return'} (95% interval)"
+        """The recommendation, and the gain that it rests on."""
+        gain, facts = self.gain, self.request["log"]
+        single, reward = self.request["agent"]["discount"] == 0, facts.get("reward", "reward")
+        size = f"{gain} in {reward!r} " + ("a decision" if single else "an episode, discounted")
+        more = "".join(
+            f" What would tell: {x}." for x in facts.get("advice", {}).get("more data", ())
+        )
         if not gain.count:
             reason = next(filter(None, self.estimates["declined"]))
-            return f"The gain over the logger cannot be estimated: {reason}."
-        if not gain.mean > gain.margin:
-            found = (
-                "The policy is behind the logger"
-                if gain.mean < -gain.margin
-                else "No gain over the logger was found"
+            return (
+                "Do not rely on this policy before you have tried it. Its gain over the logger "
+                f"cannot be estimated: {reason}.{more}"
             )
-            return f"{found}: {size}."
-        text = f"The policy gains {size} over the logger."
+        if gain.mean < -gain.margin:
+            return f"Keep the logger. The policy is behind it: {size} (95% interval)."
+        if not gain.is_positive:
+            return (
+                f"Keep the logger for now. No gain over it was found: {size} (95% interval).{more}"
+            )
+        text = f"Use this policy. It gains {size} over the logger (95% interval)."
         for row in self.baselines[1:]:
-            if (lead := row["the policy leads by"]).count and not lead.mean > lead.margin:
+            if not (lead := row["the policy leads by"]).count:
+                text += f" The log cannot compare it with {row['baseline']}."
+            elif not lead.is_positive:
                 text += f" It is not clearly better than {row['baseline']}."
-        return text
+        return text + more.replace("would tell", "would narrow that") * (
+            gain.margin > gain.mean / 2
+        )
+
+    def _in_short(self) -> list[str]:
+        """A small tree of a policy that is recommended, and what that loses."""
+        if not self.gain.is_positive or "held.obs" not in self.arrays:
+            return []
+        tree = self.policy().simplify(leaves=SHOWN_LEAVES)
+        lost = tree.sizes[0].get("lost", UNKNOWN)
+        loses = f", which loses {lost} a decision against it" * lost.is_positive
+        return [f"In short, as a tree{loses}:", tree.to_text()]
 
     def findings(self) -> list[str | Listing]:
         """What the run prints, as texts and tables."""
@@ -145,6 +172,7 @@ class FittedRun(Run):
         departs = "Where it departs from the logger:" if len(self.departures) else ""
         return [
             self._verdict(),
+            *self._in_short(),
             values if len(self.baselines) else self.estimates,
             f"Its shares are limited: {limits}." * bool(limits),
             PLANNED * facts.get("planned", False),

@@ -19,6 +19,9 @@ from ...spaces.problem import Problem
 UNTRIED = 0.05  # the share of rows in which a choice may be one of which the log says nothing
 FEWEST_TRIES = 8  # rows in which the logger took an action, to say anything of it
 
+Actions = np.ndarray | np.integer
+"""One for each row, or the same for all."""
+
 
 class HeldOut(NamedTuple):
     """Rows of a log, as seen by what was learned without them. The names are those in a file."""
@@ -37,7 +40,7 @@ class HeldOut(NamedTuple):
         return HeldOut(*lane(self[:-1], rows), self.caps)  # type: ignore[call-arg]
 
     def gain(
-        self, rows: np.ndarray, ours: np.ndarray, theirs: np.ndarray | None = None, among: int = 1
+        self, rows: np.ndarray, ours: Actions, theirs: Actions | None = None, among: int = 1
     ) -> Interval:
         """Of some actions over others, or over the logger's. So many intervals hold all at once."""
         if (self.action[rows] == ours).sum() < FEWEST_TRIES:

@@ -11,6 +11,7 @@ from ...experience.steps import View
 from ...policy.tree import Roots
 from ...report.statistics import compare, interval
 from ...settings import Plain
+from ...spaces.choice import best_legal
 from ...spaces.problem import Problem
 from ..evaluator import sample
 from .budget import StepBudget
@@ -104,5 +105,7 @@ def on_held_out(teacher: Teacher, held: HeldOut, leaves: int | None) -> Simplifi
     lost = np.array([(grower.given.regret[rows, x.choose(states)] ** 2).mean() for x in trees])
     good = lost <= lost.min() + LITTLE * _mean_regret(grower.given)
     best = Roots([min(itertools.compress(trees, good), key=lambda tree: tree.leaves)])
-    row = {"leaves": best.leaves, "gain in Q": held.gain(rows, best.choose(states))}
+    ours, whole = best.choose(states), best_legal(held.preferences, held.legal)
+    row = {"leaves": best.leaves, "gain in Q": held.gain(rows, ours)}
+    row["lost"] = held.gain(rows, whole, ours)
     return _marked(teacher.problem, [best], [row | teacher.against(best, states)], 0)

@@ -35,3 +35,11 @@ def test_a_log_that_covers_its_course_gives_its_value():
     truth = sum(DISCOUNT**t * (t % 4 < 3) for t in range(30))
     assert abs(found["discounted return"].mean - truth) < found["discounted return"].margin < 1
     assert found["gain"].mean > found["gain"].margin
+
+
+def test_a_policy_is_kept_from_a_course_that_the_log_cannot_vouch_for():
+    log = ladder(top=5)
+    log.loc[(log.rung == 4) & (log.action == 1), "reward"] = 9.0  # The last known step is a lure.
+    run = ifdd.fit(log, DISCOUNT, model=False)
+    assert run.gain.count and run.gain.mean > run.gain.margin
+    assert run.policy().predict({"rung": [0, 1, 2, 5]}).tolist() == [1, 1, 1, 0]
