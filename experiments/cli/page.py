@@ -84,6 +84,7 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
         "page",
         **facts._asdict(),
         about=about,
+        summary=checks and checks.summary,
         doubts=checks.warnings if checks else run.doubts() if run else [],
         sections=run.findings() if isinstance(run, FittedRun) else [],
         curves=run and run.checkpoints and _picture(plot.learning_curves(run, score=score)),

@@ -55,6 +55,16 @@ class Checks:
     def verdict(self) -> list[str]:
         return self.warnings or ["No check found anything to worry about."]
 
+    @property
+    def summary(self) -> str:
+        """What it earns, beside the best of the others."""
+        ours, *others = self.returns
+        best = max(others, key=lambda row: row["return"].mean)
+        return (
+            f"The policy earns {ours['return']} an episode. The best that it was compared with, "
+            f"{best['policy']}, earns {best['return']}."
+        )
+
     def __repr__(self) -> str:
         return as_text(self.returns, self.values, "\n".join(self.verdict))
 
@@ -249,7 +259,7 @@ def of_policy(
 
 def of_tree(sizes: Listing, floor: float) -> Iterator[str]:
     """From what `simplify` measured. `floor` is a random policy's return."""
-    for row in (row for row in sizes if row["chosen"] and "lost" in row):
+    for row in (row for row in sizes if row["chosen"] and "return" in row):
         whole, lost = row["return"].mean + row["lost"].mean, row["lost"]
         if lost.mean > max(lost.margin, LOSES * (whole - floor)):
             yield f"The tree loses {lost} of its policy's return, {whole:.4g}. Allow more leaves."
