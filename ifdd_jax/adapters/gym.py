@@ -122,8 +122,8 @@ class _Instance:
         return result
 
     def move(self, action: int | list[int]) -> tuple[Observation, float, bool, bool, Mapping]:
-        if isinstance(action, list):
-            own = cast(PartsSpace, self.adapter._actions.parts).own(np.array(action))
+        if isinstance(action, list | float):
+            own = cast(PartsSpace, self.adapter._actions.parts).of_choice(np.array(action))
         else:
             own = self.adapter.actions[action]
         if (space := self.env.action_space) is not self.action_space and not space.contains(own):

@@ -64,12 +64,8 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
 
     def _their_action(self, action: jax.Array) -> jax.Array:
         if parts := self._actions.parts:
-            levels = (
-                action
-                if jnp.ndim(action) or self._actions.autoregressive
-                else jnp.asarray(parts.joint)[action]
-            )
-            return jax.tree.map(jnp.asarray, parts.own(jnp.broadcast_to(levels, (len(parts),))))
+            action = jnp.broadcast_to(action, self._actions.shape)
+            return jax.tree.map(jnp.asarray, parts.of_choice(action))
         counted = np.array_equal(self._actions.values, np.arange(self.num_actions))
         return action if counted else jnp.asarray(self._actions.values)[action]
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from .._backend.threads import in_caller
-from ..experience.choosing import PolicyInput
+from ..experience.choosing import PolicyInput, nearest
 from ..experience.rollouts import MOST_AT_ONCE
 from ..policy.linear import LinearPolicy
 from ..spaces.problem import Problem
@@ -32,7 +32,8 @@ class UsersFunction:
     """A `Chooser`, from `function(observation)` or `function(observation, legal)`.
 
     Those are in the environment's forms. Unless it is `strict`, an illegal level of a later head is
-    left to the caller. At most `width` episodes may be under way.
+    left to the caller. At most `width` episodes may be under way. An amount is a place between two
+    levels, which only an environment takes.
     """
 
     def __init__(self, function: Callable, problem: Problem, strict: bool = True) -> None:
@@ -55,12 +56,13 @@ class UsersFunction:
         actions = self._actions
         if sight.head == 0:
             given = self._asked(sight, map(actions.users_masks, sight.masks))
-            self._decided = np.array(list(map(actions.levels, given)))
-        levels, head = self._decided[:, sight.head], actions.heads.parts[sight.head]
+            self._decided = np.array(list(map(actions.places, given)))
+        places, head = self._decided[:, sight.head], actions.heads.parts[sight.head]
+        levels = nearest(places)
         illegal = ~sight.legal[np.arange(len(levels)), levels]
         for i in np.flatnonzero(illegal)[:1] if self._strict or not sight.head else ():
             raise ValueError(
                 f"the function chose {head.labels[levels[i]]} for {head.name!r} at {sight.own(i)}, "
                 "where it is not legal; let it take a second argument, the mask of legal actions"
             )
-        return levels
+        return places

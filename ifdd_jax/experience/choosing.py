@@ -28,7 +28,12 @@ class PolicyInput(NamedTuple):
 
 
 Chooser = Callable[[PolicyInput], np.ndarray]
-"""The level of the head whose turn it is, for each row."""
+"""The level of the head whose turn it is, for each row. In a range it may be a place between two."""
+
+
+def nearest(places: np.ndarray) -> np.ndarray:
+    """The levels."""
+    return np.rint(places).astype(np.int32)
 
 
 def decided(
@@ -42,7 +47,7 @@ def decided(
         return View(sight.obs, sight.legal), np.asarray(choose(sight))[:, None]
     heads = actions.heads
     obs = np.hstack([sight.obs, np.full((len(sight.obs), len(heads)), -1, np.int32)])
-    chosen = obs[:, -len(heads) :]
+    chosen, places = obs[:, -len(heads) :], []
     applied = np.array(latest := np.asarray(legal.after(chosen)))
     for p, size in enumerate(heads.sizes):
         latest = np.asarray(legal.after(chosen)) if p and legal.dependent else latest
@@ -50,8 +55,10 @@ def decided(
         if not applied[:, p].any(1).all():
             heads.refuse_stuck(p)
         turn = sight._replace(obs=obs, legal=applied[:, p, :size], head=p, others=latest)
-        chosen[:, p] = choose(turn)
-    return View(obs, applied.reshape(len(obs), -1)), chosen
+        places.append(np.asarray(choose(turn)))
+        chosen[:, p] = nearest(places[-1])
+    is_between = places[0].dtype.kind == "f"
+    return View(obs, applied.reshape(len(obs), -1)), np.stack(places, 1) if is_between else chosen
 
 
 def decided_in(
@@ -87,7 +94,8 @@ def exploring(choose: Chooser, key: np.ndarray, epsilon: float, every: int = 1) 
     def mixed(sight: PolicyInput) -> np.ndarray:
         explores = coin.random(len(sight.obs)) < epsilon * (sight.episodes % every == every - 1)
         other, chosen = explore(sight), choose(sight)
-        return np.where(explores | ~sight.legal[np.arange(len(chosen)), chosen], other, chosen)
+        is_legal = sight.legal[np.arange(len(chosen)), nearest(chosen)]
+        return np.where(explores | ~is_legal, other, chosen)
 
     return mixed
 

@@ -84,7 +84,11 @@ class _Extended(Extension, Environment):
             else env.step(noise, before, action)
         )
         if own.lagged:
-            taken = jnp.asarray(self._their)[action] if not jnp.ndim(action) else 0
+            taken = (
+                jnp.asarray(self._their)[jnp.round(action).astype(jnp.int32)]
+                if not jnp.ndim(action)
+                else 0
+            )
             after = after, own.moved(state[1], self._values(before), jnp.asarray(taken), jnp)
         return after, reward, terminated
 
@@ -146,7 +150,7 @@ class _ExtendedInstance:
 
     def step(self, action: int) -> Step:
         return self._completed(
-            self.instance.step(action), 0 if isinstance(action, list) else action
+            self.instance.step(action), 0 if isinstance(action, list) else round(action)
         )
 
     def masks(self, chosen: np.ndarray) -> np.ndarray:

@@ -45,8 +45,7 @@ class InParts(Environment):
         return InParts(self._declared, actions)
 
     def _own(self, action: jax.Array) -> jax.Array:
-        levels = action if self._action_shape else jnp.asarray(self._parts.joint)[action]
-        return self._parts.own(jnp.asarray(levels))
+        return self._parts.of_choice(jnp.asarray(action))
 
     def transition(self, state: EnvState, action: jax.Array, noise: EnvState) -> Stepped:
         return self._declared.transition(state, self._own(action), noise)
@@ -76,7 +75,8 @@ def parts_of(env: AnyEnvironment) -> PartsSpace | None:
 
 def _choosing(env: AnyEnvironment, actions: ActionSpace) -> AnyEnvironment:
     if isinstance(env, Regroupable):
-        return env if env._actions.shape == actions.shape else env._choosing(actions)
+        is_same = (env._actions.shape, env._actions.parts) == (actions.shape, actions.parts)
+        return env if is_same else env._choosing(actions)
     return InParts(cast(Environment, env), actions)
 
 
@@ -96,9 +96,12 @@ def jointly(env: AnyEnvironment) -> AnyEnvironment:
 
 
 def with_heads_of(actions: ActionSpace, env: AnyEnvironment) -> AnyEnvironment:
-    """The environment with its actions grouped as these are."""
+    """The environment with its actions grouped as these are, and with their levels of a range."""
     if actions.shape and not parts_of(env):
         raise ValueError("the policy's action has parts, and the environment's has none")
+    own = parts_of(env) if actions.is_range else None
+    if own and actions.parts and own.has_bounds_of(actions.parts):
+        return _choosing(env, actions)
     return autoregressively(env) if actions.shape else jointly(env)
 
 

@@ -81,6 +81,10 @@ class JaxBatch:
         self.original: Callable | None = getattr(bare(env), "original", None)
         self.actions, self.dependent = actions_of(env), self.world.dependent
 
+    @functools.cached_property
+    def _between(self) -> Simulator:
+        return Simulator(self.env, places=True)
+
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         everyone = np.full((len(self.view.obs), chosen.shape[1]), -1, np.int32)
         everyone[rows] = chosen
@@ -115,9 +119,10 @@ class JaxBatch:
             raise ValueError(f"step gave the reward {wrong}; keep it finite")
 
     def step(self, rows: np.ndarray, chosen: np.ndarray, t: int) -> tuple:
-        actions = np.full((len(self.view.obs), *chosen.shape[1:]), -1, np.int32)
+        world, dtype = (self._between, "f4") if chosen.dtype.kind == "f" else (self.world, "i4")
+        actions = np.full((len(self.view.obs), *chosen.shape[1:]), -1, dtype)
         actions[rows] = chosen
-        self.states, found = _move(self.world, self.keys, self.states, actions, np.int32(t))
+        self.states, found = _move(world, self.keys, self.states, actions, np.int32(t))
         self.view = View(*map(np.asarray, found[0]))
         reward, terminated, cut = (np.asarray(x)[rows] for x in found[1:])
         self._check(rows[~terminated & ~cut], reward)

@@ -38,8 +38,11 @@ def _values(env: Environment, state: EnvState) -> jax.Array:
 class Simulator:
     """A JAX environment as it is now. Two are equal if they compute the same, and share code."""
 
-    def __init__(self, env: Environment, values: bool = False) -> None:
-        """With `values`, a step also tells its observations in their own units."""
+    def __init__(self, env: Environment, values: bool = False, places: bool = False) -> None:
+        """With `values`, a step also tells its observations in their own units.
+
+        With `places`, it takes those in place of levels.
+        """
         self.loops = getattr(env, "_loops", False)  # whether its loops are fit for a kernel
         self.horizon, self.discount = int(env.horizon), float(env.discount)
         # A subclass that overrides `step` must not be bypassed through its parent's `transition`.
@@ -63,7 +66,8 @@ class Simulator:
         self.reset = Frozen(reset, key)
         self.noise = Frozen(env.noise if split else lambda k: k, key)
         state = self.reset.result
-        self.transition = Frozen(transition, state, action, self.noise.result)
+        taken = action.update(dtype=jnp.float32) if places else action
+        self.transition = Frozen(transition, state, taken, self.noise.result)
         self.view = Frozen(view, state)
         self.action_shape, self.dependent = action.shape, getattr(env, "_dependent", False)
         if action.shape:  # [part, level], given the levels that are chosen

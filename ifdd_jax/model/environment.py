@@ -116,6 +116,7 @@ class Model(Environment):
         return uniforms(key, self._inputs.count + 2)
 
     def transition(self, state: jax.Array, action: jax.Array, noise: jax.Array) -> Stepped:
+        action = jnp.round(action).astype(jnp.int32)  # Its rules know only the levels.
         if self._action_shape != self._inputs.shape:
             action = jnp.ravel_multi_index(tuple(action), self._actions.heads.sizes, mode="clip")
         return rules.step(

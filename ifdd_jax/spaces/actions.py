@@ -132,6 +132,12 @@ class ActionSpace:
             return self.autoregressive.levels(action)
         return np.array([self.number(action)], np.int32)
 
+    def places(self, action: object) -> np.ndarray:
+        """`levels`, but as floats with an amount's fraction if there is a range."""
+        return (
+            self.parts.levels(action, True) if self.parts and self.is_range else self.levels(action)
+        )
+
     def from_levels(self, levels: Array, shape: tuple[int, ...]) -> Action:
         """Actions in their own form, from `levels[row, head]`. Under a trace, -1 refuses a row."""
         if not (parts := self.autoregressive):
@@ -189,7 +195,7 @@ class ActionSpace:
             column = own if own.ndim == 1 else list(map(tuple, own.tolist()))
             return {"action": column}, {} if legal.all() else masks
         if not self.autoregressive:
-            taken = parts.joint[taken]
+            taken = taken[:, None] if len(parts) == 1 else parts.joint[taken]
             legal = np.asarray(part_masks.by_part(parts, Joint(legal), np.full(taken.shape, -1)))
         names = [name if name.startswith("action") else f"action.{name}" for name in parts.names]
         by_level = legal.reshape(len(legal), -1).T[parts.exists.ravel()]

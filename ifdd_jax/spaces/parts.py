@@ -1,15 +1,18 @@
 """Actions in parts. The learners choose a *level* of each part, one after another.
 
 A discrete part's levels are its values. A continuous part has evenly spaced ones, between which
-learning is shared, so that their number costs no steps.
+learning is shared, so that their number costs no steps. A user's function may give any amount, which
+is then a *place*: a level with a fraction, in an array of floats.
 """
 
 import dataclasses
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import NamedTuple, NoReturn
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -35,7 +38,10 @@ class Part(NamedTuple):
     def of(cls, declared: Variable | Range, start: int = 0) -> "Part":
         if isinstance(declared, Range):
             count = LEVELS if declared.low < declared.high else 1
-            return cls.between(declared.name, np.linspace(declared.low, declared.high, count))
+            levels = np.linspace(declared.low, declared.high, count)
+            if declared.low < 0 < declared.high:  # Doing nothing is often unlike doing a little.
+                levels[1 + abs(levels[1:-1]).argmin()] = 0
+            return cls.between(declared.name, levels)
         values = range(
             start, start + whole(f"the size of {declared.name!r}", declared.size, 1, MAX_ACTIONS)
         )
@@ -54,6 +60,21 @@ class Part(NamedTuple):
                 return known.index(value)
         choices = ", ".join(map(text_of, self.values[:12]))
         raise ValueError(f"{value!r} is none of the choices of {self.name!r}: {choices}")
+
+    def place(self, value: object) -> float:
+        """`level`, with the fraction by which an amount lies beyond it."""
+        if self.continuous and not isinstance(value, str) and np.isfinite(value):  # type: ignore[call-overload]
+            return float(np.interp(value, self.values, np.arange(len(self.values))))  # type: ignore[call-overload]
+        return self.level(value)
+
+    def at(self, places: Array) -> Array:
+        """The inverse of `place`, for numbers. The digits that the way there has blurred go."""
+        xp = jnp if is_traced(places) else np
+        values = xp.asarray(self.values, float if xp is np else places.dtype)
+        found = xp.interp(places, xp.arange(len(values), dtype=values.dtype), values)
+        size = max(map(abs, self.values)) or 1
+        digits = np.finfo(found.dtype).precision - 1 - math.floor(math.log10(size))
+        return xp.where(places % 1 == 0, found, xp.round(found, digits)).clip(values[0], values[-1])
 
     def variable(self, name: str) -> Variable:
         """For conditions on what was chosen."""
@@ -76,6 +97,11 @@ class Slot(NamedTuple):
     path: tuple[str | int, ...]
     shape: tuple[int, ...]
     dtype: str
+
+
+def _as_slot(values: Array, slot: Slot, xp: ModuleType) -> Array:
+    values = values.astype(slot.dtype if xp is np else jax.dtypes.canonicalize_dtype(slot.dtype))
+    return values.item() if xp is np and not values.ndim and values.dtype.kind == "i" else values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,8 +188,12 @@ class PartsSpace:
         return [np.array([padded[p] for p in places.flat], slot.dtype) for places, slot in pairs]
 
     def own(self, levels: Array) -> Observation:
-        """Actions in their own form, from `levels[…, part]`."""
+        """Actions in their own form, from `levels[…, part]` or from such places."""
         found, xp = [], jnp if is_traced(levels) else np
+        if levels.dtype.kind == "f":
+            each = xp.stack([part.at(levels[..., p]) for p, part in enumerate(self.parts)], -1)
+            pairs = zip(self.slots, self.places, strict=True)
+            return nested([(x.path, _as_slot(each[..., numbers], x, xp)) for x, numbers in pairs])
         for slot, places, table in zip(self.slots, self.places, self._tables, strict=True):
             mine = levels[..., int(places.min()) : int(places.max()) + 1]
             counted = xp is jnp and (
@@ -179,12 +209,24 @@ class PartsSpace:
             found.append((slot.path, values.item() if is_number else values))
         return nested(found)
 
+    def of_choice(self, action: Array) -> Observation:
+        """`own`, from one action as a learner gives it: the levels, or a joint action's number."""
+        if action.ndim or len(self) == 1:
+            return self.own(action.reshape(len(self)))
+        return self.own(jnp.asarray(self.joint)[action])
+
     def values(self, levels: np.ndarray) -> list[np.ndarray]:
         """For each part, a column of its own values."""
-        return [np.array(part.values)[x] for part, x in zip(self.parts, levels.T, strict=True)]
+        return [
+            part.at(x) if part.continuous else np.array(part.values)[x.astype(int)]
+            for part, x in zip(self.parts, levels.T, strict=True)
+        ]
 
-    def levels(self, action: Observation) -> np.ndarray:
-        """The inverse of `own`, for one action. A dict by the parts' names does too."""
+    def levels(self, action: Observation, exact: bool = False) -> np.ndarray:
+        """The inverse of `own`, for one action. A dict by the parts' names does too.
+
+        If it is `exact`, these are places.
+        """
         if isinstance(action, Mapping) and set(self.names) <= action.keys():
             given = [action[name] for name in self.names]
         else:
@@ -194,9 +236,16 @@ class PartsSpace:
             raise ValueError(
                 f"an action has {len(self)} parts ({', '.join(self.names[:12])}), not {action!r}"
             )
-        return np.array(
-            [part.level(x) for part, x in zip(self.parts, given, strict=True)], np.int32
-        )
+        found = map(Part.place if exact else Part.level, self.parts, given)
+        return np.array(list(found), float if exact else np.int32)
+
+    def has_bounds_of(self, other: "PartsSpace") -> bool:
+        """Whether they differ at most in the inner levels of their ranges."""
+
+        def bounds(space: PartsSpace) -> list:
+            return [(x.name, x.values[0], x.values[-1]) if x.continuous else x for x in space.parts]
+
+        return (bounds(self), self.slots, self.kind) == (bounds(other), other.slots, other.kind)
 
     @functools.cached_property
     def masked(self) -> list[MaskedPart]:

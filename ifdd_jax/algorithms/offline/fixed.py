@@ -7,7 +7,7 @@ import numpy as np
 
 from ..._backend.pytrees import lane
 from ...analysis.functions import UsersFunction, policy_behind
-from ...experience.choosing import PolicyInput, decided
+from ...experience.choosing import PolicyInput, decided, nearest
 from ...experience.logs.log import Log
 from ...experience.steps import View
 from ...results.policy import Policy
@@ -38,7 +38,7 @@ def actions_of(policy: Fixed, log: Log) -> np.ndarray:
         found = _of_policy(cast(Policy, ours), log, frame, states.legal, log.logged()[order], t)
     else:
         choose = UsersFunction(cast(Callable, policy), log.problem)
-        found = choose(PolicyInput(*states, _rows(frame), episodes))
+        found = nearest(choose(PolicyInput(*states, _rows(frame), episodes)))
     return found[np.argsort(order)]
 
 
@@ -97,7 +97,7 @@ def levels_of(policy: Fixed, log: Log) -> np.ndarray:
         return np.array(log.levels)
     choose = UsersFunction(cast(Callable, policy), log.problem)
     sight = PolicyInput(*log.steps.state, _rows(frame), log.episode)
-    return decided(log.problem.actions, choose, sight, Legal(lambda _: masks))[1]
+    return nearest(decided(log.problem.actions, choose, sight, Legal(lambda _: masks))[1])
 
 
 def _by_name(action: object, policy: Policy) -> int:

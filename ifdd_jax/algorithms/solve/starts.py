@@ -32,6 +32,7 @@ from .trials import FEWEST_PAIRS
 
 Given = Policy | Callable | Source
 IMITATING = 400  # discoveries
+BLUR = 1e-4  # of a level, by which an amount in 32 bits may miss it
 TESTED = 20, 2000  # the episodes, or else the choices, in which an imitation must agree
 
 
@@ -130,7 +131,7 @@ class StartCandidate:
 
         def compared(sight: PolicyInput) -> np.ndarray:
             levels = player.choose(sight)
-            agreements.append(levels == self.policy.choose(sight))
+            agreements.append(abs(levels - self.policy.choose(sight)) < BLUR)
             return levels
 
         return player if isinstance(self.start.given, Policy) else player._replace(choose=compared)

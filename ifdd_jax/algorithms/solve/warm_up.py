@@ -13,7 +13,7 @@ import numpy as np
 from ...analysis.recording import acting
 from ...envs.base import Variable
 from ...experience import sampling
-from ...experience.choosing import PolicyInput, at_random, exploring, repeating
+from ...experience.choosing import PolicyInput, at_random, exploring, nearest, repeating
 from ...experience.python_envs import AnyEnvironment
 from ...experience.rebinning import FITTING_STEPS, REPEAT, Rebinnable
 from ...experience.rollouts import Player, opened
@@ -54,7 +54,7 @@ def warm_up(env: AnyEnvironment, steps: int, start: Start | None) -> WarmUp:
         leader = acting(outline, start.given, sampling.KEY, strict=False)
 
         def noting(sight: PolicyInput) -> np.ndarray:
-            levels = leader.choose(sight)
+            levels = nearest(leader.choose(sight))  # The learners know only these.
             asked.append((sight.episodes, np.full(len(levels), sight.t), levels))
             return levels
 
