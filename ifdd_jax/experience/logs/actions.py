@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pandas import DataFrame, Series
 
 MOST_LEVELS = 16  # of a continuous action
+COMMON = 20  # the fewest rows of an amount that is a level by itself
 MOST_TUPLES = 256  # With more different ones, the entries of a vector are parts.
 
 
@@ -47,16 +48,33 @@ def _part(name: str, column: "Series") -> tuple[Part, np.ndarray]:
         return Part(name, tuple(values), tuple(map(str, values))), codes
     given = column.notna().to_numpy()
     x = columns.numbers(column, False)[given]
-    count = int(np.clip(given.sum() ** (1 / 3) / 2, 3, MOST_LEVELS))
-    levels = np.unique(np.quantile(x, (np.arange(count) + 0.5) / count))
-    for _ in range(10):  # Each level moves to the mean of the values that are nearest to it.
-        nearest = np.unique(
-            np.searchsorted((levels[1:] + levels[:-1]) / 2, x), return_inverse=True
-        )[1]
-        levels = np.bincount(nearest, x) / np.bincount(nearest)
+    levels, nearest = _levels(x, int(np.clip(given.sum() ** (1 / 3) / 2, 3, MOST_LEVELS)))
     codes = np.full(len(column), -1)
     codes[given] = nearest
     return Part.between(name, levels), codes
+
+
+def _clustered(x: np.ndarray, count: int) -> np.ndarray:
+    """[row]: the mean of its cluster, of at most so many (k-means)."""
+    levels = np.unique(np.quantile(x, (np.arange(count) + 0.5) / count))
+    for _ in range(10):
+        places = np.searchsorted((levels[1:] + levels[:-1]) / 2, x)
+        nearest = np.unique(places, return_inverse=True)[1]
+        levels = np.bincount(nearest, x) / np.bincount(nearest)
+    return levels[nearest]
+
+
+def _levels(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """About so many levels of some amounts, and each row's.
+
+    An amount that is common enough for a level, such as no dose, has one to itself.
+    """
+    _, kind, rows = np.unique(x, return_inverse=True, return_counts=True)
+    is_common = rows >= max(COMMON, len(x) / (2 * count))
+    moved, rest = x.copy(), ~is_common[kind]
+    if rest.any():
+        moved[rest] = _clustered(x[rest], max(2, round(count * rest.mean())))
+    return np.unique(moved, return_inverse=True)
 
 
 def _listed(column: "Series", codes: np.ndarray, actions: list) -> np.ndarray:

@@ -5,6 +5,7 @@ import dataclasses
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -114,6 +115,8 @@ def _single_valued(name: str, column: "Series", reading: Reading) -> Iterable[tu
         column = plain.set_axis(column.index).rename(name)
     first = next(iter(column.dropna()[:1]), None) if column.dtype == object else None
     own = folded(name) in reading.names("ignore", "legal", "labels")
+    if isinstance(first, Decimal) and not own and not columns.would_change([str(first)]):
+        return [(name, pandas.to_numeric(column))]  # as SQL and Parquet give amounts of money
     if own or not isinstance(first, list | tuple | np.ndarray | Mapping):
         return [(name, column)]
     if isinstance(first, Mapping):

@@ -1,5 +1,7 @@
 """What the user wrote is what the policy reads."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas
 import pytest
@@ -154,3 +156,18 @@ def test_a_minari_dataset_keeps_its_codes_masks_and_names(tmp_path, monkeypatch)
     log = read(dataset, Reading())
     assert log.problem.observations.names == ["action"] and len(set(log.states.obs[:, 0])) == 20
     assert log.states.legal[:2].tolist() == [[True, False], [True, True]]
+
+
+def test_decimals_are_numbers():
+    amounts = RANDOM.uniform(1, 20, ROWS).round(2)
+    table = BASE.assign(terminated=True, action=amounts, x=amounts)
+    exact = [Decimal(f"{x:.2f}") for x in amounts]
+    plain, log = (read(x, Reading()) for x in (table, table.assign(action=exact, x=exact)))
+    assert log.problem.actions.is_range and log.problem.to_dict() == plain.problem.to_dict()
+
+
+def test_a_common_amount_is_a_level_by_itself():
+    dose = np.where(RANDOM.random(ROWS) < 0.3, 0, RANDOM.uniform(0.01, 30, ROWS))
+    log = read(BASE.assign(terminated=True, action=dose), Reading())
+    levels = log.problem.actions.values[log.steps.action]
+    assert ((levels == 0) == (dose == 0)).all() and len(set(levels)) > 3
