@@ -1,7 +1,6 @@
 """Whatever ends a run early, the error names a file from which it goes on."""
 
 import dataclasses
-import itertools
 import os
 import shutil
 import signal
@@ -47,10 +46,14 @@ def env():
 
 
 def failing(where, call):
-    calls = itertools.count(1)
+    """At that step, or at the first `close` after it, since the warm-up closes its own."""
+    steps, failed = 0, False
 
     def trouble(now):
-        if now == where and next(calls) == call:
+        nonlocal steps, failed
+        steps += now == "step"
+        if now == where and steps >= call and not failed:
+            failed = True
             raise RuntimeError("the solver did not converge")
 
     return staticmethod(trouble)
@@ -67,7 +70,7 @@ def train(env=None, **options):
 
 @pytest.mark.parametrize(
     "where, call, steps",
-    [("step", 1900, range(1, 2000)), ("step", 2075, [2000]), ("close", 1, [2000])],
+    [("step", 1900, range(1, 2000)), ("step", 2075, [2000]), ("close", 2000, [2000])],
     ids=["learning", "evaluating", "closing"],
 )
 def test_an_error_of_the_simulator_leaves_a_run_that_resumes(env, monkeypatch, where, call, steps):

@@ -169,7 +169,9 @@ def test_a_run_counts_the_simulators_time():
 )
 def test_a_run_says_when_workers_would_help(at_home, monkeypatch, simulator, train, cores, told):
     monkeypatch.setattr(results, "cores", lambda: cores)
-    run = dataclasses.replace(at_home, seconds=results.Timing(train=train, simulator=simulator))
+    timed = at_home.real_steps["learning"] / at_home.steps  # The warm-up is not.
+    seconds = results.Timing(train=train * timed, simulator=simulator * timed)
+    run = dataclasses.replace(at_home, seconds=seconds)
     assert sum("2.0 ms a step; from_gymnasium(…, workers=4)" in x for x in run.notes()) == told
     assert len(run.notes()) == told
 
