@@ -38,9 +38,10 @@ def why_declined(estimate: OffPolicyEstimate) -> str | None:
     effective = estimate.influence.sum() ** 2 / ((estimate.influence**2).sum() or 1)
     if len(estimate.sums) < FEWEST_EPISODES:
         return f"only {len(estimate.sums)} episodes are held out"
-    if (
-        untried := (estimate.support == 0).mean()
-    ) > UNTRIED and estimate.confirmed.sum() < CONFIRMING:
+    if not estimate.sums.any():
+        return "the log shows no reward that it could earn"
+    untried = (estimate.support == 0).mean()
+    if untried > UNTRIED and estimate.confirmed.sum() < CONFIRMING:
         return f"in {untried:.0%} of the states, the logger hardly ever does as it does"
     if (off_log := estimate.off_log.max()) > OFF_LOG:
         return (

@@ -43,3 +43,8 @@ def test_a_policy_is_kept_from_a_course_that_the_log_cannot_vouch_for():
     run = ifdd.fit(log, DISCOUNT, model=False)
     assert run.gain.count and run.gain.mean > run.gain.margin
     assert run.policy().predict({"rung": [0, 1, 2, 5]}).tolist() == [1, 1, 1, 0]
+
+
+def test_a_log_without_a_reward_gives_no_sure_zero():
+    found = ifdd.estimate(ladder(top=5).assign(reward=0.0), lambda obs: 0, DISCOUNT)[0]
+    assert "no reward" in found["declined"] and np.isnan(found["gain"].mean)
