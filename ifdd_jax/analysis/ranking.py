@@ -50,7 +50,10 @@ def _ranked_features(policy: LinearPolicy, states: View, top: int | None) -> Lis
         lost = _lost(mine, states.legal[rows[row]], without)
         for total, term in zip(sums, (lost > 0, lost, np.ones(1)), strict=True):
             np.add.at(total, feature, term)
-    rows = np.lexsort(-sums[::-1])[: top and whole("top", top)]
+    is_alike = sums[2] == len(values)  # One feature that always holds stands for all such.
+    is_alike[is_alike.argmax()] = False
+    rows = np.lexsort(-sums[::-1])
+    rows = rows[~is_alike[rows]][: whole("top", top)] if top is not None else rows
     used = np.unique(best_legal(values, states.legal))
     favoured = used[effects[rows][:, used].argmax(1)]
     return Listing(

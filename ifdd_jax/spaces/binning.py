@@ -11,6 +11,7 @@ from ..envs.base import Variable
 BINS = 64
 MOST_INTEGERS = 256  # Up to this many integers get one bin each.
 FINE = 2e-6  # a bin's width over its distance from 0, below which it holds few float32 values
+ROUNDING = 1e-6  # a share of the range
 TAILS = np.array(
     [0.1, 0.2, 0.4, 0.7, 1.2, 2, 4, 8]
 )  # bins beyond the data, in widths of their range
@@ -28,6 +29,13 @@ def compared(edges: Sequence[float] | np.ndarray) -> np.ndarray:
         return np.array(edges, np.float64 if is_fine(edges) else np.float32)
 
 
+def tolerated(edges: np.ndarray) -> np.ndarray:
+    """The least and the greatest value that do not count as clipped, but as rounded."""
+    ends = edges[[0, -1]]
+    slack = np.nan_to_num(np.ptp(ROUNDING * ends), posinf=0)
+    return ends + np.array([-slack, slack], edges.dtype)
+
+
 class Bins:
     """The edges of some variables. Host and device put any float32 into the same bin."""
 
@@ -36,7 +44,7 @@ class Bins:
         self._fine = np.array([row.dtype == np.float64 for row in rows])
         table = np.full((len(rows), max(3, *map(len, rows))), np.nan)  # the bounds come first
         for line, row in zip(table, rows, strict=True):
-            line[: len(row)] = row[0], row[-1], *row[1:-1]
+            line[: len(row)] = *tolerated(row), *row[1:-1]
         short = table.astype(np.float32)
         self._short = np.where(short < table, np.nextafter(short, np.float32(np.inf)), short)
         self._long = table if self._fine.any() else None

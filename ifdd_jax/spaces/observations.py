@@ -11,7 +11,7 @@ import numpy as np
 
 from .._backend.pytrees import Array
 from ..envs.base import Variable, as_variables
-from .binning import Bins, compared, is_fine
+from .binning import Bins, compared, is_fine, tolerated
 from .forms import Forms, Observation, Piece, flat_values
 from .standalone import code_of
 
@@ -96,8 +96,8 @@ class ObservationSpace:
         """[variable]: its inner edges and its bounds. Empty if NumPy is quicker, or more exact."""
         if len(self.sizes) > FEW_VALUES or any(is_fine(v.edges or ()) for v in self.variables):
             return []
-        edges = (compared(v.edges or ()).tolist() for v in self.variables)
-        return [(x[1:-1], x[0], x[-1]) if x else ([], 0, 0) for x in edges]
+        edges = (compared(v.edges or (0, 0)) for v in self.variables)
+        return [(x[1:-1].tolist(), *tolerated(x).tolist()) for x in edges]
 
     @functools.cached_property
     def _numbered(self) -> range:

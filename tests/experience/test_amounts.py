@@ -78,3 +78,10 @@ def test_a_run_with_other_levels_keeps_them(tmp_path):
     ifdd.solve(other, keys(1), steps=400, save=path)
     policy = ifdd.solve(env, keys(1), steps=800, save=path, resume=True).policy()
     assert not policy.evaluate(env, episodes=2).returns.any()
+
+
+def test_rounding_at_a_bound_is_no_clipping():
+    bins = ifdd.Discretizer(gymnasium.spaces.Box(-1, 1, (2,)), bins=4)
+    observation = np.array([1 + 5e-7, 1.001])
+    assert bins._listed(observation) == ([3, 3], [False, True])
+    assert bins.encode(observation, jnp)[1].tolist() == [False, True]
