@@ -249,7 +249,10 @@ def _absorbed(
         status=jnp.where(model.status == 0, played.fault.max(), model.status),
     )
     explorer = exploration_strategy(spec).updated(state.buffer, steps, played.watched, state.view)
-    buffer = _written(spec, state.buffer, played.stored)._replace(explorer=explorer)
+    if spec.finite:
+        steps = steps._replace(terminated=steps.terminated | steps.cut)
+    stored = played.stored._replace(steps=steps)
+    buffer = _written(spec, state.buffer, stored)._replace(explorer=explorer)
     clipped = state.clipped + played.clipped.sum(0, jnp.int32)
     extreme = jnp.maximum(state.extreme, rewards.max())
     return state._replace(model=model, buffer=buffer, clipped=clipped, extreme=extreme)

@@ -41,6 +41,7 @@ class Probe(NamedTuple):
     smooth: bool = False
     offset: float = 0.0  # the usual reward, if episodes only end by their time limit
     length: float = 0.0  # the mean of an episode
+    clock: str = ""  # a variable that counts the steps, if episodes are cut off
 
     @classmethod
     def of_run(cls, run: Run) -> "Probe":
@@ -142,6 +143,7 @@ class SolvingPlan(Plan):
             raw_values=budget.raw_values * len(problem.observations.sizes),
             rare=self.probe.rare,
             offset=self.probe.offset,
+            finite=bool(self.probe.clock),
         )
 
     def rounds_by(self, step: int) -> int:

@@ -31,6 +31,7 @@ class SolvingSpec:
     raw_values: int = 0  # the variables whose values the replay buffer keeps, for a model
     rare: Rarity | None = None  # if rewards must be sought
     offset: float = 0.0  # The learner takes it off each reward, and its values lack it too.
+    finite: bool = False  # Nothing is earned after the time limit.
 
     def given(self, parameters: EnvState) -> "SolvingSpec":
         """In the world of these data."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...analysis import hidden, sums
+from ...analysis import hidden, seasons, sums
 from ...analysis.rarity import prevailing, rarity
 from ...envs.base import MAX_VARIABLES
 from ...experience.in_parts import autoregressively, jointly, parts_of, with_heads_of
@@ -65,7 +65,8 @@ def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
     """What the warm-up shows of the problem."""
     problem, transitions = Problem.of(found.env), found.transitions
     reward, several = transitions.steps.reward, len(problem.actions.parts or ()) > 1
-    is_endless = not transitions.steps.terminated.any() and "offset" not in without
+    clock = seasons.clock(problem, transitions)
+    is_endless = not (clock or transitions.steps.terminated.any() or "offset" in without)
     usual, rare, random = prevailing(reward) * is_endless, None, transitions.part(found.random)
     if len(problem.actions.heads) == 1 and "directed_exploration" not in without:
         rare = rarity(random, len(problem.actions), usual) if found.random.any() else None
@@ -81,7 +82,7 @@ def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
         derived = ()
     smooth = problem.is_smooth and bool(transitions.t.any()) and "smooth_settings" not in without
     taken, length = len(reward) * (not found.placed_bins), len(reward) / transitions.first.sum()
-    return Probe(taken, rare, derived, smooth, float(np.float32(offset)), float(length))
+    return Probe(taken, rare, derived, smooth, float(np.float32(offset)), float(length), clock)
 
 
 def _settings(probe: Probe, problem: Problem, steps: int, without: Collection[str]) -> Plain:
@@ -141,10 +142,15 @@ def _reasons(probe: Probe, problem: Problem, settings: Plain, steps: int) -> lis
             "nearly all rewards of the warm-up were the usual ones",
             "it is for one choice with rare rewards",
         ),
+        "the time limit as an end": (
+            probe.clock and "yes",
+            f"{probe.clock!r} counts the steps",
+            "no variable counts the steps, or episodes terminate anyway",
+        ),
         "reward offset": (
             f"{probe.offset:g}" if probe.offset else "",
             "the warm-up's usual reward, in episodes that only ended by their time limit",
-            "episodes terminate, or the usual reward needs none",
+            "episodes end, or the usual reward needs none",
         ),
         "bolder settings": (
             bold,
@@ -191,7 +197,8 @@ def decide(
     trials = _trials(env, steps, probe, not against, start is not None)
     binning = len(found.random) * found.placed_bins
     given = binning, probe, not against, settings, trials, reasons
-    return Decisions(env, found, found.transitions, *given)
+    taken = seasons.ended_in_time(problem, found.transitions) if probe.clock else found.transitions
+    return Decisions(env, found, taken, *given)
 
 
 def decided_before(
