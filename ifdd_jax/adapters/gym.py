@@ -121,7 +121,7 @@ class _Instance:
             raise ValueError(f"reset must return (observation, info), {_OLD_API}")
         return result
 
-    def move(self, action: int | list[int]) -> tuple[Observation, float, bool, bool, Mapping]:
+    def move(self, action: float | list) -> tuple[Observation, float, bool, bool, Mapping]:
         if isinstance(action, list | float):
             own = cast(PartsSpace, self.adapter._actions.parts).of_choice(np.array(action))
         else:
@@ -165,7 +165,7 @@ class _Instance:
         self.seen = Step(codes, self.legal(self.observation, info), clipped)
         return self.seen
 
-    def step(self, action: int | list[int]) -> Step:
+    def step(self, action: float | list) -> Step:
         self.observation, reward, terminated, truncated, info = self.move(action)
         if terminated:
             return Step(*self.seen[:3], reward, True, truncated)

@@ -28,7 +28,7 @@ class PolicyInput(NamedTuple):
 
 
 Chooser = Callable[[PolicyInput], np.ndarray]
-"""The level of the head whose turn it is, for each row. In a range it may be a place between two."""
+"""The level of the head whose turn it is, for each row; in a range, maybe a place between two."""
 
 
 def nearest(places: np.ndarray) -> np.ndarray:

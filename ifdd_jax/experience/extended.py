@@ -148,7 +148,7 @@ class _ExtendedInstance:
     def reset(self, seed: int) -> Step:
         return self._completed(self.instance.reset(seed), None)
 
-    def step(self, action: int) -> Step:
+    def step(self, action: float | list) -> Step:
         return self._completed(
             self.instance.step(action), 0 if isinstance(action, list) else round(action)
         )

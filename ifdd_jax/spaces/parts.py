@@ -1,8 +1,8 @@
 """Actions in parts. The learners choose a *level* of each part, one after another.
 
 A discrete part's levels are its values. A continuous part has evenly spaced ones, between which
-learning is shared, so that their number costs no steps. A user's function may give any amount, which
-is then a *place*: a level with a fraction, in an array of floats.
+learning is shared, so that their number costs no steps. A user's function may give any amount,
+which is then a *place*: a level with a fraction, in an array of floats.
 """
 
 import dataclasses
@@ -218,7 +218,7 @@ class PartsSpace:
     def values(self, levels: np.ndarray) -> list[np.ndarray]:
         """For each part, a column of its own values."""
         return [
-            part.at(x) if part.continuous else np.array(part.values)[x.astype(int)]
+            np.asarray(part.at(x)) if part.continuous else np.array(part.values)[x.astype(int)]
             for part, x in zip(self.parts, levels.T, strict=True)
         ]
 
