@@ -1,6 +1,7 @@
 import runpy
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -44,3 +45,9 @@ def test_minigrid_comes_by_its_id_without_its_constant_mission(caplog):
     assert len(env.variables) == 148 and "'mission' is left out" in caplog.text
     with pytest.raises(ValueError, match=r"ignore=\['mission'\]"):
         ifdd.from_gymnasium("MiniGrid-Fetch-5x5-N2-v0")
+
+
+def test_solve_counts_only_the_values_that_a_grid_of_bytes_shows():
+    env = ifdd.from_gymnasium("MiniGrid-Empty-5x5-v0")
+    run = ifdd.solve(env, jax.random.key(0), steps=300, eval_episodes=0)
+    assert sum(v.size for v in env.variables) > 30_000 > 5 * sum(v.size for v in run.variables)

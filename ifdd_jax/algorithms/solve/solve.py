@@ -15,7 +15,6 @@ from ...envs.base import whole
 from ...envs.check import check_attributes
 from ...experience.extended import extended
 from ...experience.python_envs import AnyEnvironment, PythonEnvironment, staffed
-from ...experience.rebinning import Rebinnable
 from ...experience.simulator import Simulator
 from ...features.conditions.discovery import SEGMENT
 from ...results.policy import Policy
@@ -33,6 +32,7 @@ from .decisions import Decisions, arranged, check_choices, decide, decided_befor
 from .model_based import ModelBasedCandidate
 from .race import Candidate, Race
 from .starts import Given, Start, StartCandidate, imitation
+from .warm_up import before_binning
 
 STEPS, EVAL_EPISODES = 1_000_000, 20
 
@@ -95,19 +95,17 @@ def plan_run(
     num_envs = default_envs(steps) if num_envs is None else num_envs
     episodes = EVAL_EPISODES if eval_episodes is None else eval_episodes
 
-    def outlined(env: AnyEnvironment) -> AnyEnvironment:
-        return env.outlined() if isinstance(env, Rebinnable) else env
-
     def budget_in(env: AnyEnvironment) -> Budget:
         budget = Budget.checked(env, raw, steps, num_envs, checkpoints, episodes, SEGMENT)
         thrifty = eval_episodes is None and isinstance(env, PythonEnvironment)
         return budget.thrifty(SEGMENT) if thrifty else budget
 
-    check_attributes(outlined(env))
+    check_attributes(before_binning(env))
     begin = None if start is None else Start.of(start, float(env.discount))
     env = arranged(env, saved.problem if saved else begin.problem if begin else None)
-    SolvingPlan.of(budget_in(outlined(env)), solver)  # Refuses bad settings before any step.
-    check_choices(outlined(env), model, without)
+    outline = before_binning(env)
+    SolvingPlan.of(budget_in(outline), solver)  # Refuses bad settings before any step.
+    check_choices(outline, model, without)
     if saved:
         decisions = decided_before(env, steps, model, begin, saved)
     else:

@@ -41,6 +41,13 @@ def with_bins_of(earlier: Sequence[Variable], env: AnyEnvironment) -> AnyEnviron
     return env.binned_as([old if is_open else own for old, own, is_open in choices])
 
 
+def before_binning(env: AnyEnvironment) -> AnyEnvironment:
+    """With one bin where the warm-up will place them, so that those count towards no limit."""
+    if not isinstance(env, Rebinnable) or not any(env.open_bins):
+        return env
+    return with_bins_of([Variable("open", 1, edges=(0, 1))] * len(env.open_bins), env)
+
+
 def warm_up(env: AnyEnvironment, steps: int, start: Start | None) -> WarmUp:
     """Take the first of a budget of so many steps."""
     has_open_bins = isinstance(env, Rebinnable) and any(env.open_bins)
