@@ -36,13 +36,9 @@ class OffPolicyEstimate(NamedTuple):
     ridge_sensitivity: np.ndarray
     off_log: np.ndarray = np.zeros(1)  # the share of its time in which no row shows what follows
     at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time had the worst reward
-    disagreement: np.ndarray = np.zeros(
-        1
-    )  # with the value from nearest neighbours, beyond its noise
+    disagreement: np.ndarray = np.zeros(1)  # with the nearest neighbours, beyond their noise
     extrapolated: np.ndarray = np.zeros(1)  # [fold]: what the model alone adds to the gain
-    confirmed: np.ndarray = np.zeros(
-        1
-    )  # [fold]: rows with the policy's action where it was unlikely
+    confirmed: np.ndarray = np.zeros(1)  # [fold]: rows with its action where that was unlikely
 
 
 def _by_episode(log: Log, values: np.ndarray, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:

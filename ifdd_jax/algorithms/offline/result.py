@@ -22,6 +22,7 @@ from .methods import Learned
 
 KEPT_STATES = 20_000  # of the log, to rank features by
 SHOWN_LEAVES = 6
+NOTABLE = 0.05  # a share of the gain
 DIVERGED = "the fit diverged, so do not use its policy; lower the discount, or raise ridge"
 PLANNED = (
     "The policy was planned in a model of the log, which run.model has. The estimate is from "
@@ -33,10 +34,22 @@ ASSUMED = (
 )
 
 
+def _cost_of_caution(log: Log, learned: Learned) -> float:
+    """For single decisions: what the policy forgoes by its own estimate, to keep to the logger."""
+    from ...features.conditions.design import Matrix  # SciPy takes a moment to import.
+
+    states = sample(log.steps.state, KEPT_STATES, np.random.default_rng(0))
+    q = Matrix(learned.table, states.obs).times(learned.values)
+    best = np.where(states.legal, q, -np.inf).max(1)
+    return float((best - q[np.arange(len(q)), learned.choose(states)]).mean())
+
+
 def facts_of(log: Log, learned: Learned, tables: dict[str, list[Plain]], caps: np.ndarray) -> Plain:
     """What the header of a run's file says of the log."""
     tables, names = tables | {"columns": log.columns}, log.problem.action_names
     facts: Plain = {name: Listing.from_rows(rows).columns for name, rows in tables.items()}
+    if log.masks is None and log.steps.terminated.all() and (caps == 1).all():
+        facts["forgone"] = float(np.nan_to_num(_cost_of_caution(log, learned)))
     return facts | {
         "notes": log.notes,
         "troubles": log.troubles + [DIVERGED] * learned.diverged + learned.troubles,
@@ -152,6 +165,18 @@ class FittedRun(Run):
             gain.margin > gain.mean / 2
         )
 
+    def _on_caution(self) -> str:
+        forgone = self.request["log"].get("forgone", 0)
+        if forgone <= max(
+            np.nan_to_num(self.gain.margin), NOTABLE * abs(np.nan_to_num(self.gain.mean))
+        ):
+            return ""
+        return (
+            "Where the logger seldom tried another action, the policy keeps to the logger's. If "
+            f"the effects hold there too, that forgoes about {forgone:.3g} a decision, which "
+            "caution=0 would take on trust. A trial in those rows would tell."
+        )
+
     def _in_short(self) -> list[str]:
         """A small tree of a policy that is recommended, and what that loses."""
         if not self.gain.is_positive or "held.obs" not in self.arrays:
@@ -175,6 +200,7 @@ class FittedRun(Run):
             *self._in_short(),
             values if len(self.baselines) else self.estimates,
             f"Its shares are limited: {limits}." * bool(limits),
+            self._on_caution(),
             PLANNED * facts.get("planned", False),
             ASSUMED * (facts.get("propensities") != "given"),
             departs or "The policy does as the logger did.",

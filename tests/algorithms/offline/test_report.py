@@ -1,5 +1,7 @@
 """Each figure of a fit's report is what its label says."""
 
+import re
+
 import numpy as np
 import pandas
 import pytest
@@ -49,6 +51,8 @@ def test_the_best_single_action_is_named_even_if_it_cannot_be_estimated():
     log = {"small": small, "action": np.where(called, "call", "wait")}
     run = ifdd.fit(log | {"reward": random.normal(2.0 * called)}, 0)
     assert run.baselines["baseline"][1] == "always call"
+    assert not np.any(run.policy().predict({"small": [True]}) == "call")
+    assert float(re.search(r"forgoes about (\S+)", str(run))[1]) == pytest.approx(2 * 0.3, 0.5)
 
 
 def test_a_log_without_variables_gives_the_best_action():
