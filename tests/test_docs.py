@@ -80,6 +80,7 @@ def test_the_tables_of_presets_are_the_presets(which, presets):
 @pytest.mark.slow
 def test_docstring_examples():
     names = [module.name for module in pkgutil.walk_packages(ifdd.__path__, "ifdd_jax.")]
+    names.remove("ifdd_jax.experiments.scoreboard.rivals")  # It needs PyTorch, and has none.
     results = [doctest.testmod(importlib.import_module(name)) for name in names]
     results.append(doctest.testmod(ifdd, extraglobs={x: getattr(ifdd, x) for x in ifdd.__all__}))
     assert sum(r.failed for r in results) == 0 and sum(r.attempted for r in results) > 5

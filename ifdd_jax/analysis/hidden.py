@@ -101,7 +101,9 @@ def memories(problem: Problem, transitions: Transitions) -> Sequence[Variable]:
     now, after = values[rows], values[np.where(ended, rows, rows + 1)]
     places = _scaled(now[:, binned])
     kinds = np.unique(np.column_stack([now[:, ~binned], action]), axis=0, return_inverse=True)[1]
-    near = _neighbours(kinds, places)
+    # Among equal states, the later parts of the action say which steps are nearest.
+    later = _scaled(transitions.steps.action[rows].reshape(len(rows), -1)[:, 1 : 1 + SQUARED])
+    near = _neighbours(kinds, places if binned.any() else later)
 
     smooth = _scaled(np.column_stack([transitions.steps.reward[rows], (after - now)[:, binned]]))
     smooth = _unexplained(smooth, places, action)
