@@ -131,12 +131,13 @@ def outcome(gain: Interval, truth: Interval, possible: float) -> dict[str, bool]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("problems", choices=PROBLEMS)
+    parser.add_argument("problems", nargs="+", help=f"{' or '.join(PROBLEMS)}, or their names")
     parser.add_argument("--seed", type=int, default=0)
     args, rows = parser.parse_args(), []
     warnings.simplefilter("ignore")
-    for name, make in PROBLEMS[args.problems].items():
-        found = list(fits(make, jax.random.key(args.seed)))
+    known = PROBLEMS["tuning"] | PROBLEMS["held-out"]
+    for name in itertools.chain(*(PROBLEMS.get(x, [x]) for x in args.problems)):
+        found = list(fits(known[name], jax.random.key(args.seed)))
         counts = {column: int(sum(x[column] for x in found)) for column in found[0]}
         rows.append({"problem": name, "logs": len(found)} | counts)
         print(rows[-1], file=sys.stderr)

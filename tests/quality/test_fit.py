@@ -1,6 +1,8 @@
 """Floors for `fit` and `estimate`."""
 
+import jax
 import numpy as np
+import pytest
 from exact import Tabled, climb, ladder
 from helpers import keys
 
@@ -44,3 +46,11 @@ def test_an_estimate_respects_the_time_limit():
     env = Tabled({"x": 2}, 2, lambda s, a: (1.0 * a, [(0,), (1,)]), [(0,)], 1.0, 10, spread=0.5)
     value = ifdd.estimate(ifdd.record(env, steps=6000), lambda _: 1, 1.0)[0]["discounted return"]
     assert abs(value.mean - 10) < 0.3
+
+
+@pytest.mark.slow
+def test_a_plan_that_is_far_ahead_may_go_where_a_random_log_is_sparse():
+    env = ifdd.envs.make("inventory")
+    log = ifdd.record(env, key=jax.random.key(2901), steps=10_000)
+    policy = ifdd.fit(log, env.discount, held_out=0).policy()
+    assert policy.evaluate(env, episodes=200).returns.mean() > 490

@@ -3,10 +3,12 @@
 import copy
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy.ndimage
 
 from ..._backend import memory
 from ...analysis.trees.pruning import HeldOut
@@ -15,10 +17,12 @@ from ...features.conditions.design import Block, Design, Matrix, usual_condition
 from ...features.conditions.discovery import LEAST_Z
 from ...features.conditions.table import Conditions, initial_conditions
 from ...features.relevance import resolved
+from ...report.statistics import Interval
 from ...spaces.choice import best_legal
 from . import bandit, behaviour, off_policy
 from .coverage import STEPS, Course, Neighbours
 from .fitted_q import fitted_q_iteration
+from .gain import OFF_LOG
 from .limits import priced
 from .methods import Fitter, Learned, Round
 from .off_policy import LinearModel, OffPolicyEstimate
@@ -107,15 +111,35 @@ class Fold:
         return np.pad(logits, [(0, len(like.weights) - len(logits)), (0, 0)])
 
     @functools.cached_property
-    def _allowed(self) -> float:
+    def _refuge(self) -> Course:
+        """That of the logger's likeliest actions."""
         logits = self.behaviour_policy.weights
         greedy = Learned(self.design.table, logits, logits, [], False)
-        return self.course(greedy, STEPS // 4).off_log + STRAYING
+        return self.course(greedy, STEPS // 4)
+
+    @functools.cached_property
+    def _loggers_value(self) -> Interval:
+        return self.neighbours.course(self.neighbours.log.logged(), self.fitter.discount).value
 
     def stays(self, learned: Learned) -> bool:
-        """Whether a policy leaves the log hardly more than the logger's likeliest actions do."""
-        off_log = self.course(learned, STEPS // 4).off_log
-        return off_log <= STRAYING or off_log <= self._allowed
+        """Whether a policy leaves the log hardly more than the logger's likeliest actions do.
+
+        It may leave it more if it is clearly ahead of the logger. Its time off the log then counts
+        as the log's worst stretch of steps, unless those actions are no safer or do worse.
+        """
+        off_log, value = self.course(learned, STEPS // 4)
+        if off_log <= STRAYING or off_log <= self._refuge.off_log + STRAYING:
+            return True
+        logger = self._loggers_value
+
+        def leads(first: Interval, second: Interval, less: float = 0.0) -> bool:
+            return bool(first.mean - less - second.mean > math.hypot(first.margin, second.margin))
+
+        if self._refuge.off_log > OFF_LOG or leads(logger, self._refuge.value):
+            return leads(value, logger)
+        reach = self.train.reach(self.fitter.discount)
+        worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
+        return leads(value, logger, off_log * max(0.0, value.mean - min(worst, worst * reach)))
 
     def _kept_on_the_log(self, learned: Learned) -> Learned:
         """The boldest that `stays`, of policies from this one to the logger's likeliest actions.
