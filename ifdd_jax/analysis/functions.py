@@ -24,7 +24,10 @@ def policy_behind(given: object) -> LinearPolicy | None:
 
 def takes_legal(function: Callable) -> bool:
     """Whether it has a second argument, for the legal actions."""
-    wanted = inspect.signature(function).parameters.values()
+    try:
+        wanted = inspect.signature(function).parameters.values()
+    except ValueError:  # Some built-in methods, such as a list's `__getitem__`, have none.
+        return False
     return sum(x.default is x.empty or x.name in ("legal", "mask") for x in wanted) > 1
 
 

@@ -85,3 +85,8 @@ def test_rounding_at_a_bound_is_no_clipping():
     observation = np.array([1 + 5e-7, 1.001])
     assert bins._listed(observation) == ([3, 3], [False, True])
     assert bins.encode(observation, jnp)[1].tolist() == [False, True]
+
+
+def test_a_built_in_method_is_a_function_too():
+    log = ifdd.record(ifdd.from_gymnasium("FrozenLake-v1"), ([2] * 16).__getitem__, steps=5)
+    assert (log.action == 2).all()
