@@ -87,7 +87,7 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
         summary=checks and checks.summary,
         doubts=checks.warnings if checks else run.doubts() if run else [],
         sections=run.findings() if isinstance(run, FittedRun) else [],
-        curves=run and run.checkpoints and _picture(plot.learning_curves(run, score=score)),
+        curves=run and run.checkpoints[1:] and _picture(plot.learning_curves(run, score=score)),
         drawing=tree and _picture(plot.decision_tree(tree)),
         model=model and (_picture(plot.dependencies(model)), model.to_text()),
         rankings=rankings,

@@ -266,22 +266,27 @@ def of_tree(sizes: Listing, floor: float) -> Iterator[str]:
 
 
 def of_curves(
-    curves: np.ndarray, steps: np.ndarray, floor: float, noise: float, clipped: Sequence[str] = ()
+    curves: np.ndarray,
+    steps: np.ndarray,
+    floor: float,
+    noise: float,
+    clipped: Sequence[str] = (),
+    planned: bool = False,
 ) -> Iterator[str]:
     """From `curves[seed, checkpoint]` of discounted returns, in seeds with the same settings.
 
     `floor` is a random policy's, and `noise` the margin of one value of a curve. `clipped`
-    names the variables that were ever beyond their bins.
+    names the variables that were ever beyond their bins. A `planned` policy always rises in the
+    end, when most of the planning is done, so that says nothing of more steps.
     """
     curves = curves[np.isfinite(curves).all(1)]
     if not curves.size or (gain := curves[:, -1].mean() - floor) <= 0:
         return
     earlier = curves[:, (steps >= 0.6 * steps[-1]) & (steps <= 0.8 * steps[-1])]
-    if not earlier.size:
+    rise = curves[:, -1].mean() - earlier.mean() if earlier.size and not planned else 0
+    if not earlier.size and not planned:
         yield "There are too few checkpoints to tell whether learning had levelled off; use 10."
-    elif (rise := curves[:, -1].mean() - earlier.mean()) > RISING * gain + noise / len(
-        curves
-    ) ** 0.5:
+    elif rise > RISING * gain + noise / len(curves) ** 0.5:
         yield (
             f"Learning had not levelled off: {rise / gain:.0%} of the gain over a random policy "
             "came in the last third of the run. Try four times the steps."

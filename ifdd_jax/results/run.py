@@ -255,7 +255,8 @@ class Run:
         alike = next(seeds for _, seeds in self.groups() if seed in seeds)
         curves, steps = np.asarray(self.discounted_returns)[alike], np.array(self.checkpoints)
         edgy = [name for name, *_ in self._clipping()]
-        more = [*checks.of_curves(curves, steps, chance.mean, noise, edgy), *self.doubts()]
+        planned = "visits.led" in self.arrays and bool(self.arrays["visits.led"][seed])
+        more = [*checks.of_curves(curves, steps, chance.mean, noise, edgy, planned), *self.doubts()]
         if found.is_poor:
             more += checks.of_poor_run(bool(more or found.has_cause), self.model_of(seed))
         return dataclasses.replace(found, warnings=[*found.warnings, *more])
