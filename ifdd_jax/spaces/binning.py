@@ -39,12 +39,12 @@ def tolerated(edges: np.ndarray) -> np.ndarray:
 class Bins:
     """The edges of some variables. Host and device put any float32 into the same bin."""
 
-    def __init__(self, variables: Sequence[Variable]) -> None:
+    def __init__(self, variables: Sequence[Variable], tolerant: bool = False) -> None:
         rows = [compared(variable.edges or (-np.inf, np.inf)) for variable in variables]
         self._fine = np.array([row.dtype == np.float64 for row in rows])
         table = np.full((len(rows), max(3, *map(len, rows))), np.nan)  # the bounds come first
         for line, row in zip(table, rows, strict=True):
-            line[: len(row)] = *tolerated(row), *row[1:-1]
+            line[: len(row)] = *(tolerated(row) if tolerant else row[[0, -1]]), *row[1:-1]
         short = table.astype(np.float32)
         self._short = np.where(short < table, np.nextafter(short, np.float32(np.inf)), short)
         self._long = table if self._fine.any() else None

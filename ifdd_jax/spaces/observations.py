@@ -69,7 +69,10 @@ class ObservationSpace:
         self.sizes = tuple(variable.size for variable in self.variables)
         starts = [x for piece in pieces for x in piece.start or [0] * len(piece.names)]
         self.starts = starts or [0] * len(self.names)
-        self._bins, self._sizes = Bins(self.variables), np.array(self.sizes, np.float32)
+        self._bins, self._sizes = (
+            Bins(self.variables, unseen is None),
+            np.array(self.sizes, np.float32),
+        )
         self._binned = np.array([variable.edges is not None for variable in self.variables])
         # bool[variable]: it is binned, and an observation has its value, and not its bin's number.
         has_units = bool(pieces) or unseen is not None
