@@ -125,21 +125,16 @@ class Fold:
         """Whether a policy leaves the log hardly more than the logger's likeliest actions do.
 
         It may leave it more if it is clearly ahead of the logger. Its time off the log then counts
-        as the log's worst stretch of steps, unless those actions are no safer or do worse.
+        as the log's worst stretch of steps, unless those actions leave the log too.
         """
         off_log, value = self.course(learned, STEPS // 4)
         if off_log <= STRAYING or off_log <= self._refuge.off_log + STRAYING:
             return True
-        logger = self._loggers_value
-
-        def leads(first: Interval, second: Interval, less: float = 0.0) -> bool:
-            return bool(first.mean - less - second.mean > math.hypot(first.margin, second.margin))
-
-        if self._refuge.off_log > OFF_LOG or leads(logger, self._refuge.value):
-            return leads(value, logger)
-        reach = self.train.reach(self.fitter.discount)
+        logger, reach = self._loggers_value, self.train.reach(self.fitter.discount)
         worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
-        return leads(value, logger, off_log * max(0.0, value.mean - min(worst, worst * reach)))
+        stake = off_log * max(0.0, value.mean - min(worst, worst * reach))
+        lead = value.mean - logger.mean - stake * (self._refuge.off_log <= OFF_LOG)
+        return bool(lead > math.hypot(value.margin, logger.margin))
 
     def _kept_on_the_log(self, learned: Learned) -> Learned:
         """The boldest that `stays`, of policies from this one to the logger's likeliest actions.
