@@ -124,8 +124,9 @@ class Fold:
     def stays(self, learned: Learned) -> bool:
         """Whether a policy leaves the log hardly more than the logger's likeliest actions do.
 
-        It may leave it more if it is clearly ahead of the logger. Its time off the log then counts
-        as the log's worst stretch of steps, unless those actions leave the log too.
+        If it is clearly ahead of the logger, it may leave it about as much as an estimate allows,
+        and that time counts as the log's worst stretch of steps. Where those actions leave the log
+        too, they are no refuge, and the lead alone decides.
         """
         off_log, value = self.course(learned, STEPS // 4)
         if off_log <= STRAYING or off_log <= self._refuge.off_log + STRAYING:
@@ -133,7 +134,10 @@ class Fold:
         logger, reach = self._loggers_value, self.train.reach(self.fitter.discount)
         worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
         stake = off_log * max(0.0, value.mean - min(worst, worst * reach))
-        lead = value.mean - logger.mean - stake * (self._refuge.off_log <= OFF_LOG)
+        has_refuge = self._refuge.off_log <= OFF_LOG
+        if has_refuge and off_log > OFF_LOG + STRAYING:
+            return False
+        lead = value.mean - logger.mean - stake * has_refuge
         return bool(lead > math.hypot(value.margin, logger.margin))
 
     def _kept_on_the_log(self, learned: Learned) -> Learned:
