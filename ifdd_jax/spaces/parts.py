@@ -51,9 +51,12 @@ class Part(NamedTuple):
     def between(cls, name: str, levels: np.ndarray) -> "Part":
         return cls(name, tuple(levels.tolist()), tuple(edge_names(levels.tolist())), True)
 
+    def _is_amount(self, value: object) -> bool:
+        return self.continuous and not isinstance(value, str) and bool(np.isfinite(value))  # type: ignore[call-overload]
+
     def level(self, value: object) -> int:
         """The nearest, if the part is continuous. A label does too."""
-        if self.continuous and not isinstance(value, str) and np.isfinite(value):  # type: ignore[call-overload]
+        if self._is_amount(value):
             return int(abs(np.array(self.values) - value).argmin())
         for known in self.labels if isinstance(value, str) else (), self.values:
             if value in known:
@@ -63,7 +66,7 @@ class Part(NamedTuple):
 
     def place(self, value: object) -> float:
         """`level`, with the fraction by which an amount lies beyond it."""
-        if self.continuous and not isinstance(value, str) and np.isfinite(value):  # type: ignore[call-overload]
+        if self._is_amount(value):
             return float(np.interp(value, self.values, np.arange(len(self.values))))  # type: ignore[call-overload]
         return self.level(value)
 
