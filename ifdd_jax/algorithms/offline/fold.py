@@ -131,12 +131,12 @@ class Fold:
         off_log, value = self.course(learned, STEPS // 4)
         if off_log <= STRAYING or off_log <= self._refuge.off_log + STRAYING:
             return True
-        logger, reach = self._loggers_value, self.train.reach(self.fitter.discount)
-        worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
-        stake = off_log * max(0.0, value.mean - min(worst, worst * reach))
         has_refuge = self._refuge.off_log <= OFF_LOG
         if has_refuge and off_log > OFF_LOG + STRAYING:
             return False
+        logger, reach = self._loggers_value, self.train.reach(self.fitter.discount)
+        worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
+        stake = off_log * max(0.0, value.mean - min(worst, worst * reach))
         lead = value.mean - logger.mean - stake * has_refuge
         return bool(lead > math.hypot(value.margin, logger.margin))
 
