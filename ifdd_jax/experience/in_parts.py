@@ -116,8 +116,3 @@ def as_in_the_paper(env: AnyEnvironment) -> AnyEnvironment:
 def playable(env: AnyEnvironment) -> AnyEnvironment:
     """As it is, unless it only declares its parts."""
     return autoregressively(env) if declared_space(env) else env
-
-
-def autoregressive_parts(env: AnyEnvironment) -> PartsSpace | None:
-    """The parts, if they are autoregressive."""
-    return env._actions.autoregressive if isinstance(env, Regroupable) else None
