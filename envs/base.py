@@ -51,6 +51,8 @@ class Variable:
     `labels` names each value wherever features are printed. A binned variable may give its
     `size + 1` `edges` instead, and is then labelled by its intervals. With `missing`, -1 stands for
     a missing value, which the conditions of `solve` and `fit` test as they do any other.
+    With `thresholds`, those two start from the ranges between these values, in place of a feature
+    for every value, and discover any others.
     """
 
     name: str
@@ -58,11 +60,16 @@ class Variable:
     labels: Sequence[str] | None = None
     edges: Sequence[float] | None = dataclasses.field(default=None, kw_only=True)
     missing: bool = dataclasses.field(default=False, kw_only=True)
+    thresholds: Sequence[int] | None = dataclasses.field(default=None, kw_only=True, repr=False)
 
     def __post_init__(self) -> None:
         size = whole(f"the size of variable {self.name!r}", self.size, 1, MAX_INITIAL_FEATURES)
         object.__setattr__(self, "name", str(self.name))
         object.__setattr__(self, "size", size)
+        if self.thresholds is not None:
+            name = f"a threshold of variable {self.name!r}"
+            values = sorted({whole(name, x, 1, size - 1) for x in self.thresholds})
+            object.__setattr__(self, "thresholds", tuple(values))
         if self.edges is not None:
             object.__setattr__(self, "edges", tuple(map(float, self.edges)))
             object.__setattr__(self, "labels", self.labels or _interval_labels(tuple(self.edges)))
@@ -77,6 +84,11 @@ class Variable:
     def is_binned(self) -> bool:
         """Whether its values stand for intervals of a continuous quantity."""
         return self.edges is not None and self.labels == _interval_labels(tuple(self.edges))
+
+    @property
+    def is_quantity(self) -> bool:
+        """Whether neighbouring values are alike, so that conditions are on ranges of them."""
+        return self.is_binned or bool(self.thresholds)
 
     def label(self, value: int) -> str:
         """The name of one value."""
@@ -94,11 +106,12 @@ class Variable:
 
 @dataclasses.dataclass(frozen=True)
 class Range:
-    """A continuous part of an action, from `low` to `high`."""
+    """A part of an action that is an amount, from `low` to `high`: any, or an `integer`."""
 
     name: str
     low: float
     high: float
+    integer: bool = dataclasses.field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not -1e38 < self.low <= self.high < 1e38:
@@ -106,6 +119,8 @@ class Range:
                 f"the action {self.name!r} must have finite, rising bounds, not {self.low:g} to "
                 f"{self.high:g}; give it some, as Gymnasium's RescaleAction does"
             )
+        if self.integer and (self.low % 1 or self.high % 1):
+            raise ValueError(f"the action {self.name!r} is an integer, so its bounds must be too")
 
 
 def edge_names(edges: Sequence[float]) -> list[str]:

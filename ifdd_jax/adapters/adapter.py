@@ -18,7 +18,7 @@ from ..spaces.actions import ActionSpace
 from ..spaces.forms import Observation, Piece
 from ..spaces.masks import LISTED_KINDS
 from ..spaces.observations import Encoded, ObservationSpace
-from ..spaces.parts import Part, PartsSpace, Slot
+from ..spaces.parts import LEVELS, Part, PartsSpace, Slot
 from .entries import ByVariable, Entries, Space, Unbounded, discrete_range, kind_of
 
 MAX_SAMPLES = 1_000_000
@@ -45,6 +45,7 @@ class Adapter:
 
     action_names: Sequence[str] | None
     _actions: ActionSpace
+    _amounts: list[bool]  # [part]: it is an entry of a Box
     unbinned: str | None = None  # why `train` refuses it
 
     @functools.cached_property
@@ -76,6 +77,22 @@ class Adapter:
         twin._choose_among(actions)
         twin.action_names = actions.names
         return twin
+
+    @property
+    def _is_masked(self) -> bool:
+        raise NotImplementedError
+
+    def _as_ranges(self, parts: PartsSpace) -> PartsSpace:
+        """With a Box's many integers as a range. Masks speak of each, so those then stay levels."""
+
+        def ranged(part: Part, is_amount: bool) -> Part:
+            if not is_amount or part.continuous or len(part.values) <= LEVELS:
+                return part
+            if self._is_masked:
+                return part._replace(continuous=True)
+            return Part.of(Range(part.name, part.values[0], part.values[-1], integer=True))
+
+        return parts.replacing(map(ranged, parts.parts, self._amounts))
 
     def _read(
         self,
@@ -118,9 +135,7 @@ class Adapter:
         own, parts = self._actions, self._actions.parts
         if parts and len(names) == len(parts) and not isinstance(names, str):
             pairs = zip(parts.parts, names, strict=True)
-            own.parts = dataclasses.replace(
-                parts, parts=tuple(x._replace(name=str(y)) for x, y in pairs)
-            )
+            own.parts = parts.replacing(x._replace(name=str(y)) for x, y in pairs)
         elif isinstance(names, str) or len(names) != len(own) or own.shape:
             raise ValueError(f"action_names must list {len(parts or own)} names")
         else:
@@ -146,7 +161,7 @@ class Adapter:
             return self
         return self._with(
             [
-                Variable(own.name, given.size, given.labels, edges=given.edges)
+                dataclasses.replace(given, name=own.name, missing=False)
                 if own.edges and given.edges
                 else own
                 for own, given in zip(self.outlined().variables, variables, strict=True)
@@ -166,7 +181,7 @@ class Adapter:
         return Encoded.of(self.encoder(observation), copy.deepcopy(observation), self.variables)
 
 
-def _slots(space: Space, path: tuple = ()) -> Iterator[tuple[Slot, list[Part]]]:
+def _slots(space: Space, path: tuple = ()) -> Iterator[tuple[Slot, list[Part], bool]]:
     kind = kind_of(space)
     if kind == "Dict" and not all(isinstance(key, str) for key in space.spaces):
         raise ValueError(f"the keys of a Dict action must be texts, not {list(space.spaces)}")
@@ -186,26 +201,24 @@ def _slots(space: Space, path: tuple = ()) -> Iterator[tuple[Slot, list[Part]]]:
         path if path and isinstance(path[0], str) else ("action", *path), shape, None
     ).names
     dtype = np.dtype(int if kind == "Discrete" else space.dtype)
-    parts = [
-        Part.of(Range(name, low, high))
-        if dtype.kind == "f"
-        else Part.of(
-            Variable(
-                name,
-                whole(
-                    f"the number of values of the action {name!r}", high - low + 1, 1, MAX_ACTIONS
-                ),
-            ),
-            low,
-        )
-        for name, low, high in zip(names, lows, highs, strict=True)
-    ]
-    yield Slot(path, shape, dtype.name), parts
+
+    def part(name: str, low: float, high: float) -> Part:
+        if dtype.kind == "f" or (kind == "Box" and high - low >= MAX_ACTIONS):
+            return Part.of(Range(name, low, high, integer=dtype.kind != "f"))
+        size = whole(f"the number of values of the action {name!r}", high - low + 1, 1, MAX_ACTIONS)
+        return Part.of(Variable(name, size), int(low))
+
+    yield Slot(path, shape, dtype.name), list(map(part, names, lows, highs)), kind == "Box"
+
+
+def amounts_of(space: Space) -> list[bool]:
+    """[part]: it is an entry of a Box."""
+    return [is_box for _, parts, is_box in _slots(space) for _ in parts]
 
 
 def action_space(space: Space) -> ActionSpace:
     """The space's actions: listed in the learner's order, unless they are too many."""
-    slots, each = zip(*_slots(space), strict=True)
+    slots, each, _ = zip(*_slots(space), strict=True)
     parts = PartsSpace(tuple(itertools.chain(*each)), slots, kind := kind_of(space))
     if parts.count > MAX_ACTIONS or (parts.continuous and len(parts) > 1):
         return ActionSpace.autoregressively(parts)

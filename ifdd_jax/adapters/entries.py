@@ -212,11 +212,14 @@ class Entries:
         for row in np.flatnonzero(~np.isfinite(columns).all(1))[:1]:
             raise ValueError(f"{self.entries[row].name!r} was not a finite number in some step")
         bins = min(binning.BINS, MAX_VALUES // 2 // len(self.entries))
+
+        def fitted(entry: _Entry, seen: np.ndarray) -> Variable:
+            low, high = (entry.low, entry.high) if entry.bounds is None else entry.bounds
+            return binning.of_a_simulator(entry.name, seen, low, high, bins, entry.kind != "real")
+
         return [
-            binning.fitted(e.name, x, *((e.low, e.high) if e.bounds is None else e.bounds), bins)
-            if is_open
-            else _variable(e, None)
-            for e, x, is_open in zip(self.entries, columns, self.open, strict=True)
+            fitted(entry, seen) if is_open else _variable(entry, None)
+            for entry, seen, is_open in zip(self.entries, columns, self.open, strict=True)
         ]
 
 

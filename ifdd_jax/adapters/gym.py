@@ -21,12 +21,12 @@ from ..envs.check import MASK_NAMES
 from ..experience.python_envs import PythonEnvironment, Step
 from ..settings import Plain
 from ..spaces import part_masks
-from ..spaces.actions import ActionSpace
+from ..spaces.actions import ActionSpace, within
 from ..spaces.forms import Observation, flat_values
 from ..spaces.masks import KEYS, MaskOption
 from ..spaces.parts import PartsSpace
 from . import horizons, probing
-from .adapter import Adapter, action_space
+from .adapter import Adapter, action_space, amounts_of
 from .entries import ByVariable
 
 if TYPE_CHECKING:
@@ -126,7 +126,10 @@ class _Instance:
             own = cast(PartsSpace, self.adapter._actions.parts).of_choice(np.array(action))
         else:
             own = self.adapter.actions[action]
-        if (space := self.env.action_space) is not self.action_space and not space.contains(own):
+        space = self.env.action_space
+        if self.adapter._actions.kind == "Box":  # Its bounds may follow the state.
+            own = within(own, space)
+        elif space is not self.action_space and not space.contains(own):
             raise ValueError(
                 f"the action space has changed to {space}, which lacks the action {own!r}; keep it "
                 "fixed, and give the legal actions as action_mask in info"
@@ -259,7 +262,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         spec = env.spec and registry.get(env.spec.id)
         self._aim = (spec.max_episode_steps, spec.reward_threshold) if spec else (0, None)
         self._choose_among(own := action_space(env.action_space))
-        self.action_names, self._mask = own.names, mask
+        self.action_names, self._mask, self._amounts = own.names, mask, amounts_of(env.action_space)
         if (names := getattr(env.unwrapped, "action_names", None)) is not None:
             self._name_actions(list(names))
         space, self._mask_keys, self._texts = env.observation_space, list[str](), dict[str, str]()
@@ -336,15 +339,20 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
             )
             self.actions = actions.values.tolist() if actions.kind == "Discrete" else list(listed)
 
+    def _first_mask(self) -> tuple[str, Observation]:
+        with contextlib.closing(self.open()) as instance:
+            return instance.given(*instance.begin(0))
+
+    @functools.cached_property
+    def _is_masked(self) -> bool:
+        return self._first_mask()[1] is not None
+
     @functools.cached_property
     def _dependent(self) -> bool:
         """Whether a part's mask may depend on the earlier parts, as a joint mask's does."""
         if not (parts := self._actions.parts):
             return False
-        instance = self.open()
-        name, given = instance.given(*instance.begin(0))
-        instance.close()
-        return part_masks.depends_on_chosen(parts, self._masks.as_mask(name, given))
+        return part_masks.depends_on_chosen(parts, self._masks.as_mask(*self._first_mask()))
 
     @property
     def reward_threshold(self) -> float | None:

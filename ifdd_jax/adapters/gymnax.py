@@ -17,7 +17,7 @@ from ..spaces import part_masks
 from ..spaces.forms import Observation
 from ..spaces.masks import KEYS
 from ..spaces.parts import PartsSpace
-from .adapter import Adapter, action_space
+from .adapter import Adapter, action_space, amounts_of
 from .entries import ByVariable, kind_of
 
 Theirs = Any
@@ -46,12 +46,17 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
         self._env, self._given, self.id, self.options = env, params, env.name, vars(params)
         self.horizon, self.discount = int(params.max_steps_in_episode), discount
         self._choose_among(action_space(env.action_space(params)))
+        self._amounts = amounts_of(env.action_space(params))
         space, masks = env.observation_space(params), self._actions.masks
         self._mask_keys = masks.keys_in(space.spaces, None) if kind_of(space) == "Dict" else []
         self._mask_methods = [name for name in MASK_NAMES if callable(getattr(env, name, None))]
         self._check_info()
         self._read(space, **binning)
         self.variables = self.encoder.variables  # Its steps could not be taken under a trace.
+
+    @property
+    def _is_masked(self) -> bool:
+        return bool(self._mask_keys or self._mask_methods)
 
     @property
     def _params(self) -> Theirs:

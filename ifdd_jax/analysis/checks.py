@@ -8,12 +8,12 @@ from typing import cast
 import numpy as np
 
 from ..envs.base import whole
-from ..experience.choosing import Chooser, PolicyInput, at_random, states_of_head
+from ..experience.choosing import Chooser, PolicyInput, at_random
 from ..experience.extended import bare
 from ..experience.python_envs import PythonEnvironment
 from ..experience.rollouts import Collected
 from ..experience.sampling import random_rollout
-from ..experience.steps import Scores, View
+from ..experience.steps import Scores
 from ..model.environment import Model
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing, as_html, as_text
@@ -32,7 +32,6 @@ LOSES = 0.1  # the share of its policy's gain over a random one that a tree may 
 RISING = 0.1  # the share of its gain over a random policy that a run may make in its last third
 APART = 0.25  # the share of that gain by which seeds may differ
 MISJUDGED = 0.3  # the share of a value by which its prediction may be off
-CROWDED = 0.9  # the share of its choices that a range may have in its two lowest levels
 CLIPPED, OUTGROWN = 0.05, 0.002  # shares of the steps: beyond the user's bins, and beyond ours
 
 Baseline = LinearPolicy | Callable
@@ -46,9 +45,7 @@ class Checks:
     returns: Listing
     values: Listing  # the predicted and the realised discounted return
     warnings: list[str]
-    is_poor: bool = (
-        False  # It is not ahead of what it should be, or short of the environment's aim.
-    )
+    is_poor: bool = False  # It trails what it should beat, or the environment's aim.
     has_cause: bool = False  # whether a warning says why
 
     @property
@@ -163,19 +160,7 @@ def _uncertain(returns: np.ndarray) -> Iterator[str]:
         yield "A few rare rewards decide the mean return, so it is uncertain. Give more episodes."
 
 
-def _at_the_end_of_a_range(policy: LinearPolicy, visited: View) -> Iterator[str]:
-    """A best amount that is small beside the range falls between the levels."""
-    actions = policy.problem.actions
-    for p, part in enumerate(actions.parts.parts if actions.parts and actions.is_range else ()):
-        levels = policy.heads[p].choose(states_of_head(visited, actions, p))
-        if part.continuous and len(part.values) > 2 and np.mean(levels <= 1) > CROWDED:
-            yield (
-                f"The policy nearly always takes {part.labels[0]} or {part.labels[1]} of "
-                f"{part.name!r}, and has no level between them. Narrow that range."
-            )
-
-
-def _causes(policy: Baseline, evaluator: Evaluator, visited: View, poor: bool) -> Iterator[str]:
+def _causes(policy: Baseline, evaluator: Evaluator, poor: bool) -> Iterator[str]:
     """What may keep a policy from doing better. A function has only its environment's."""
     transitions, problem = random_rollout(evaluator.batch), Problem.of(bare(evaluator.env))
     if poor and len(problem.actions.heads) == 1 and rarity(transitions, len(problem.actions)):
@@ -190,7 +175,6 @@ def _causes(policy: Baseline, evaluator: Evaluator, visited: View, poor: bool) -
             f"The state seems hidden: a memory of {wanted[0].name!r} foretells what a step brings, "
             "and the policy has none. Observe more, or give solve more steps to notice that in."
         )
-    yield from _at_the_end_of_a_range(policy, visited) if poor else ()
 
 
 def of_poor_run(has_cause: bool, model: Model | None) -> Iterator[str]:
@@ -249,7 +233,7 @@ def of_policy(
     is_blind = any(row["it is"] != BETTER for row in (rows[1], rows[-1]))
     warnings += _short(evaluator, interval(ours.returns))
     is_poor = bool(warnings)
-    causes = list(_causes(policy, evaluator, played[0].visited, is_blind))
+    causes = list(_causes(policy, evaluator, is_blind))
     warnings += [*_uncertain(ours.returns), *causes]
     values, more = (
         _values(cast(LinearPolicy, policy), *played[:2]) if has_values else (Listing({}), [])

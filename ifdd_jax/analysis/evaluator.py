@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import cast
 
 import jax
@@ -16,7 +16,7 @@ from .._backend.devices import Placement, program
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, lane
 from ..envs.base import MAX_STEPS, whole
-from ..experience.choosing import Chooser, PolicyInput
+from ..experience.choosing import Chooser, PolicyInput, nearest
 from ..experience.evaluation import MAX_EPISODES, evaluate_each, watched
 from ..experience.python_envs import AnyEnvironment, PythonEnvironment
 from ..experience.rollouts import (
@@ -24,6 +24,7 @@ from ..experience.rollouts import (
     Collected,
     JaxBatch,
     PythonBatch,
+    TimeStep,
     collect,
     opened,
     rollout,
@@ -83,12 +84,19 @@ class Evaluator:
 
     def outward(self, choose: Chooser) -> Chooser:
         """The same choices in the environment's order. If none of ours is legal, its first."""
+        order = list(self.match.variables[: len(self.problem.observations.sizes)])
 
         def theirs(sight: PolicyInput) -> np.ndarray:
             (obs, masks), levels = self._ours(sight.obs, sight.masks), self.match.levels[sight.head]
             legal = masks[:, sight.head, : len(levels)]
-            chosen = levels[choose(sight._replace(obs=obs, legal=legal, others=masks))]
-            allowed = sight.legal[np.arange(len(chosen)), chosen]
+            given = sight.values
+            values = (lambda: given()[:, order]) if given else None
+            chosen = choose(sight._replace(obs=obs, legal=legal, others=masks, values=values))
+            if chosen.dtype.kind == "f":
+                chosen = np.interp(chosen, np.arange(len(levels)), levels)
+            else:
+                chosen = levels[chosen]
+            allowed = sight.legal[np.arange(len(chosen)), nearest(chosen)]
             return np.where(allowed, chosen, sight.legal.argmax(1))
 
         return theirs
@@ -146,7 +154,7 @@ class Evaluator:
     def evaluate(self, policy: LinearPolicy, episodes: int) -> Scores:
         """[episode], by the quickest way that the environment allows."""
         episodes = whole("episodes", episodes, 1, MAX_EPISODES)
-        if self.compiled:
+        if self.compiled and not policy.formulas:
             return self.scores(*policy.model, episodes, None)
         choose = self.outward(policy.choose)
         played = rollout(self.batch, choose, self.key, range(episodes))
@@ -157,6 +165,14 @@ class Evaluator:
     ) -> Collected:
         """Episodes are the same for the same `batch`, and others for another."""
         return self.play_theirs(self.outward(choose), episodes, batch, longest)
+
+    def turns(
+        self, choose: Chooser, key: np.ndarray, episodes: int, copies: int
+    ) -> Iterator[TimeStep]:
+        """`rollout` of so many episodes, in which only the choices have the policy's order."""
+        for turn in rollout(self.batch, self.outward(choose), key, range(episodes), copies=copies):
+            self._spend(len(turn.episodes))
+            yield turn
 
     def play_theirs(
         self,

@@ -49,7 +49,7 @@ def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
 
     Parts have no Q-values in common, so they get their `margins`.
     """
-    if policy.heads[0] is not policy:
+    if policy.heads[0] is not policy or policy.formulas:
         return margins(policy, state, 3)
     features, names, shares, best = _shares(policy, state)
     counted = sum(feature is not None for feature in features)
@@ -62,6 +62,10 @@ def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
 
 def margins(policy: LinearPolicy, state: View, top: int) -> Listing:
     """What puts the best action ahead of the next, in a state that has been decided."""
+    if policy.formulas:
+        return summands(
+            policy, state, np.asarray(policy.problem.observations.values(state.obs[None]))
+        )
 
     def of_head(head: LinearPolicy, p: int) -> Listing:
         own = states_of_head(lane(state, None), policy.problem.actions, p)
@@ -74,6 +78,31 @@ def margins(policy: LinearPolicy, state: View, top: int) -> Listing:
         return Listing(choice | {"lead": [None] if alone else leads, "because": because})
 
     return by_head(policy, of_head)
+
+
+def summands(policy: LinearPolicy, state: View, values: np.ndarray) -> Listing:
+    """What each term of the formulas adds to its amount, at the `values[1, variable]`."""
+    names, rows = policy.problem.observations.names, []
+    for formula in policy.formulas:
+        constant, *slopes = formula.weights[formula.leaves(state.obs[None])[0]].tolist()
+        each = zip(slopes, values[0].tolist(), names, strict=True)
+        terms = [(slope * x, f"{slope:g}·{name}, at {x:g}") for slope, x, name in each if slope]
+        total = float(formula.amounts(state.obs[None], values)[0])
+        terms += [(constant, "the constant"), (total, "total, within the range")]
+        rows += [{"part": formula.part.name, "amount": x, "because": text} for x, text in terms]
+    return Listing.from_rows(rows)
+
+
+def terms(policy: LinearPolicy) -> Listing:
+    """The weights of the formulas, leaf by leaf."""
+    names = ["(constant)", *policy.problem.observations.names]
+    return Listing.from_rows(
+        [
+            {"part": x.part.name, "leaf": leaf, "weight": x.weights[leaf, d], "name": names[d]}
+            for x in policy.formulas
+            for leaf, d in np.argwhere(x.weights).tolist()
+        ]
+    )
 
 
 def _margins(policy: LinearPolicy, state: View, top: int) -> Listing:
@@ -91,6 +120,8 @@ def _margins(policy: LinearPolicy, state: View, top: int) -> Listing:
 
 def describe(policy: LinearPolicy, top: int | None, weights: bool) -> Listing:
     """The features by name, with their parents, their step of discovery and their effect."""
+    if policy.formulas:
+        return terms(policy)
     return by_head(policy, lambda head, _: _described(head, top, weights))
 
 

@@ -13,7 +13,7 @@ from ..features.base import Table
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing
 from ..spaces.choice import best_legal
-from .explaining import by_head
+from .explaining import by_head, terms
 
 MOST_STATES, BATCH = 4096, 128
 MET = 512  # the states that a printed policy goes by
@@ -32,7 +32,9 @@ def _lost(q: np.ndarray, legal: np.ndarray, other: np.ndarray) -> np.ndarray:
 
 
 def rank_features(policy: LinearPolicy, states: View, top: int | None) -> Listing:
-    """Each active feature in turn loses its effect."""
+    """Each active feature in turn loses its effect. A formula has terms instead."""
+    if policy.formulas:
+        return terms(policy)
     own = functools.partial(states_of_head, states, policy.problem.actions)
     return by_head(policy, lambda head, p: _ranked_features(head, own(p), top))
 

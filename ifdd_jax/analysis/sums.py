@@ -8,7 +8,7 @@ import numpy as np
 
 from ..envs.base import Variable
 from ..experience.transitions import Transitions
-from ..features.wording import is_ordered
+from ..features.wording import is_amount
 from ..spaces import binning
 from ..spaces.derived import Lagged, Terms, WeightedSum, middles, worths
 from ..spaces.problem import Problem
@@ -48,7 +48,7 @@ def amounts(variables: Sequence[Variable], codes: np.ndarray) -> tuple[list[int]
         d
         for d, v in enumerate(variables)
         if not isinstance(v, WeightedSum)
-        and (v.is_binned or v.size == 2 or is_ordered(v))
+        and is_amount(v)
         and 0 <= codes[:, d].min() < codes[:, d].max()
     ]
     columns = [middles(variables[d])[codes[:, d]] for d in ordered]

@@ -20,6 +20,7 @@ class PolicyInput(NamedTuple):
     t: int = 0
     head: int = 0
     others: np.ndarray | None = None  # `masks`, if there are several heads
+    values: Callable[[], np.ndarray] | None = None  # [row, observed variable], in their units
 
     @property
     def masks(self) -> np.ndarray:
@@ -62,11 +63,16 @@ def decided(
 
 
 def decided_in(
-    actions: ActionSpace, choose: Chooser, obs: np.ndarray, legal: Legal
+    actions: ActionSpace,
+    choose: Chooser,
+    obs: np.ndarray,
+    legal: Legal,
+    values: Callable[[], np.ndarray] | None = None,
 ) -> tuple[View, np.ndarray]:
     """`decided`, for the codes `obs[row, variable]` of states that are in no episode."""
     first = legal.after(np.full((len(obs), len(actions.heads)), -1, np.int32))[:, 0]
-    return decided(actions, choose, PolicyInput(obs, np.asarray(first), obs.__getitem__), legal)
+    sight = PolicyInput(obs, np.asarray(first), obs.__getitem__, values=values)
+    return decided(actions, choose, sight, legal)
 
 
 def states_of_head(states: View, actions: ActionSpace, head: int) -> View:

@@ -12,7 +12,7 @@ from ..envs.base import MAX_ACTIONS, Environment, EnvState, Stepped
 from ..envs.check import check_attributes
 from ..spaces import part_masks
 from ..spaces.actions import ActionSpace
-from ..spaces.parts import PartsSpace
+from ..spaces.parts import JOINT, PartsSpace
 from ..spaces.problem import declared_space
 from .python_envs import AnyEnvironment
 
@@ -93,6 +93,14 @@ def jointly(env: AnyEnvironment) -> AnyEnvironment:
             f"{MAX_ACTIONS:,}; solve chooses part by part"
         )
     return _choosing(env, ActionSpace.jointly(parts)) if parts else env
+
+
+def with_parts(parts: PartsSpace, env: AnyEnvironment) -> AnyEnvironment:
+    """With these levels. Few discrete combinations of parts are best learned as one choice."""
+    few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
+    if few and parts == parts_of(env):
+        return jointly(env)
+    return _choosing(env, (ActionSpace.jointly if few else ActionSpace.autoregressively)(parts))
 
 
 def with_heads_of(actions: ActionSpace, env: AnyEnvironment) -> AnyEnvironment:

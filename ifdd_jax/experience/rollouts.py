@@ -15,8 +15,9 @@ from .._backend.pytrees import lane, select
 from ..envs.base import MAX_STEPS, Environment, EnvState
 from ..envs.check import check_shapes
 from ..spaces.actions import ActionSpace, Legal
-from ..spaces.forms import Observation
-from ..spaces.problem import actions_of
+from ..spaces.forms import Observation, flat_values
+from ..spaces.observations import ObservationSpace
+from ..spaces.problem import Problem, actions_of
 from .choosing import Chooser, PolicyInput, decided
 from .extended import bare, bare_state
 from .in_parts import playable
@@ -44,6 +45,25 @@ class TimeStep(NamedTuple):
     t: int
     episodes: np.ndarray
     steps: Steps[View]
+
+
+def numbers_of(
+    space: ObservationSpace, codes: np.ndarray, own: Callable[[int], Observation]
+) -> np.ndarray:
+    """[row, variable]: as the environment has them. An episode's last state may be anything."""
+    if not space.pieces:
+        return codes[:, : len(space.sizes)].astype(float)
+    found = np.full((len(codes), len(space.sizes)), np.nan)
+    for i in range(len(codes)):
+        with contextlib.suppress(ValueError, TypeError, LookupError):
+            found[i] = flat_values(space.pieces, own(i))
+    return found
+
+
+def _values(
+    space: ObservationSpace, codes: np.ndarray, own: Callable[[int], Observation]
+) -> np.ndarray:
+    return np.asarray(space.values(codes, numbers_of(space, codes, own)))
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -80,6 +100,7 @@ class JaxBatch:
         self.env, self.variables, self.world = env, check_shapes(env), Simulator(env)
         self.original: Callable | None = getattr(bare(env), "original", None)
         self.actions, self.dependent = actions_of(env), self.world.dependent
+        self.space = Problem.of(env).observations
 
     @functools.cached_property
     def _between(self) -> Simulator:
@@ -152,6 +173,7 @@ class PythonBatch:
         self.env, self.width, self.horizon = env, width, env.horizon
         self.vector_env = env.vector_env(lambda _: env.open(), width)
         self.actions, self.dependent = actions_of(env), getattr(env, "_dependent", False)
+        self.space = Problem.of(env).observations
 
     def masks(self, rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         return np.array(
@@ -184,6 +206,7 @@ class PythonBatch:
 
 class Batch(Protocol[Chance]):
     width: int
+    space: ObservationSpace
     actions: ActionSpace
     dependent: bool  # whether a part's mask depends on the earlier parts
 
@@ -200,15 +223,20 @@ def play(
     episodes: range,
     longest: int = MAX_STEPS,
     width: int = MOST_AT_ONCE,
+    copies: int = 1,
 ) -> Iterator[TimeStep]:
-    """The loop of an episode, for those with these numbers. They take `longest` steps at most."""
+    """The loop of an episode, for those with these numbers. They take `longest` steps at most.
+
+    So many `copies` in a row have the same chance.
+    """
     for first in range(0, len(episodes), width := min(width, batch.width)):
         numbers = np.array(episodes[first : first + width], np.int32)
-        batch.start(chance, numbers)
+        batch.start(chance, numbers // copies)
         rows, t = np.arange(len(numbers)), 0
         view, own = batch.sight(rows)
         while len(rows):
-            sight = PolicyInput(view.obs, view.legal, own, numbers[rows], t)
+            values = functools.partial(_values, batch.space, view.obs, own)
+            sight = PolicyInput(view.obs, view.legal, own, numbers[rows], t, values=values)
             legal = Legal(functools.partial(batch.masks, rows), batch.dependent)
             view, levels = decided(batch.actions, choose, sight, legal)
             action = levels.reshape(len(rows), *batch.actions.shape)
@@ -238,17 +266,17 @@ def rollout(
     episodes: range,
     width: int = MOST_AT_ONCE,
     longest: int = MAX_STEPS,
+    copies: int = 1,
 ) -> Iterator[TimeStep]:
     """`play` in any environment, with at most `width` episodes side by side."""
     if isinstance(env, JaxBatch):
-        yield from play(env, choose, key, episodes, longest, width)
+        yield from play(env, choose, key, episodes, longest, width, copies)
     elif isinstance(env, PythonBatch):
-        yield from play(
-            env, choose, functools.partial(episode_seed, *key), episodes, longest, width
-        )
+        seeds = functools.partial(episode_seed, *key)
+        yield from play(env, choose, seeds, episodes, longest, width, copies)
     else:
         with opened(env) as batch:
-            yield from rollout(batch, choose, key, episodes, width, longest)
+            yield from rollout(batch, choose, key, episodes, width, longest, copies)
 
 
 def scores_of(played: Iterable[TimeStep], episodes: int, discount: float) -> Scores:

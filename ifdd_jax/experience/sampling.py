@@ -1,18 +1,18 @@
 """A few real steps of any policy as `Transitions`, also before there are bins for them."""
 
+import collections
 import contextlib
-from collections.abc import Callable
+from collections.abc import Iterator
 
 import numpy as np
 
 from .._backend.pytrees import lane
 from ..envs.base import MAX_STEPS
 from ..spaces.binning import Bins
-from ..spaces.forms import Observation, flat_values
 from ..spaces.observations import ObservationSpace
 from ..spaces.problem import Problem
 from .choosing import Chooser, PolicyInput, at_random
-from .rollouts import JaxBatch, PythonBatch, rollout
+from .rollouts import JaxBatch, PythonBatch, TimeStep, numbers_of, rollout
 from .transitions import Transitions
 
 STEPS, LONGEST = 4000, 250  # of a random rollout: in all, and of an episode
@@ -20,17 +20,41 @@ WIDTH = 16  # the most episodes side by side
 KEY = np.array([0, 1], np.uint32)
 
 
-def _numbers(
-    space: ObservationSpace, codes: np.ndarray, own: Callable[[int], Observation]
-) -> np.ndarray:
-    """[row, variable]: as the environment has them. An episode's last state may be anything."""
-    if not space.pieces:
-        return codes[:, : len(space.sizes)].astype(float)
-    found = np.full((len(codes), len(space.sizes)), np.nan)
-    for i in range(len(codes)):
-        with contextlib.suppress(ValueError, TypeError, LookupError):
-            found[i] = flat_values(space.pieces, own(i))
-    return found
+class Recorder:
+    """Plays episodes, and keeps their steps with each variable in its units."""
+
+    def __init__(self, batch: JaxBatch | PythonBatch, longest: int, width: int) -> None:
+        self.batch, self.longest, self.width = batch, longest, min(width, batch.width)
+        self._rounds, self._episodes = list[Transitions](), list[np.ndarray]()
+        self._begun = 0  # episodes
+
+    def play(
+        self, choose: Chooser, key: np.ndarray, episodes: int, copies: int = 1
+    ) -> Iterator[TimeStep]:
+        """`rollout` of so many episodes."""
+        batch, first, before = self.batch, self._begun, list[np.ndarray]()
+        self._begun += episodes
+
+        def noting(sight: PolicyInput) -> np.ndarray:
+            if sight.head == 0:
+                before.append(numbers_of(batch.space, sight.obs, sight.own))
+            return choose(sight)
+
+        for turn in rollout(batch, noting, key, range(episodes), self.width, self.longest, copies):
+            t, which, step = turn
+            after = numbers_of(batch.space, step.after.obs, batch.sight(which % self.width)[1])
+            step = step._replace(
+                state=step.state._replace(obs=before.pop()), after=step.after._replace(obs=after)
+            )
+            self._rounds.append(Transitions(step, np.full(len(which), t == 0)))
+            self._episodes.append(first + which)
+            yield turn
+
+    def transitions(self) -> Transitions:
+        order = np.argsort(np.concatenate(self._episodes), kind="stable")
+        found = lane(Transitions.joined(self._rounds), order)
+        cut = ~found.goes_on & ~found.steps.terminated
+        return found._replace(steps=found.steps._replace(cut=cut))
 
 
 def sampled_steps(
@@ -39,35 +63,24 @@ def sampled_steps(
     steps: int,
     longest: int = MAX_STEPS,
     width: int = WIDTH,
+    key: np.ndarray = KEY,
 ) -> Transitions:
-    """At most so many steps, in the same episodes at every call, and each variable in its units.
+    """At most so many steps, in the same episodes for a key, and each variable in its units.
 
     Few episodes run side by side, so that they can reach their end.
     """
-    space, before, left = Problem.of(batch.env).observations, list[np.ndarray](), steps
-    length = min(longest, int(batch.env.horizon))
-    width = int(np.clip(steps // (2 * length), 1, min(width, batch.width)))
+    length, left = min(longest, int(batch.env.horizon)), steps
+    recorder = Recorder(batch, longest, int(np.clip(steps // (2 * length), 1, width)))
 
-    def noting(sight: PolicyInput) -> np.ndarray:
+    def counting(sight: PolicyInput) -> np.ndarray:
         nonlocal left
-        if sight.head == 0:
-            if (left := left - len(sight.obs)) < 0:
-                raise EOFError
-            before.append(_numbers(space, sight.obs, sight.own))
+        if sight.head == 0 and (left := left - len(sight.obs)) < 0:
+            raise EOFError
         return choose(sight)
 
-    rounds, episodes = list[Transitions](), list[np.ndarray]()
     with contextlib.suppress(EOFError):
-        for t, which, step in rollout(batch, noting, KEY, range(steps + 1), width, longest):
-            after = _numbers(space, step.after.obs, batch.sight(which % width)[1])
-            step = step._replace(
-                state=step.state._replace(obs=before.pop()), after=step.after._replace(obs=after)
-            )
-            rounds.append(Transitions(step, np.full(len(which), t == 0)))
-            episodes.append(which)
-    found = lane(Transitions.joined(rounds), np.argsort(np.concatenate(episodes), kind="stable"))
-    cut = ~found.goes_on & ~found.steps.terminated
-    return found._replace(steps=found.steps._replace(cut=cut))
+        collections.deque(recorder.play(counting, key, steps + 1), 0)
+    return recorder.transitions()
 
 
 def in_bins(sampled: Transitions, space: ObservationSpace) -> Transitions:

@@ -16,6 +16,11 @@ def is_ordered(variable: Variable) -> bool:
     return len(numbers) == len(labels) and numbers == sorted(numbers)
 
 
+def is_amount(variable: Variable) -> bool:
+    """Whether its values are numbers, which may be multiplied. A label is none."""
+    return variable.is_binned or is_ordered(variable)
+
+
 def _range_text(variable: Variable, low: int, high: int) -> str:
     name, top = variable.name, variable.size - 1
     if variable.is_binned:
@@ -58,12 +63,10 @@ def condition_text(variable: Variable, holds: np.ndarray) -> str:
     if len(inside) == 1 and not variable.is_binned:
         return f"{name}={variable.label(inside[0])}"
     unbroken = inside[-1] - inside[0] + 1 == len(inside)
-    if unbroken and (variable.is_binned or is_ordered(variable)):
+    if unbroken and is_amount(variable):
         return _range_text(variable, inside[0], inside[-1])
     gaps = outside[(outside > inside[0]) & (outside < inside[-1])]
-    if len(gaps) < min(3, len(outside), len(inside) - 2) and (
-        variable.is_binned or is_ordered(variable)
-    ):
+    if len(gaps) < min(3, len(outside), len(inside) - 2) and is_amount(variable):
         others = (f"{name}≠{variable.label(x)}" for x in gaps)
         return " ∧ ".join([_range_text(variable, inside[0], inside[-1]), *others])
     if len(outside) == 1:

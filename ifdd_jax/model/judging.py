@@ -28,7 +28,7 @@ DOUBTS = (
     "the step before foretells its errors, so the variables hide a part of the state",
     "it foresees too little of the steps that it has not seen",
     "the steps give no rules, or too many",
-    "its policy lost to the one from the real steps, in real episodes",
+    "its policy lost to one from the real steps, in real episodes",
     "it foresees the reward worse than a constant does",
 )
 SOUND, UNREWARDED, NON_MARKOV, WRONG, UNLEARNED, OUTDONE, WRONG_REWARD = range(7)

@@ -106,10 +106,11 @@ class Sum:
         values = np.ascontiguousarray(coded.rows[rows][:, self.asked].T)
         far = self.smooth & (abs(values.mean(1)) > 3 * values.std(1))
         self.centres = np.array([float(f"{x:.6g}") for x in far * values.mean(1)], np.float32)
-        self.values, self.counted = (
-            values - self.centres[:, None],
-            np.flatnonzero(inputs.counted[self.asked]),
-        )
+        values = values - self.centres[:, None]
+        # Products of large amounts would overflow 32 bits. A power of two changes no digit.
+        self.units = np.ldexp(np.float32(1), np.frexp(abs(values).max(1, initial=0))[1])
+        self.values = values / self.units[:, None]
+        self.counted = np.flatnonzero(inputs.counted[self.asked])
         self.terms, self.weights = [Term(0)], np.zeros(1)
         self.features, self.paths = [np.ones(len(rows), np.float32)], [list[Sequence[int]]()]
         sizes = coded.sizes[self.asked].tolist()
@@ -294,6 +295,7 @@ class Sum:
         """Those of each term, times the conditions `within` which the sum counts."""
         found = list[Factor]()
         for (feature, amounts), weight in zip(self.terms, self.weights, strict=True):
+            weight /= self.units[list(amounts)].prod(dtype=float)
             mine = [(int(self.asked[d]), AMOUNT, float(self.centres[d]), 0.0) for d in amounts]
             mine += [(number, negated, low, high) for number, low, high, negated in within]
             for d, low, high, negated in self.paths[feature]:

@@ -48,7 +48,7 @@ def decision_tree(tree: Tree) -> Figure:
         if name:
             axes.text(0.1, bottom + 0.2, plain(name), size=9, weight="bold")
             bottom += 0.3
-        place(each.root, 0.15, each.action_names)
+        place(each.root, 0.15, each.answers)
     figure.set_size_inches(right + 0.2, bottom + 0.1)
     axes.set(xlim=(0, right + 0.2), ylim=(bottom + 0.1, 0))
     return figure

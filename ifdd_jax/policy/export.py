@@ -1,7 +1,7 @@
 """A policy as one Python file that needs only the standard library."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..spaces import mask_forms, standalone
 from ..spaces.derived import Derivation, Lagged, WeightedSum, worths
 from ..spaces.parts import PartsSpace
 from ..spaces.problem import Problem
+from .formula import Formula
 from .tree import Node
 
 _HEAD = '''"""A policy exported by ifdd_jax. It needs Python 3.10 or later, and nothing else.
@@ -30,6 +31,8 @@ _ACTING = '''class Actor:
         self.past = []
 
     def predict(self, observation, legal=None):
+        if hasattr(legal, "low") and hasattr(legal, "high"):
+            return clipped(decide(observation, None, self.past), legal.low, legal.high)
         return decide(observation, legal, self.past)
 
     def reset(self):
@@ -44,7 +47,7 @@ def actor():
 def predict(observation, legal=None):
     if DEPTH:
         raise ValueError("this policy has a memory; use actor().predict, with an actor an episode")
-    return decide(observation, legal, [])'''
+    return Actor().predict(observation, legal)'''
 _ONE_CHOICE = '''def decide(observation, legal, past):
     """The best legal action. This step joins the `past`."""
     observation = by_name(observation, [variable["name"] for variable in VARIABLES])
@@ -85,6 +88,26 @@ _IN_PARTS = '''def decide(observation, legal, past):
     past[1:] = [[*seen, 0], *past[1:]][:DEPTH]
     values = [part[1][level] for part, level in zip(PARTS, chosen)]
     return nested([(path, filled(places, values)) for path, places in SLOTS])'''
+_FORMULAS = '''def decide(observation, legal, past):
+    """Each amount by its formula, or where that is not legal, the nearest that is."""
+    observation = by_name(observation, [variable["name"] for variable in VARIABLES])
+    if hasattr(observation, "keys"):
+        observation = {key: observation[key] for key in observation.keys()}
+        named = {folded(key): value for key, value in observation.items()}
+        legal = next((named[key] for key in MASK_KEYS if key in named and legal is None), legal)
+    x = encode(observation, VARIABLES, PATHS)
+    seen = values_of(observation, x, VARIABLES, PATHS) if DEPTH else []
+    past[:] = past or [[*seen, len(PARTS[0][1])]] * (DEPTH + 1)
+    v = in_units(observation, x, VARIABLES, PATHS)
+    x = derived(x, seen, past, DERIVED)
+    chosen, values = [-1] * len(PARTS), []
+    for p, (_, levels, amount) in enumerate(PARTS):
+        mask = open_levels(legal, MASKED, chosen)[p]
+        value, chosen[p] = legal_amount(amount(x + chosen, v), levels, mask)
+        values.append(value)
+    past[1:] = [[*seen, chosen[0]], *past[1:]][:DEPTH]
+    return nested([(path, filled(places, values)) for path, places in SLOTS])'''
+
 _RANKING = '''def ranking(x):
     """The actions, from the highest total weight down."""
     rules = {rules}
@@ -169,44 +192,66 @@ def rules(problem: Problem, table: Table, weights: np.ndarray, kind: str) -> Ite
     yield _RANKING.format(rules=chosen, rest=rest)
 
 
+def _branches(
+    problem: Problem, node: Node, answer: Callable[[Node], str], indent: str = "    "
+) -> Iterator[str]:
+    if not node.condition:
+        yield f"{indent}return {answer(node)}"
+        return
+    values = _among(node.allowed(problem.variables))
+    yield f"{indent}if x[{node.condition[0]}] in {values}:  # {node.question!r}"
+    yield from _branches(problem, node.children[0], answer, indent + "    ")
+    yield from _branches(problem, node.children[1], answer, indent)
+
+
 def branches(problem: Problem, root: Node) -> Iterator[str]:
     """The lines of a tree."""
 
-    def below(node: Node, indent: str) -> Iterator[str]:
-        if not node.condition:
-            names = [problem.action_names[a] for a in node.ranking]
-            yield f"{indent}return {node.ranking}  # {', '.join(map(repr, names))}"
-            return
-        values = _among(node.allowed(problem.variables))
-        yield f"{indent}if x[{node.condition[0]}] in {values}:  # {node.question!r}"
-        yield from below(node.children[0], indent + "    ")
-        yield from below(node.children[1], indent)
+    def answer(leaf: Node) -> str:
+        names = [problem.action_names[a] for a in leaf.ranking]
+        return f"{leaf.ranking}  # {', '.join(map(repr, names))}"
 
     yield "\ndef ranking(x):"
     yield '    """The actions to try, in order. `x` has the number of each value or bin."""'
-    yield from below(root, "    ")
+    yield from _branches(problem, root, answer)
 
 
-def _in_parts(space: PartsSpace, each: list[Iterator[str]]) -> Iterator[str]:
-    """The lines of a policy in parts, from those of each."""
+def formula(problem: Problem, own: Formula, names: Sequence[str]) -> Iterator[str]:
+    """The lines of a tree of formulas."""
+
+    def answer(leaf: Node) -> str:
+        constant, *slopes = own.weights[leaf.ranking[0]].tolist()
+        terms = [repr(constant), *(f"{x!r} * v[{d}]" for d, x in enumerate(slopes) if x)]
+        return f"{' + '.join(terms)}  # {own.texts(names)[leaf.ranking[0]]!r}"
+
+    yield "\ndef amount(x, v):"
+    yield '    """`x` has the number of each value or bin, and `v` the value in its units."""'
+    yield from _branches(problem, own.root, answer)
+
+
+def _in_parts(space: PartsSpace, each: list[Iterator[str]], function: str) -> Iterator[str]:
+    """The lines of a policy in parts, from those that define each one's `function`."""
     for p, (part, lines) in enumerate(zip(space.parts, each, strict=True)):
         body = "\n".join(x.strip("\n") for x in (f"ACTIONS = {list(part.values)!r}", *lines))
-        body += f"\nreturn {part.name!r}, ACTIONS, ranking"
+        body += f"\nreturn {part.name!r}, ACTIONS, {function}"
         yield f"\ndef part_{p}():\n" + "\n".join(f"    {line}" for line in body.split("\n")) + "\n"
     yield f"\nPARTS = [{', '.join(f'part_{p}()' for p in range(len(space)))}]"
-    pairs = zip(space.slots, space.places, strict=True)
-    yield f"SLOTS = {[(list(slot.path), places.tolist()) for slot, places in pairs]!r}"
+    pairs = zip(space.slots, space.by_slot, strict=True)
+    yield f"SLOTS = {[(list(slot.path), numbers.tolist()) for slot, numbers in pairs]!r}"
 
 
-def source(problem: Problem, heads: list[Iterator[str]]) -> str:
-    """The whole file, around each head's lines of `rules` or `branches`."""
-    in_turn = problem.actions.autoregressive
-    policy = _in_parts(in_turn, heads) if in_turn else heads[0]
-    modules = [standalone, mask_forms] if problem.actions.parts else [standalone]
-    parts = (
+def source(problem: Problem, heads: list[Iterator[str]], has_formulas: bool) -> str:
+    """The whole file, around each head's lines of `rules`, `branches` or `formula`."""
+    parts, decide, policy = problem.actions.parts, _ONE_CHOICE, heads[0]
+    if parts and has_formulas:
+        decide, policy = _FORMULAS, _in_parts(parts, heads, "amount")
+    elif parts and problem.actions.trailing:
+        decide, policy = _IN_PARTS, _in_parts(parts, heads, "ranking")
+    modules = [standalone, mask_forms] if parts else [standalone]
+    sections = (
         _HEAD + "\n".join(inspect.getsource(x).split('"""', 2)[2] for x in modules),
-        _IN_PARTS if in_turn else _ONE_CHOICE,
+        decide,
         _ACTING,
         "\n".join([*_problem(problem), "", *policy]),
     )
-    return "\n\n\n".join(part.strip() for part in parts) + "\n"
+    return "\n\n\n".join(section.strip() for section in sections) + "\n"

@@ -15,12 +15,13 @@ from ..experience.choosing import PolicyInput, decided_in
 from ..experience.steps import View
 from ..features.active import Active
 from ..features.base import Table
-from ..spaces.actions import Action
+from ..spaces.actions import Action, within
 from ..spaces.choice import best_legal
 from ..spaces.forms import Observation
-from ..spaces.observations import INVALID
+from ..spaces.observations import INVALID, ObservationSpace
 from ..spaces.problem import Problem, Rows
 from .completing import public, refuse_memory
+from .formula import Formula, legal_places
 
 BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
 
@@ -38,8 +39,11 @@ class LinearPolicy:
     """The core of `Policy`, and all that an analysis needs of one.
 
     With autoregressive parts, its own table and weights are those of the state's value, and each
-    of the `parts` is the policy of one head.
+    of the `parts` is the policy of one head. A head with a `formula` goes by that instead.
     """
+
+    formula: Formula | None = None
+    _space: ObservationSpace  # of the variables in its `formula`
 
     def __init__(
         self, problem: Problem, table: Table, weights: Array, parts: Sequence["LinearPolicy"] = ()
@@ -51,6 +55,11 @@ class LinearPolicy:
     @property
     def heads(self) -> list["LinearPolicy"]:
         return self._parts or [self]
+
+    @property
+    def formulas(self) -> list[Formula]:
+        """That of each head, if they have any."""
+        return [head.formula for head in self.heads if head.formula]
 
     @property
     def table(self) -> Table:
@@ -79,7 +88,8 @@ class LinearPolicy:
 
     def at(self, obs: np.ndarray) -> tuple[Active, np.ndarray]:
         """The features and the Q-values of one checked observation."""
-        return jax.device_get(_look(*self._on_device, obs))
+        active, q = jax.device_get(_look(*self._on_device, obs))
+        return active, self.q_table(obs[None])[0] if self.formula else q
 
     @functools.cached_property
     def _batch(self) -> Callable[[np.ndarray], jax.Array]:
@@ -92,6 +102,9 @@ class LinearPolicy:
 
     def q_table(self, obs: Array) -> np.ndarray:
         """[row, action], for checked observations `[row, variable]`."""
+        if formula := self.formula:  # The nearer a level, the better.
+            amounts = formula.amounts(obs, self._space.values(obs))
+            return -abs(np.array(formula.part.values) - amounts[:, None]).astype("f4")
         size = next((n for n in BATCHES if len(obs) <= 4 * n), BATCHES[-1])
         obs = obs[:, : len(self.problem.sizes)]  # A tree's search adds sums of its own.
         padded = np.zeros((-(-len(obs) // size), 1, size, obs.shape[1]), np.int32)
@@ -108,8 +121,14 @@ class LinearPolicy:
         return q
 
     def choose(self, states: View | PolicyInput) -> np.ndarray:
-        """The best legal level of the head whose turn it is, in each row of checked states."""
+        """The best legal level of the head whose turn it is, in each row of checked states.
+
+        A formula gives places, if it has the values in their units.
+        """
         head = self.heads[getattr(states, "head", 0)]
+        if head.formula and (values := getattr(states, "values", None)):
+            amounts = head.formula.amounts(states.obs, values())
+            return np.asarray(legal_places(head.formula.part, amounts, states.legal))
         chunks = (np.s_[i : i + CHUNK] for i in range(0, len(states.obs) or 1, CHUNK))
         return np.concatenate(
             [best_legal(head.q_table(states.obs[c]), states.legal[c]) for c in chunks]
@@ -118,15 +137,27 @@ class LinearPolicy:
     def decide(self, obs: Array, rows: Rows) -> tuple[View, Array]:
         """`decided`, for rows that are `completed` as `obs`. A faulty one gets -1 under a trace."""
         actions = self.problem.actions
+        values: Callable = functools.cache(lambda: self.values_of(rows))
         if rows.xp is np:
-            return decided_in(actions, self.choose, np.asarray(obs), rows.legal)
-        levels = jnp.full((len(obs), len(self.heads)), -1, jnp.int32)
+            return decided_in(actions, self.choose, np.asarray(obs), rows.legal, values)
+        levels, places = jnp.full((len(obs), len(self.heads)), -1, jnp.int32), []
         sound = (rows.obs != INVALID).all(1)
         for p, (head, size) in enumerate(zip(self.heads, actions.heads.sizes, strict=True)):
             legal = rows.legal.after(levels)[:, p, :size]
-            q = _q_values(*head._on_device, jnp.hstack([obs, levels[:, : actions.trailing]]))
-            levels, sound = levels.at[:, p].set(best_legal(q, legal)), sound & legal.any(1)
-        return View(obs, legal), jnp.where(sound[:, None], levels, -1)
+            seen = jnp.hstack([obs, levels[:, : actions.trailing]])
+            if formula := head.formula:
+                amounts = formula.amounts(seen, values(), jnp)
+                places.append(legal_places(formula.part, amounts, legal, jnp))
+            else:
+                places.append(best_legal(_q_values(*head._on_device, seen), legal))
+            levels = levels.at[:, p].set(jnp.round(places[-1]).astype(jnp.int32))
+            sound &= legal.any(1)
+        return View(obs, legal), jnp.where(sound[:, None], jnp.stack(places, 1), -1)
+
+    def values_of(self, rows: Rows) -> Array:
+        """[row, observed variable], in their units."""
+        space = self.problem.observations
+        return space.values(rows.obs, space.numbers(rows.observation, rows.xp), rows.xp)
 
     def predict(self, observation: Observation, legal: Observation = None) -> Action:
         """Choose the best legal action. If the policy `has_memory`, use an `actor()` instead.
@@ -134,7 +165,8 @@ class LinearPolicy:
         Args:
             observation: as the environment gives it, a batch, or a dict or DataFrame by name.
             legal: the mask of legal actions, unless the observation carries it. For parts, a mask
-                for each, or a function from the levels so far to those.
+                for each, or a function from the levels so far to those. For amounts, also a Box
+                with the bounds of this state.
 
         Returns:
             The action in the environment's own form, or an array of them. Ties go to the lowest.
@@ -142,7 +174,7 @@ class LinearPolicy:
         """
         rows = self.problem.read(observation, legal)
         _, levels = self.decide(self.completed(rows.xp.maximum(rows.obs, -1), rows.xp), rows)
-        return self.problem.actions.from_levels(levels, rows.shape)
+        return within(self.problem.actions.from_levels(levels, rows.shape), legal)
 
 
 def part_policies(problem: Problem, tables: Table, weights: Array) -> list[LinearPolicy]:

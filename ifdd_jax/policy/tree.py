@@ -68,6 +68,15 @@ class Node:
                 ranks[rows] = leaf.ranks(ranks.shape[1])
         return best_legal(ranks, states.legal)
 
+    def relabelled(self, rankings: Iterator[list[int]]) -> "Node":
+        """A copy whose leaves have these rankings, in the order in which they are printed."""
+        children = tuple(child.relabelled(rankings) for child in self.children)
+        return Node([] if children else next(rankings), self.condition, children, self.question)
+
+    def numbered(self) -> "Node":
+        """A copy whose leaves have their own numbers."""
+        return self.relabelled([number] for number in range(self.leaves))
+
     def pruned(self) -> "Node":
         """Without questions whose answers lead to the same."""
         children = tuple(child.pruned() for child in self.children)

@@ -10,10 +10,11 @@ import numpy.typing as npt
 from .._backend.pytrees import Array, is_traced, lane
 from ..analysis import explaining
 from ..envs.base import whole
+from ..experience.choosing import nearest
 from ..experience.steps import View
 from ..policy.linear import LinearPolicy
 from ..report.listing import Listing
-from ..spaces.actions import Action, Legal
+from ..spaces.actions import Action, Legal, within
 from ..spaces.choice import choose_action
 from ..spaces.forms import Observation
 from ..spaces.observations import Encoded
@@ -46,7 +47,7 @@ class Actor:
             return self.policy.predict(observation, legal), past
         rows = self.policy.problem.read(observation, legal)
         _, levels, past = self._decided(past, rows, observation)
-        return self.policy.problem.actions.from_levels(levels, rows.shape), past
+        return within(self.policy.problem.actions.from_levels(levels, rows.shape), legal), past
 
     def _decided(
         self, past: Array, rows: Rows, observation: Observation, key: jax.Array | None = None
@@ -66,7 +67,11 @@ class Actor:
         states, levels = self._chosen(
             own.completed(obs, values, flat, xp), rows._replace(xp=xp), key
         )
-        return states, levels, own.moved(flat, values, levels[:, 0], xp).reshape(past.shape)
+        return (
+            states,
+            levels,
+            own.moved(flat, values, xp.round(levels[:, 0]), xp).reshape(past.shape),
+        )
 
     def _chosen(self, obs: Array, rows: Rows, key: jax.Array | None) -> tuple[View, Array]:
         """`decide`. Given a key, ties between the actions of a single head are broken at random."""
@@ -92,7 +97,8 @@ class Actor:
         if not self.policy.has_memory:
             return self.policy.predict(observation, legal)
         rows = self.policy.problem.read(observation, legal)
-        return self.policy.problem.actions.from_levels(self._moved(rows, observation), rows.shape)
+        levels = self._moved(rows, observation)
+        return within(self.policy.problem.actions.from_levels(levels, rows.shape), legal)
 
     def _rows(self, obs: npt.ArrayLike, legal: Legal) -> Rows:
         return Rows(self.policy.problem.observations.own_codes(obs)[None], legal, ())
@@ -107,7 +113,7 @@ class Actor:
             levels = self._moved(rows, obs if isinstance(obs, Encoded) else None, key)
         else:
             _, levels = self._chosen(policy.completed(rows.obs), rows, key)
-        return int(np.ravel_multi_index(tuple(levels[0]), actions.heads.sizes))
+        return int(np.ravel_multi_index(tuple(nearest(np.asarray(levels[0]))), actions.heads.sizes))
 
     def reset(self, ended: npt.ArrayLike | None = None) -> None:
         """Forget the episode, as a new one starts. For a batch, flag the rows that have `ended`."""
@@ -148,7 +154,9 @@ class Actor:
 
         The legal actions are then those of that call. In a batch, `row` says which episode it is.
         """
-        state = self._state(self.policy.problem.read(observation, legal), row)
+        state = self._state(rows := self.policy.problem.read(observation, legal), row)
+        if self.policy.formulas:
+            return explaining.summands(self.policy, state, np.asarray(self.policy.values_of(rows)))
         return explaining.margins(self.policy, state, top)
 
     def explain(

@@ -10,11 +10,13 @@ from ..report.statistics import Interval
 from ..settings import Plain
 
 
-def _trial(arrays: Snapshot, name: str, seed: int, rival: str) -> str:
+def _trial(
+    arrays: Snapshot, name: str, seed: int, rival: str, score: str = "discounted return"
+) -> str:
     if name not in arrays or not (lead := np.asarray(arrays[name])[seed])[3]:
         return ""
     found = Interval(lead[0], lead[1], lead[2], int(lead[3]))
-    return f"it led {rival} by {found} in the discounted return of {found.count} paired episodes"
+    return f"it led {rival} by {found} in the {score} of {found.count} paired episodes"
 
 
 def _of_model(arrays: Snapshot, seed: int) -> Plain:
@@ -32,12 +34,19 @@ def _of_start(arrays: Snapshot, seed: int) -> Plain:
     return {"outcome": outcome, "evidence": trial or "no pair of episodes has been played"}
 
 
+def _of_formula(arrays: Snapshot, seed: int) -> Plain:
+    trial = _trial(arrays, "trial.formula", seed, "the formula", "return")
+    outcome = "kept" if arrays["formula.kept"][seed] else "dropped"
+    return {"outcome": outcome, "evidence": trial.replace("it", "the learners' policy", 1)}
+
+
 def rows(request: Plain, arrays: Snapshot) -> Iterator[Plain]:
     """Those of a seed have its number, and the others hold for all seeds."""
     for row in request.get("decisions", []):
         yield {"seed": None} | row
     for choice, name, row_of in (
         ("model", "world.judgement.fault", _of_model),
+        ("formula", "formula.kept", _of_formula),
         ("start", "start.kept", _of_start),
     ):
         for seed in range(len(arrays.get(name, ()))):

@@ -1,6 +1,7 @@
 """`Policy` and `Tree`: a linear policy, with each analysis of it as a method."""
 
 import copy
+import itertools
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Self, cast
@@ -17,7 +18,7 @@ from ..analysis.checks import Baselines, Checks
 from ..analysis.evaluator import Evaluator, is_environment, sample
 from ..analysis.ranking import MET, MOST_STATES
 from ..analysis.trees import pruning
-from ..analysis.trees.budget import StepBudget
+from ..analysis.trees.budget import PYTHON_STEPS, StepBudget
 from ..envs.base import Variable, whole
 from ..experience.choosing import decided_in
 from ..experience.python_envs import AnyEnvironment
@@ -27,6 +28,7 @@ from ..features.conditions.table import Conditions, ConditionTable
 from ..features.initial import offsets
 from ..policy import export
 from ..policy.completing import refuse_memory
+from ..policy.formula import Formula
 from ..policy.linear import CHUNK, LinearPolicy
 from ..policy.matching import match
 from ..policy.tree import Node, Roots
@@ -264,29 +266,49 @@ class Policy(LinearPolicy):
             progress: show a progress bar.
 
         Returns:
-            A `Tree`, whose `sizes` say what it loses, and `real_steps` what it took.
+            A `Tree`, whose `sizes` say what it loses, and `real_steps` what it took. In an
+            environment whose action is all amounts, its leaves are formulas if that does as well.
         """
-        from ..analysis.trees import oblique, simplifying  # SciPy takes a moment to import.
+        from ..analysis.trees import oblique, refining, simplifying  # SciPy is slow to import.
+        from ..analysis.trees.formulas import can_have_formulas
         from ..analysis.trees.teacher import Teacher
 
         Conditions().fitted(self.variables, 0)  # Refuses too many values.
         leaves = leaves if leaves is None else whole("leaves", leaves, 1, simplifying.MAX_LEAVES)
         episodes = whole("episodes", episodes, 2, 500_000)
         steps = None if steps is None else whole("steps", steps)
-        teacher, budget = Teacher(self), None
+        if isinstance(self, Tree) and self.formulas and self.leaves <= (leaves or self.leaves):
+            return self
+        teacher, spent = Teacher(self), 0
         held = self._held if env is None and len(teacher.heads) == 1 else None
         if is_environment(env):
-            budget = StepBudget(Evaluator(teacher.problem, env, key), steps, progress)
+            has_formulas, evaluator = (
+                can_have_formulas(self.problem),
+                Evaluator(teacher.problem, env, key),
+            )
+            budget = StepBudget(evaluator, steps, progress, 0.5 if has_formulas else 1)
             found = simplifying.in_environment(teacher, budget, leaves, episodes)
+            spent = budget.evaluator.spent
+            if has_formulas:
+                evaluator = Evaluator(teacher.problem, env, key)
+                budget = StepBudget(evaluator, steps or PYTHON_STEPS, progress, 0.5)
+                found = refining.refined(teacher, found, budget, episodes)
+                spent += evaluator.spent
         elif held:
             found = simplifying.on_held_out(teacher, held, leaves)
         else:
             states, sizes = self.visited(env, key, CHUNK), [leaves] if leaves else simplifying.SIZES
             found = simplifying.on_states(teacher, states, one_key(key), sizes)
         own_states = self._states if teacher.actions is self.problem.actions else None
-        tree = Tree.of(*oblique.narrowed(found.problem, found.trees), own_states)
+        problem, trees = oblique.narrowed(found.problem, found.trees)
+        weights = [formula.weights for formula in found.formulas]
+        tree = (
+            Tree.of_formulas(problem, trees, weights)
+            if weights
+            else Tree.of(problem, trees, own_states)
+        )
         tree.sizes = Listing.from_rows(found.sizes)
-        tree.real_steps = budget.evaluator.spent if budget else 0
+        tree.real_steps = spent
         if held:
             rows = pruning.evidence(found.trees.each[0], held, self.problem)
             tree.evidence = Listing.from_rows(rows)
@@ -298,7 +320,8 @@ class Policy(LinearPolicy):
 
     def export(self, path: PathLike) -> None:
         """Write one Python file with a `predict` that needs only the standard library."""
-        text = export.source(self.problem, [cast(Policy, x)._lines() for x in self.heads])
+        lines = [cast(Policy, x)._lines() for x in self.heads]
+        text = export.source(self.problem, lines, bool(self.formulas))
         with archive.atomic(path) as file:
             file.write(text.encode())
 
@@ -426,7 +449,8 @@ class Policy(LinearPolicy):
 class Tree(Policy):
     """A policy that is a decision tree, or has one for each part of the action.
 
-    A leaf ranks actions, and the first legal one is taken. A part may ask about earlier ones.
+    A leaf ranks actions, and the first legal one is taken. For an amount, it may be a formula. A
+    part may ask about earlier ones.
     """
 
     kind = "tree"
@@ -443,10 +467,43 @@ class Tree(Policy):
         parts = [cls(own, *root.as_table(own, room)) for own, root in pairs]
         return cls(problem, *Node([0]).as_table(problem), states, parts=parts)
 
+    @classmethod
+    def of_formulas(cls, problem: Problem, trees: Roots, weights: Sequence[npt.ArrayLike]) -> Self:
+        """With these questions, and the `weights[part][leaf, 1 + variable]` of a `Formula`."""
+        blank = [root.relabelled(itertools.repeat([0])) for root in trees.each]
+        return cls.of(problem, Roots(blank))._with_formulas(weights)
+
+    @classmethod
+    def linear(cls, problem: Problem, weights: np.ndarray) -> Self:
+        """With one formula for each part, from `weights[part, 1 + observed variable]`."""
+        stumps = Roots([Node([0]) for _ in weights])
+        return cls.of_formulas(problem.deriving(()), stumps, list(weights[:, None]))
+
+    def _with_formulas(self, weights: Sequence[npt.ArrayLike]) -> Self:
+        assert self.problem.actions.parts
+        for head, part, own in zip(
+            self.heads, self.problem.actions.parts.parts, weights, strict=True
+        ):
+            formula = Formula(part, cast(Tree, head).root.numbered(), np.array(own, float))
+            head.formula, head._space = formula, self.problem.observations
+        return self
+
+    @property
+    def answers(self) -> Sequence[str]:
+        """What the rankings of its leaves number: the actions, or the formulas."""
+        return self.formula.texts(self._space.names) if self.formula else self.action_names
+
+    @property
+    def terms(self) -> int:
+        """Those of all its formulas, constants too."""
+        return sum(formula.terms for formula in self.formulas)
+
     @property
     def root(self) -> Node:
         for name in self.parts:
             raise ValueError(f"each part has a tree of its own, such as parts[{name!r}]")
+        if self.formula:
+            return self.formula.root
         return Node.from_table(cast(ConditionTable, self._table), self._weights, self.problem)
 
     @property
@@ -456,12 +513,18 @@ class Tree(Policy):
 
     def to_text(self) -> str:
         """The tree alone."""
+        if self.formulas and self.leaves == len(self.heads):
+            return "\n".join(cast(Tree, head).answers[0] for head in self.heads)
         each = (f"{k}:\n{textwrap.indent(x.to_text(), '    ')}" for k, x in self.parts.items())
-        return "\n".join(each if self.parts else self.root.lines(self.action_names))
+        return "\n".join(each if self.parts else self.root.lines(self.answers))
 
     def _sections(self) -> list[str | Listing]:
-        spent = f"The search took {self.real_steps:,} real steps." * bool(self.real_steps)
-        return [self.to_text(), self._memory(), self.evidence, self.sizes, spent]
+        spent = f"The search took {self.real_steps:,} real steps." if self.real_steps else ""
+        ranges = (
+            f"{x.part.name} to [{x.part.labels[0]}, {x.part.labels[-1]}]" for x in self.formulas
+        )
+        clipped = f"Amounts are clipped: {', '.join(ranges)}." if self.formulas else ""
+        return [self.to_text(), clipped, self._memory(), self.evidence, self.sizes, spent]
 
     def __repr__(self) -> str:
         return as_text(*self._sections())
@@ -470,6 +533,8 @@ class Tree(Policy):
         return as_html(*self._sections())
 
     def _lines(self) -> Iterator[str]:
+        if self.formula:
+            return export.formula(self.problem, self.formula, self._space.names)
         return export.branches(self.problem, self.root)
 
     def _facts(self) -> Plain:
@@ -477,6 +542,7 @@ class Tree(Policy):
             "sizes": self.sizes.columns,
             "evidence": self.evidence.columns,
             "steps": self.real_steps,
+            "formulas": [formula.weights.tolist() for formula in self.formulas],
         }
 
     @classmethod
@@ -485,4 +551,4 @@ class Tree(Policy):
         tree.sizes = Listing.from_saved(header["sizes"])
         tree.real_steps = header.get("steps", 0)
         tree.evidence = Listing.from_saved(header.get("evidence", {}))
-        return tree
+        return tree._with_formulas(header["formulas"]) if header.get("formulas") else tree

@@ -33,7 +33,7 @@ from ..settings import Plain, Settings
 from ..spaces.problem import Problem
 from ..status import CANDIDATES_FULL, FEATURES_FULL
 from . import decisions
-from .policy import Policy
+from .policy import Policy, Tree
 from .starts import Rule, extracted
 
 if TYPE_CHECKING:
@@ -101,9 +101,7 @@ class Run:
     steps: int = static()  # the transitions that each seed has learned from
     checkpoints: tuple[int, ...] = static()  # the steps of the curves' columns
     seconds: Timing = static()
-    rule: Callable | None = static(
-        default=None
-    )  # the function that was its start; no file holds it
+    rule: Callable | None = static(default=None)  # its start, if a function; no file holds it
 
     kind: ClassVar[str] = "run"  # in a file
     returns = _array("curves.returns", "[seed, checkpoint]: the mean greedy return")
@@ -128,9 +126,10 @@ class Run:
         """What `solve` asked of the environment, as a mean over the seeds.
 
         They all share `steps`, but for `evaluation`. The warm-up counts for `bins` if it placed
-        any, and else as a `probe`. Its steps are learned from too, unlike those of a `trial`.
+        any, and else as a `probe`. Its steps are learned from too, unlike those of a `trial`, or
+        of the later search for a `formula`.
         """
-        kinds = "bins", "probe", "trial", "evaluation"
+        kinds = "bins", "probe", "formula", "trial", "evaluation"
         spent = ((name, self.arrays.get(f"steps.{name}")) for name in kinds)
         found = {name: round(np.mean(x)) for name, x in spent if x is not None}
         others = sum(found.get(name, 0) for name in kinds[:-1])
@@ -161,7 +160,7 @@ class Run:
         """The greedy policy of one seed, by its position in the run.
 
         Where nothing was shown to be better than a `start`, it is that. A function comes back as
-        a `Rule`, unless an imitation matches it.
+        a `Rule`, unless an imitation matches it. Where formulas won, it is a `Tree` of those.
         """
         if self.returns.ndim != 2:
             raise ValueError("this run was vmapped; pick one: jax.tree.map(lambda x: x[0], run)")
@@ -175,6 +174,8 @@ class Run:
                     "on using that, or take run.imitation, which may do worse"
                 )
             return cast(Policy, Rule(self.rule, start, float(mine["start.agrees"])))
+        if mine.get("formula.kept"):
+            return Tree.linear(self.problem, np.asarray(mine["formula.weights"]))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
         states = View._make(mine[f"log.{x}"] for x in View._fields) if "log.obs" in mine else None
         held = (
@@ -388,6 +389,7 @@ class Run:
         return (
             f"Real steps of a seed: {spent}."
             + " It planned in a model of them." * planned
+            + " A formula is the result of some." * bool(np.any(self.arrays.get("formula.kept", 0)))
             + " Its policies have a memory." * bool(self.problem.derivation.lagged)
             + " Rewards were rare, so it sought untried actions, from resets alone."
             * bool(explored)

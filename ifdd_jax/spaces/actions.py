@@ -37,6 +37,20 @@ class Legal(NamedTuple):
     dependent: bool = False  # whether those of a head depend on the earlier ones
 
 
+def has_bounds(legal: object) -> bool:
+    """Whether the legal actions are given as a Box or a `Range`."""
+    return hasattr(legal, "low") and hasattr(legal, "high")
+
+
+def within(action: Action, legal: Observation) -> Action:
+    """The action, clipped if `legal` `has_bounds`."""
+    if not has_bounds(legal):
+        return action
+    xp: ModuleType = jnp if is_traced((action, legal.low, legal.high)) else np
+    given = xp.asarray(action)
+    return xp.asarray(xp.minimum(xp.maximum(given, legal.low), legal.high), given.dtype)
+
+
 class ActionSpace:
     """One choice among `names`.
 
@@ -139,8 +153,8 @@ class ActionSpace:
         )
 
     def from_levels(self, levels: Array, shape: tuple[int, ...]) -> Action:
-        """Actions in their own form, from `levels[row, head]`. Under a trace, -1 refuses a row."""
-        if not (parts := self.autoregressive):
+        """Actions in their own form, from levels or places. Under a trace, -1 refuses a row."""
+        if not (parts := self.parts if levels.dtype.kind == "f" else self.autoregressive):
             return self.own(levels[:, 0], shape)
         own = parts.own(levels.reshape(*shape, len(parts)))
         if not is_traced(levels):
@@ -158,6 +172,10 @@ class ActionSpace:
 
     def legal(self, given: Observation, shape: tuple[int, ...], xp: ModuleType = np) -> Legal:
         """From masks in any of the user's forms, for a batch of this `shape`."""
+        if has_bounds(given):
+            if not self.parts or self.parts.slots[0].path or self.kind in LISTED_KINDS:
+                raise ValueError("legal has bounds, which are for an action that is one Box")
+            given = None
         if not (parts := self.autoregressive):
             mask = self.read_masks(given, shape, xp)[:, None]
             return Legal(lambda _: mask)

@@ -1,5 +1,6 @@
 """Where the edges of bins lie, and which bin a value falls into."""
 
+import dataclasses
 from collections.abc import Sequence
 from types import ModuleType
 
@@ -12,9 +13,9 @@ BINS = 64
 MOST_INTEGERS = 256  # Up to this many integers get one bin each.
 FINE = 2e-6  # a bin's width over its distance from 0, below which it holds few float32 values
 ROUNDING = 1e-6  # a share of the range
-TAILS = np.array(
-    [0.1, 0.2, 0.4, 0.7, 1.2, 2, 4, 8]
-)  # bins beyond the data, in widths of their range
+# Bins beyond the data, in widths of their range.
+TAILS = np.array([0.1, 0.2, 0.4, 0.7, 1.2, 2, 4, 8])
+WIDE, THRESHOLDS = 32, 6  # Integers that span more are a quantity, with so many initial features.
 
 
 def is_fine(edges: Sequence[float] | np.ndarray) -> bool:
@@ -97,6 +98,18 @@ def _rounded(edges: np.ndarray) -> np.ndarray:
     return short
 
 
+def _edges_of(seen: np.ndarray, low: float, high: float, bins: int, tails: bool) -> np.ndarray:
+    least, most = float(seen.min()), float(seen.max())
+    beyond = TAILS * (most - least or abs(most)) * ((tails and bins > 20) or most == least)
+    points = np.concatenate([spread(1024, least, most, seen), spread(1024, least, most)])
+    inner = spread(max(2, bins - int(np.count_nonzero(beyond))), least, most, points)
+    edges = _rounded(np.clip(np.concatenate([least - beyond, inner, most + beyond]), low, high))
+    edges = edges if len(edges) > 1 else np.array([least, most])
+    if edges[0] > least or edges[-1] < most:  # Rounding must not put the data outside.
+        edges[[0, -1]] = min(edges[0], least), max(edges[-1], most)
+    return edges
+
+
 def fitted(
     name: str, seen: np.ndarray, low: float, high: float, bins: int = BINS, tails: bool = True
 ) -> Variable:
@@ -112,11 +125,38 @@ def fitted(
             margin = tails * min(TAILS[-1] * (most - least + 2), bins)
             low, high = max(low, least - margin), min(high, most + margin)
         return integers(name, np.ceil(low), np.floor(high))
-    beyond = TAILS * (most - least or abs(most)) * ((tails and bins > 20) or most == least)
-    points = np.concatenate([spread(1024, least, most, seen), spread(1024, least, most)])
-    inner = spread(max(2, bins - int(np.count_nonzero(beyond))), least, most, points)
-    edges = _rounded(np.clip(np.concatenate([least - beyond, inner, most + beyond]), low, high))
-    edges = edges if len(edges) > 1 else np.array([least, most])
-    if edges[0] > least or edges[-1] < most:  # Rounding must not put the data outside.
-        edges[[0, -1]] = min(edges[0], least), max(edges[-1], most)
+    edges = _edges_of(seen, low, high, bins, tails)
     return Variable(name, len(edges) - 1, edges=edges.tolist())
+
+
+def _thresholds(variable: Variable, seen: np.ndarray) -> Variable:
+    """With a few even ones, and some above the least value `seen`, since none is unlike one."""
+    codes = Bins([variable]).of(seen, 0, np)[0]
+    near = codes.min() + (2 ** np.arange(3) if variable.is_binned else np.arange(np.ptp(codes) + 2))
+    even = np.linspace(0, variable.size, THRESHOLDS + 1)[1:-1].astype(int)
+    found = np.append(near, even)
+    return dataclasses.replace(
+        variable, thresholds=found[(found > 0) & (found < variable.size)].tolist()
+    )
+
+
+def of_a_simulator(
+    name: str, seen: np.ndarray, low: float, high: float, bins: int, is_integer: bool
+) -> Variable:
+    """`fitted`, for a variable that a better policy may take far from what was `seen`.
+
+    Discovery can place a threshold at any edge, so a constant or a wide integer starts with few.
+    """
+    seen = np.clip(seen.astype(np.float64), low, high)
+    if not np.ptp(seen) and not is_integer and high - low > 1:
+        ladder = max(1, abs(seen[0])) * np.geomspace(0.01, 1e4, bins // 2)
+        edges = np.clip(seen[0] + np.append(-ladder, ladder), low, high)
+        edges = _rounded(np.sort(spread(bins, low, high) if high - low < 1e38 else edges))
+        return Variable(name, len(edges) - 1, edges=edges.tolist(), thresholds=())
+    if (are_whole := not (seen % 1).any()) and np.ptp(seen) >= WIDE:
+        edges = np.unique(np.ceil(_edges_of(seen, low, high, bins, True)))
+        return _thresholds(Variable(name, len(edges) - 1, edges=edges.tolist()), seen)
+    found = fitted(name, seen, low, high, bins)
+    if not np.ptp(seen):
+        return dataclasses.replace(found, thresholds=())
+    return _thresholds(found, seen) if are_whole and found.size > WIDE else found

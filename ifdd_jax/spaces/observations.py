@@ -12,6 +12,7 @@ import numpy as np
 from .._backend.pytrees import Array
 from ..envs.base import Variable, as_variables
 from .binning import Bins, compared, is_fine, tolerated
+from .derived import middles
 from .forms import Forms, Observation, Piece, flat_values
 from .standalone import code_of
 
@@ -241,6 +242,21 @@ class ObservationSpace:
         columns = Forms(self.names, self.pieces, "").columns(observation, xp)
         plain = (x if x.dtype.kind in "iufb" else np.full(x.shape, np.nan) for x in columns)
         return xp.stack([x.reshape(-1) for x in plain], 1)
+
+    @functools.cached_property
+    def _middles(self) -> tuple[np.ndarray, np.ndarray]:
+        """The number that each code stands for, and where each variable's code 0 is among those."""
+        pairs = zip(self.variables, self.starts, strict=True)
+        each = [np.append(0, middles(v) + start * (not v.labels)) for v, start in pairs]
+        return np.hstack(each), np.cumsum([1, *map(len, each[:-1])], dtype=np.int32)
+
+    def values(self, codes: Array, numbers: Array | None = None, xp: ModuleType = np) -> Array:
+        """[row, variable] in their units: a Box's `numbers`, and else what the codes stand for."""
+        (table, first), codes = self._middles, codes[:, : len(self.sizes)]
+        usual = xp.asarray(table, float if xp is np else "f4")[xp.maximum(codes, -1) + first[None]]
+        if numbers is None or not self.pieces:
+            return usual
+        return xp.where(self._binned[None] & (numbers == numbers), numbers, usual)
 
     def _from_labels(self, obs: Observation, name: str) -> np.ndarray:
         if hasattr(obs, "keys"):

@@ -1,14 +1,14 @@
 """Actions in parts. The learners choose a *level* of each part, one after another.
 
-A discrete part's levels are its values. A continuous part has evenly spaced ones, between which
-learning is shared, so that their number costs no steps. A user's function may give any amount,
-which is then a *place*: a level with a fraction, in an array of floats.
+A discrete part's levels are its values. A range has some amounts as its levels, between which
+learning is shared, so that their number costs no steps. A formula or a user's function may give any
+amount, which is then a *place*: a level with a fraction, in an array of floats.
 """
 
 import dataclasses
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple, NoReturn
 
@@ -41,15 +41,35 @@ class Part(NamedTuple):
             levels = np.linspace(declared.low, declared.high, count)
             if declared.low < 0 < declared.high:  # Doing nothing is often unlike doing a little.
                 levels[1 + abs(levels[1:-1]).argmin()] = 0
-            return cls.between(declared.name, levels)
+            return cls.between(declared.name, levels, declared.integer)
         values = range(
             start, start + whole(f"the size of {declared.name!r}", declared.size, 1, MAX_ACTIONS)
         )
         return cls(declared.name, tuple(values), tuple(declared.labels or map(str, values)))
 
     @classmethod
-    def between(cls, name: str, levels: np.ndarray) -> "Part":
+    def between(cls, name: str, levels: np.ndarray, integer: bool = False) -> "Part":
+        if integer:
+            values = np.unique(np.rint(levels).astype(np.int64)).tolist()
+            return cls(name, tuple(values), tuple(map(str, values)), True)
         return cls(name, tuple(levels.tolist()), tuple(edge_names(levels.tolist())), True)
+
+    @property
+    def is_integer(self) -> bool:
+        return isinstance(self.values[0], int)
+
+    @property
+    def origin(self) -> float:
+        """The amount of a range that is nearest to 0."""
+        return float(np.clip(0, self.values[0], self.values[-1]))
+
+    def zoomed(self, low: float, high: float) -> "Part":
+        """With every other level moved into this part of the range. The bounds and 0 stay."""
+        old = np.array(self.values, float)
+        kept = np.union1d(old[::2], [old[-1], self.origin])
+        fine = np.linspace(low, high, len(old) - len(kept))
+        fine = fine.round(1 - math.floor(math.log10(fine[1] - fine[0]))).clip(old[0], old[-1])
+        return self.between(self.name, np.union1d(kept, fine), self.is_integer)
 
     def _is_amount(self, value: object) -> bool:
         return self.continuous and not isinstance(value, str) and bool(np.isfinite(value))  # type: ignore[call-overload]
@@ -77,7 +97,8 @@ class Part(NamedTuple):
         found = xp.interp(places, xp.arange(len(values), dtype=values.dtype), values)
         size = max(map(abs, self.values)) or 1
         digits = np.finfo(found.dtype).precision - 1 - math.floor(math.log10(size))
-        return xp.where(places % 1 == 0, found, xp.round(found, digits)).clip(values[0], values[-1])
+        rounded = xp.round(found, 0 if self.is_integer else digits)
+        return xp.where(places % 1 == 0, found, rounded).clip(values[0], values[-1])
 
     def variable(self, name: str) -> Variable:
         """For conditions on what was chosen."""
@@ -175,7 +196,7 @@ class PartsSpace:
         )
 
     @functools.cached_property
-    def places(self) -> list[np.ndarray]:
+    def by_slot(self) -> list[np.ndarray]:
         """For each slot, the numbers of its parts."""
         ends = np.cumsum([math.prod(slot.shape) for slot in self.slots])[:-1]
         pairs = zip(np.split(np.arange(len(self)), ends), self.slots, strict=True)
@@ -187,21 +208,21 @@ class PartsSpace:
         padded = [
             [*x.values, *x.values[:1] * (max(self.sizes) - len(x.values))] for x in self.parts
         ]
-        pairs = zip(self.places, self.slots, strict=True)
-        return [np.array([padded[p] for p in places.flat], slot.dtype) for places, slot in pairs]
+        pairs = zip(self.by_slot, self.slots, strict=True)
+        return [np.array([padded[p] for p in numbers.flat], slot.dtype) for numbers, slot in pairs]
 
     def own(self, levels: Array) -> Observation:
         """Actions in their own form, from `levels[…, part]` or from such places."""
         found, xp = [], jnp if is_traced(levels) else np
         if levels.dtype.kind == "f":
             each = xp.stack([part.at(levels[..., p]) for p, part in enumerate(self.parts)], -1)
-            pairs = zip(self.slots, self.places, strict=True)
+            pairs = zip(self.slots, self.by_slot, strict=True)
             return nested([(x.path, _as_slot(each[..., numbers], x, xp)) for x, numbers in pairs])
-        for slot, places, table in zip(self.slots, self.places, self._tables, strict=True):
-            mine = levels[..., int(places.min()) : int(places.max()) + 1]
+        for slot, numbers, table in zip(self.slots, self.by_slot, self._tables, strict=True):
+            mine = levels[..., int(numbers.min()) : int(numbers.max()) + 1]
             counted = xp is jnp and (
                 table.dtype == object
-                or (table == np.arange(table.shape[1]))[self.exists[places.ravel()]].all()
+                or (table == np.arange(table.shape[1]))[self.exists[numbers.ravel()]].all()
             )
             values = (
                 mine if counted else xp.asarray(table)[np.arange(len(table), dtype=np.int32), mine]
@@ -221,7 +242,9 @@ class PartsSpace:
     def values(self, levels: np.ndarray) -> list[np.ndarray]:
         """For each part, a column of its own values."""
         return [
-            np.asarray(part.at(x)) if part.continuous else np.array(part.values)[x.astype(int)]
+            np.asarray(part.at(x), type(part.values[0]))
+            if part.continuous
+            else np.array(part.values)[x.astype(int)]
             for part, x in zip(self.parts, levels.T, strict=True)
         ]
 
@@ -243,12 +266,19 @@ class PartsSpace:
         return np.array(list(found), float if exact else np.int32)
 
     def has_bounds_of(self, other: "PartsSpace") -> bool:
-        """Whether they differ at most in the inner levels of their ranges."""
+        """Whether they differ at most in the inner levels of what the `other` has as ranges."""
 
-        def bounds(space: PartsSpace) -> list:
-            return [(x.name, x.values[0], x.values[-1]) if x.continuous else x for x in space.parts]
+        def is_alike(mine: Part, theirs: Part) -> bool:
+            if not theirs.continuous or not (mine.continuous or mine.is_integer):
+                return mine == theirs
+            bounds = ((x.name, x.values[0], x.values[-1], x.is_integer) for x in (mine, theirs))
+            return next(bounds) == next(bounds)
 
-        return (bounds(self), self.slots, self.kind) == (bounds(other), other.slots, other.kind)
+        is_same = (self.slots, self.kind) == (other.slots, other.kind)
+        return is_same and all(map(is_alike, self.parts, other.parts))
+
+    def replacing(self, parts: Iterable[Part]) -> "PartsSpace":
+        return dataclasses.replace(self, parts=tuple(parts))
 
     @functools.cached_property
     def masked(self) -> list[MaskedPart]:

@@ -70,6 +70,7 @@ class Rows(NamedTuple):
     legal: Legal
     shape: tuple[int, ...]  # of the batch; () for one observation
     xp: ModuleType = np  # JAX's, under a trace
+    observation: Observation = None  # as it was given, unless those were codes
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -134,8 +135,9 @@ class Problem:
 
     @property
     def is_smooth(self) -> bool:
-        """Whether it has several continuous variables, other than sums."""
-        return sum(v.is_binned and not isinstance(v, WeightedSum) for v in self.variables) >= SMOOTH
+        """Whether it has several continuous variables, other than sums and wide integers."""
+        fine = (v for v in self.variables if v.is_binned and v.thresholds is None)
+        return sum(not isinstance(v, WeightedSum) for v in fine) >= SMOOTH
 
     def deriving(self, derived: Sequence[Variable]) -> "Problem":
         """With these derived variables in place of its own."""
@@ -179,4 +181,4 @@ class Problem:
         plain = hasattr(observation, "columns") or not is_traced((observation, legal))
         xp: ModuleType = np if plain else jnp
         obs, shape = self.observations.read(observation, xp)
-        return Rows(obs, self.actions.legal(legal, shape, xp), shape, xp)
+        return Rows(obs, self.actions.legal(legal, shape, xp), shape, xp, observation)

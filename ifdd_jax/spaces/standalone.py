@@ -8,6 +8,7 @@ from functools import reduce
 from math import isclose
 from operator import getitem
 from re import fullmatch, split
+from typing import Any
 from warnings import warn
 
 TRUTH = dict.fromkeys(["true", "t", "yes", "y", "on", "1", "1.0"], True)
@@ -148,6 +149,43 @@ def values_of(observation: object, x: list[int], variables: list[dict], paths: l
         middle = sum(edges[code : code + 2]) / 2 if edges else code
         found.append(given if edges and paths and not isinstance(given, str) else middle)
     return list(array("f", found))
+
+
+def in_units(observation: object, x: list[int], variables: list[dict], paths: list) -> list[float]:
+    """What formulas take of an observation: a Box's numbers, and else what the codes stand for."""
+    found = []
+    for given, code, variable in zip(
+        entries(observation, variables, paths), x, variables, strict=True
+    ):
+        edges, labels = variable.get("edges"), variable.get("labels")
+        if edges and paths and not isinstance(given, str):
+            found.append(float(given))
+        elif code < 0 or labels:
+            found.append((number_of(labels[code]) or 0) if code >= 0 and labels else 0)
+        else:
+            found.append(
+                sum(edges[code : code + 2]) / 2 if edges else code + variable.get("start", 0)
+            )
+    return found
+
+
+def legal_amount(amount: float, levels: list, legal: list[bool]) -> tuple[float, int]:
+    """The amount within the range and its level, or if that is not legal, the nearest that is."""
+    amount = min(max(amount, levels[0]), levels[-1])
+    near = sorted(range(len(levels)), key=lambda level: abs(levels[level] - amount))
+    level = first_legal(near, legal, list(range(len(levels))))
+    assert isinstance(level, int)
+    if level != near[0]:
+        return levels[level], level
+    return round(amount) if isinstance(levels[0], int) else amount, level
+
+
+def clipped(action: Any, low: Any, high: Any) -> object:
+    """An amount or nested lists of them, within bounds of the same shape, or single ones."""
+    if not isinstance(action, list):
+        return type(action)(min(max(action, flat(low)[0]), flat(high)[0]))
+    ends = (list(x) if len(flat(x)) > 1 else flat(x) * len(action) for x in (low, high))
+    return [clipped(*each) for each in zip(action, *ends, strict=True)]
 
 
 def derived(

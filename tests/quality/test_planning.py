@@ -64,7 +64,7 @@ def test_a_plan_that_loses_in_real_episodes_is_given_up(monkeypatch):
     monkeypatch.setattr(trees, "MOST_DEPTH", 1)  # The model now misses which hand climbs.
     monkeypatch.setattr(planning, "IMAGINED", 2)
     run = ifdd.solve(LADDER, keys(1), steps=32_000, checkpoints=1, eval_episodes=0)
-    assert shares(run)[0] > 0.97 and "lost to the one from the real steps" in run.model.doubt
+    assert shares(run)[0] > 0.97 and "lost to one from the real steps" in run.model.doubt
     assert "the model is poor" in run.notes()[0] and sum(run.real_steps.values()) == 32_000
 
 

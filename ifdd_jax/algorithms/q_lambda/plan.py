@@ -42,6 +42,7 @@ class Probe(NamedTuple):
     offset: float = 0.0  # the usual reward, if episodes only end by their time limit
     length: float = 0.0  # the mean of an episode
     clock: str = ""  # a variable that counts the steps, if episodes are cut off
+    formula: Plain | None = None  # a first one's `weights`, and its `gain` over random amounts
 
     @classmethod
     def of_run(cls, run: Run) -> "Probe":
@@ -59,6 +60,7 @@ class TrialSteps(NamedTuple):
 
     model: int = 0
     start: int = 0
+    formula: int = 0  # with those of its search
 
 
 UNPROBED = Probe()

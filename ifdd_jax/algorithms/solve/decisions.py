@@ -9,7 +9,7 @@ import numpy as np
 from ...analysis import hidden, seasons, sums
 from ...analysis.rarity import prevailing, rarity
 from ...envs.base import MAX_VARIABLES
-from ...experience.in_parts import autoregressively, jointly, parts_of, with_heads_of
+from ...experience.in_parts import parts_of, with_heads_of, with_parts
 from ...experience.python_envs import AnyEnvironment
 from ...experience.transitions import Transitions
 from ...features.conditions.table import MAX_VALUES
@@ -17,7 +17,7 @@ from ...model.environment import Model
 from ...model.inputs import obstacle
 from ...results.run import Run
 from ...settings import Plain, Settings
-from ...spaces.parts import JOINT
+from ...spaces.parts import PartsSpace
 from ...spaces.problem import Problem
 from ..q_lambda.plan import Probe, TrialSteps
 from ..q_lambda.solver import Solver
@@ -25,15 +25,17 @@ from .race import saved_warm_up
 from .starts import Start
 from .trials import FEWEST_PAIRS, longest_episode
 from .warm_up import WarmUp, warm_up, with_bins_of
+from .zooming import with_a_formula
 
 ABILITIES = (  # that an ablation can leave out
     *("directed_exploration", "novelty", "lags", "sums"),
-    *("offset", "smooth_settings", "more_replay"),
+    *("offset", "smooth_settings", "more_replay", "formulas", "zooming"),
 )
 DECIDED = "step_size", "trace_decay", "epsilon", "replay"  # the settings that follow the problem
 MODEL_STEPS = range(1000, 1_000_000)  # With more, the direct learner has caught up with a plan.
 FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
 MODEL_TRIAL, START_TRIAL, MOST_TRIAL = 0.05, 0.2, 40_000  # shares of the steps; a number of them
+FORMULA_SHARE, MOST_FORMULA = 0.4, 80_000  # for its search after the warm-up, and its trials
 SUM_STEPS = 30_000  # With fewer, the features of sums bring more noise than they save.
 BOLD_STEPS = 10_000, 100_000  # Between these budgets, the settings of a smooth problem grow bold.
 REPLAYED_STEPS, MOST_REPLAY = 400_000, 8  # A budget that is n² times smaller replays n times.
@@ -52,13 +54,12 @@ class Decisions(NamedTuple):
 
 
 def arranged(env: AnyEnvironment, earlier: Problem | None) -> AnyEnvironment:
-    """Few discrete combinations of parts are learned as one choice, unless it was otherwise."""
+    """With a Box's many integers as a range, and as for an `earlier` policy, if there is one."""
     if not (parts := parts_of(env)):
         return env
     if earlier:
         return with_heads_of(earlier.actions, env)
-    few = len(parts) == 1 or (parts.count <= JOINT and not parts.continuous)
-    return jointly(env) if few else autoregressively(env)
+    return with_parts(env._as_ranges(parts) if hasattr(env, "_as_ranges") else parts, env)
 
 
 def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
@@ -82,7 +83,8 @@ def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
         derived = ()
     smooth = problem.is_smooth and bool(transitions.t.any()) and "smooth_settings" not in without
     taken, length = len(reward) * (not found.placed_bins), len(reward) / transitions.first.sum()
-    return Probe(taken, rare, derived, smooth, float(np.float32(offset)), float(length), clock)
+    offset = float(np.float32(offset))
+    return Probe(taken, rare, derived, smooth, offset, float(length), clock, found.formula)
 
 
 def _settings(probe: Probe, problem: Problem, steps: int, without: Collection[str]) -> Plain:
@@ -121,7 +123,9 @@ def _trials(env: AnyEnvironment, steps: int, probe: Probe, model: bool, start: b
     share = min(MOST_TRIAL, int(MODEL_TRIAL * steps))
     affords = share >= 2 * FEWEST_PAIRS * min(probe.length, longest_episode(env))
     return TrialSteps(
-        share * (model and affords), min(MOST_TRIAL, int(START_TRIAL * steps)) * start
+        share * (model and affords),
+        min(MOST_TRIAL, int(START_TRIAL * steps)) * start,
+        min(MOST_FORMULA, int(FORMULA_SHARE * steps / (1 + start))) if probe.formula else 0,
     )
 
 
@@ -165,6 +169,14 @@ def _reasons(probe: Probe, problem: Problem, settings: Plain, steps: int) -> lis
     ]
 
 
+def _on_levels(before: PartsSpace | None, after: PartsSpace | None) -> list[Plain]:
+    pairs = zip(before.parts, after.parts, strict=True) if before and after else ()
+    if not (names := ", ".join(new.name for old, new in pairs if new != old)):
+        return []
+    evidence = "a first formula beat random amounts, and kept to a small part of the range"
+    return [{"choice": "finer levels", "outcome": names, "evidence": evidence}]
+
+
 def check_choices(env: AnyEnvironment, model: bool | None, without: Collection[str]) -> None:
     """Refuse what cannot be decided as asked, before any step is taken."""
     if model not in (None, True, False):
@@ -186,7 +198,12 @@ def decide(
 ) -> Decisions:
     """Take the steps of the warm-up, and decide. `without` names `ABILITIES`, for an ablation."""
     found = warm_up(env, steps, start)
-    probe, env = probed(found, steps, without), found.env
+    before = parts_of(found.env)
+    if "formulas" not in without:
+        may_zoom = "zooming" not in without and not (start and start.problem)
+        found = with_a_formula(found, steps, may_zoom)
+    probe = probed(found, steps, without)
+    env, taken = found.env, found.transitions
     problem = Problem.of(env).deriving(probe.derived)
     settings = _settings(probe, problem, steps, without)
     against = _against_a_model(env, problem, steps)
@@ -194,10 +211,11 @@ def decide(
         against = obstacle(problem) if model else "you gave model=False"
     reasons = _reasons(probe, problem, settings, steps)
     reasons += [{"choice": "model", "outcome": "no", "evidence": against}] if against else []
+    reasons += _on_levels(before, parts_of(env))
     trials = _trials(env, steps, probe, not against, start is not None)
     binning = len(found.random) * found.placed_bins
     given = binning, probe, not against, settings, trials, reasons
-    taken = seasons.ended_in_time(problem, found.transitions) if probe.clock else found.transitions
+    taken = seasons.ended_in_time(problem, taken) if probe.clock else taken
     return Decisions(env, found, taken, *given)
 
 

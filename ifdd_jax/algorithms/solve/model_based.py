@@ -62,7 +62,7 @@ class ModelBasedCandidate:
         parameters, (_, faults) = self.world = stacked(found)
         self.failures = np.where(faults >= NON_MARKOV, self.failures + 1, 0)
         if self._is_out(progress == 1):
-            race.give_up_trial()
+            race.give_up(model=0)
         # Before any reward, a continuous model still shows the way to where no step has been.
         searching = (faults == UNREWARDED) & self.inputs.real.any() & (progress < 1)
         if not (trusted := (faults == SOUND) | searching).any():
@@ -70,6 +70,20 @@ class ModelBasedCandidate:
         planner = self.planner = self.planner or self._new_planner(parameters)
         planner.improve(parameters, np.array(spans), progress)
         return Proposal(planner.state.model, trusted & (np.asarray(planner.status()) == 0))
+
+    def review(self) -> None:
+        """Most of the planning is still to come, and is spared where the plan has been outrun."""
+        if self.world and (lost := self.race.outrun & self.race.led).any():
+            self.failures = np.where(lost, PATIENCE, self.failures)
+            self._drop(lost)
+        if self._is_out(False):
+            self.race.give_up(model=0)
+
+    def _drop(self, lost: np.ndarray) -> None:
+        assert self.world
+        parameters, judgement = self.world
+        self.world = parameters, judgement._replace(fault=np.where(lost, OUTDONE, judgement.fault))
+        self.race.led = self.race.led & ~lost
 
     def settle(self) -> None:
         """A model may miss something that no held-out step shows, but its policy's returns do.
@@ -81,10 +95,7 @@ class ModelBasedCandidate:
         rivals = [Player(race.budget.env, choose) for choose in race.choosers(race.state.model)]
         self.leads = np.array([x.discounted for x in race.play_off(rivals, steps * race.led)])
         doubt = max(0, 1 - race.budget.steps / MODELLED_STEPS)
-        lost = self.leads[:, 0] < -doubt * self.leads[:, 1]
-        parameters, judgement = self.world
-        self.world = parameters, judgement._replace(fault=np.where(lost, OUTDONE, judgement.fault))
-        race.led = race.led & ~lost
+        self._drop(self.leads[:, 0] < -doubt * self.leads[:, 1])
 
     def arrays(self) -> Snapshot:
         """After the last stage there is no planner."""
@@ -109,7 +120,7 @@ class ModelBasedCandidate:
         if self.race.finished:
             self.leads = np.asarray(saved.get("trial.model", self.leads))
         if self._is_out(self.race.step >= self.race.modelled):
-            self.race.give_up_trial()
+            self.race.give_up(model=0)
         if (
             "planner.step" in saved
             and saved["curves.planned"][0] == self.race.budget.steps

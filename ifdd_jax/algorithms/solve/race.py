@@ -53,6 +53,9 @@ class Candidate(Protocol):
     def update(self, progress: float) -> Proposal | None:
         """Learn from the race's `transitions` so far."""
 
+    def review(self) -> None:
+        """Halfway, `give_up` the steps that are kept for it, if it is out of the race."""
+
     def settle(self) -> None:
         """Take the lead or give it up, at the end of the run."""
 
@@ -88,10 +91,13 @@ class Race(SolvingGroup):
     ) -> None:
         self.led = np.zeros(len(seeds), bool)  # where the `guide` is ahead of the direct learner
         self.outsiders = dict[int, Player]()  # by lane: results that no `ValueModel` can hold
+        self.outrun = np.zeros(len(seeds), bool)  # where one was clearly ahead of the leader
         super().__init__(plan, placement, seeds)
         self.guide, self._begin = copied(self.state.model), 0  # the step at which a turn began
         self._undirected = self.solver.replace(novelty=placement.put(np.zeros(len(seeds), "f4")))
         self._stages, self.modelled = self._timetable()
+        self._halfway = -(-plan.steps // (2 * plan.every)) * plan.every
+        self._halfway = min(self._halfway, plan.steps)
         buffer, self.trial_steps = self.state.buffer, np.zeros(len(seeds), np.int64)
         self.archive = Archive.of(buffer, int(buffer.written[0])) if plan.planning else None
         self.candidates = [enter(self) for enter in entrants]
@@ -137,13 +143,16 @@ class Race(SolvingGroup):
             for own in (self.archive.transitions(i, *given) for i in range(len(self.seeds)))
         ]
 
-    def give_up_trial(self) -> None:
-        """The steps that were kept for a plan's trial go to the direct learner."""
-        self.plan = self.plan.replace(trials=self.plan.trials._replace(model=0))
+    def give_up(self, **left: int) -> None:
+        """The steps that were kept for a candidate go to the direct learner, but those `left`."""
+        self.plan = self.plan.replace(trials=self.plan.trials._replace(**left))
+        if "model" not in left:  # A model is to learn from them too.
+            self._stages, self.modelled = self._timetable()
 
     def play_off(self, rivals: Sequence[Player], steps: np.ndarray) -> list[Verdict]:
         """The leader's lead over a rival, from so many real steps of each seed."""
-        ours = (Player(self.budget.env, choose) for choose in self.choosers(self.leader))
+        ours = [Player(self.budget.env, choose) for choose in self.choosers(self.leader)]
+        ours = [self.outsiders.get(number, player) for number, player in enumerate(ours)]
         each = zip(
             ours, rivals, np.asarray(self.budget.keys)[self.seeds], steps.tolist(), strict=True
         )
@@ -167,11 +176,15 @@ class Race(SolvingGroup):
             if step < self.modelled:  # The replay buffer must not forget what the archive lacks.
                 chunks = step // self.plan.every + self.plan.segments // self.budget.num_envs
                 stop = min(stop, chunks * self.plan.every, *(x for x in self._stages if x > step))
+            stop = min(stop, self._halfway) if step < self._halfway else stop
             self._learn_from(step, stop)
             if self.archive and step < self.modelled:
                 self.archive = self.archive.then(Archive.of(self.state.buffer, first))
             if self._stages.get(stop) and self._is_sound():
                 self._end_stage(self._stages[stop])
+            if stop == self._halfway and self._is_sound():
+                for candidate in reversed(self.candidates):
+                    candidate.review()
         self.finished = end == self.budget.steps
         for candidate in self.candidates if self.finished and self._is_sound() else ():
             candidate.settle()

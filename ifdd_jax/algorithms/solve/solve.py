@@ -29,6 +29,7 @@ from ..q_lambda.plan import SolvingPlan, default_envs
 from ..q_lambda.planning import planner_plan
 from ..q_lambda.solver import Solver
 from .decisions import Decisions, arranged, check_choices, decide, decided_before
+from .formulas import FormulaCandidate
 from .model_based import ModelBasedCandidate
 from .race import Candidate, Race
 from .starts import Given, Start, StartCandidate, imitation
@@ -114,7 +115,7 @@ def plan_run(
     direct = Solver().replace(**decisions.settings | settings)
     plan = RacingPlan.of(budget, direct, decisions.binning, decisions.probe)
     facts = Plain(probe=decisions.probe.as_dict(), decisions=decisions.reasons)
-    if decisions.model or begin:
+    if decisions.model or begin or decisions.probe.formula:
         facts |= {"model": decisions.model, "start": begin is not None}
     plan = plan.replace(
         request=Request(plan.request | facts),
@@ -202,6 +203,8 @@ def execute_plan(
     if plan.planning:
         logged = start.logged(plan.budget.problem) if start else None
         entrants.append(functools.partial(ModelBasedCandidate, plan.planning, logged))
+    if plan.probe.formula:
+        entrants.append(FormulaCandidate)
     if start and plan.start_policy:
         entrants.append(functools.partial(StartCandidate, start, plan.start_policy))
     group: Callable = functools.partial(SolvingGroup, plan)

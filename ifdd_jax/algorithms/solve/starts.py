@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..._backend.pytrees import lane
 from ...analysis.recording import acting
 from ...experience.choosing import PolicyInput, states_of_head
 from ...experience.logs.log import Log
@@ -88,8 +89,10 @@ def imitation(plan: SolvingPlan, labels: np.ndarray, ceiling: int | None) -> Pol
 
     assert plan.warm_up
     problem, generator, found = plan.budget.problem, np.random.default_rng(0), []
-    actions, obs = problem.actions, plan.warm_up.completed(problem)
-    states = View(np.hstack([obs, labels[:, : actions.trailing]]), plan.warm_up.steps.state.legal)
+    actions, led = problem.actions, lane(plan.warm_up, np.s_[: len(labels)])
+    states = View(
+        np.hstack([led.completed(problem), labels[:, : actions.trailing]]), led.steps.state.legal
+    )
     features, first = Conditions(max_features=ceiling).fitted(problem.variables, IMITATING), None
     if actions.trailing:
         features, first = plan.heads()
@@ -125,6 +128,9 @@ class StartCandidate:
 
     def update(self, progress: float) -> None:
         """It has led the warm-up, and learns nothing."""
+
+    def review(self) -> None:
+        """It stays to the end."""
 
     def _player(self, agreements: list[np.ndarray]) -> Player:
         player = acting(self.race.budget.env, self.start.given, np.zeros(2, np.uint32))

@@ -19,6 +19,7 @@ from ...experience.rebinning import FITTING_STEPS, REPEAT, Rebinnable
 from ...experience.rollouts import Player, opened
 from ...experience.transitions import Transitions
 from ...results.policy import Policy
+from ...settings import Plain
 from ...spaces.problem import Problem
 from .starts import Start
 
@@ -27,10 +28,15 @@ SHARE, LED_SHARE, MOST_LED = 0.1, 0.15, 20_000  # of the steps: if random, and i
 
 class WarmUp(NamedTuple):
     env: AnyEnvironment  # with all its bins
-    transitions: Transitions
+    sampled: Transitions  # with each variable as the environment has it
     placed_bins: bool
     random: np.ndarray  # bool[step]: its episode is uniformly random, as a probe needs
-    labels: np.ndarray | None  # [step, head]: the start's own levels
+    labels: np.ndarray | None  # [step, head]: the start's own levels, in the first steps
+    formula: Plain | None = None  # as a `Probe` has it
+
+    @property
+    def transitions(self) -> Transitions:
+        return sampling.in_bins(self.sampled, Problem.of(self.env).observations)
 
 
 def with_bins_of(earlier: Sequence[Variable], env: AnyEnvironment) -> AnyEnvironment:
@@ -73,11 +79,10 @@ def warm_up(env: AnyEnvironment, steps: int, start: Start | None) -> WarmUp:
         sampled = sampling.sampled_steps(batch, player.choose, count, longest, width)
     if has_open_bins and isinstance(env, Rebinnable):
         env = env.fitted_to(sampled.steps.state.obs)
-    transitions = sampling.in_bins(sampled, Problem.of(env).observations)
     is_odd = np.cumsum(sampled.first) % 2 == 0
     random = is_odd if start else ~is_odd | (not has_open_bins)
     labels = None
     if asked:
         episodes, times, levels = map(np.concatenate, zip(*asked, strict=True))
         labels = levels[np.lexsort((times, episodes))].reshape(len(random), -1)
-    return WarmUp(env, transitions, has_open_bins, random, labels)
+    return WarmUp(env, sampled, has_open_bins, random, labels)

@@ -20,9 +20,12 @@ REPORTING = 0.25  # the share that is kept for measuring the result
 
 
 class StepBudget:
-    def __init__(self, evaluator: Evaluator, steps: int | None, progress: bool) -> None:
+    def __init__(
+        self, evaluator: Evaluator, steps: int | None, progress: bool, share: float = 1
+    ) -> None:
+        """It has this `share` of the steps."""
         usual = PYTHON_STEPS if isinstance(evaluator.env, PythonEnvironment) else math.inf
-        self.evaluator, self.steps = evaluator, usual if steps is None else steps
+        self.evaluator, self.steps = evaluator, share * (usual if steps is None else steps)
         self.bar = progress_bar(0 if self.steps == math.inf else int(self.steps), "step", progress)
         evaluator.limit, evaluator.tick = self.steps, self.bar.update
 
@@ -64,7 +67,7 @@ class StepBudget:
                 )
         if not found:
             raise OutOfSteps(
-                f"{self.steps:,} steps are too few for a tree and its trials; give more"
+                f"{self.steps:,.0f} steps are too few for a tree and its trials; give more"
             )
         self.bar.close()
         return [

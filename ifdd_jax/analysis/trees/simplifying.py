@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._backend.pytrees import lane
 from ...experience.steps import View
+from ...policy.formula import Formula
 from ...policy.tree import Roots
 from ...report.statistics import compare, interval
 from ...settings import Plain
@@ -34,6 +35,7 @@ class Simplified(NamedTuple):
     problem: Problem  # with the sums that the trees may ask about
     trees: Roots
     sizes: list[Plain]  # a row for each size that was tried
+    formulas: Sequence[Formula] = ()  # if the leaves of the trees are those
 
 
 def _marked(problem: Problem, trees: list[Roots], rows: list[Plain], chosen: int) -> Simplified:

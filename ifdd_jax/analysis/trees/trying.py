@@ -69,7 +69,8 @@ class Trials:
 
     def __init__(self, teacher: Teacher, budget: StepBudget, episodes: int, room: int) -> None:
         self.teacher, self.policy, self.budget, self.room = teacher, teacher.policy, budget, room
-        self.compiled, self.episodes = budget.evaluator.compiled, episodes
+        self.compiled = budget.evaluator.compiled and not self.policy.formulas
+        self.episodes = episodes
         # Several heads choose on the host, where whole episodes would take too long.
         self.is_short = len(teacher.heads) > 1
         reach = REACH / (1 - budget.evaluator.env.discount + 1e-9)

@@ -51,7 +51,7 @@ def _part(name: str, column: "Series") -> tuple[Part, np.ndarray]:
     levels, nearest = _levels(x, int(np.clip(given.sum() ** (1 / 3) / 2, 3, MOST_LEVELS)))
     codes = np.full(len(column), -1)
     codes[given] = nearest
-    return Part.between(name, levels), codes
+    return Part.between(name, levels, not (x % 1).any()), codes
 
 
 def _clustered(x: np.ndarray, count: int) -> np.ndarray:
@@ -74,7 +74,7 @@ def _levels(x: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     moved, rest = x.copy(), ~is_common[kind]
     if rest.any():
         moved[rest] = _clustered(x[rest], max(2, round(count * rest.mean())))
-    return np.unique(moved, return_inverse=True)
+    return np.unique(moved if (x % 1).any() else moved.round(), return_inverse=True)
 
 
 def _listed(column: "Series", codes: np.ndarray, actions: list) -> np.ndarray:
@@ -103,7 +103,11 @@ def _flags(
 
 def _one(frame: "DataFrame", name: str, mask: str | None) -> Taken:
     part, codes = _part(name, frame[name])
-    parts = PartsSpace((part,), (Slot((), (), "float64"),)) if part.continuous else None
+    parts = (
+        PartsSpace((part,), (Slot((), (), np.array(part.values).dtype.name),))
+        if part.continuous
+        else None
+    )
     space = ActionSpace(part.labels, np.array(part.values), "Discrete", True, mask, parts)
     memory.require({"the rows of the log": len(frame) * (3 * len(space) + 8 * frame.shape[1])})
     legal = (

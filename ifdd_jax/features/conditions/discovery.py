@@ -73,7 +73,7 @@ class Discovery:
         """The gain is iFDD+'s. Another `relevance` decides which proposals are tried first."""
         self.relevance = None if type(relevance) is Plus else relevance
         self.book, self.actions = codebook(tuple(v.size for v in variables)), actions
-        self.binned = np.array([variable.is_binned for variable in variables])
+        self.binned = np.array([variable.is_quantity for variable in variables])
         self.missing = np.array([variable.missing for variable in variables])
         self.least_z = least_z
         self.known: dict[tuple, int] = {}

@@ -6,6 +6,7 @@ the code allows, so the AND of an observation's bitsets marks the active ones.
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Self, cast
@@ -38,7 +39,7 @@ def holds(value: AnyArray, low: Bound, high: Bound, negated: Bound = 0) -> AnyAr
 
 def widths(variables: Sequence[Variable], coarse: int = COARSE) -> tuple[int, ...]:
     """How many neighbouring values share an initial feature."""
-    return tuple(max(1, round(v.size / coarse)) if v.is_binned else 1 for v in variables)
+    return tuple(max(1, round(v.size / coarse)) if v.is_quantity else 1 for v in variables)
 
 
 def initial_conditions(variables: Sequence[Variable], coarse: int = COARSE) -> np.ndarray:
@@ -47,8 +48,11 @@ def initial_conditions(variables: Sequence[Variable], coarse: int = COARSE) -> n
     for number, (variable, width) in enumerate(
         zip(variables, widths(variables, coarse), strict=True)
     ):
-        starts = range(variable.size == 2, variable.size, width)
-        rows += [(number, low, min(low + width, variable.size) - 1, 0) for low in starts]
+        starts: Sequence[int] = range(variable.size == 2, variable.size, width)
+        if variable.thresholds is not None:
+            starts = [0, *variable.thresholds] if variable.thresholds else []
+        spans = itertools.pairwise([*starts, variable.size])
+        rows += [(number, low, end - 1, 0) for low, end in spans]
         rows += [(number, -1, -1, 0)] * variable.missing
     return np.array(rows, np.int32)
 
