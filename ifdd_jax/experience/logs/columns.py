@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pandas import Series
 
 MOST_LABELS = 1024
+HEEDED, LEAST_Z = 0.05, 6.0  # the share of the differing actions that exact values must explain
 LARGEST, EPOCH = 1e30, 1e8  # of any number; the least that looks like seconds since 1970
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _STAMP = re.compile(
@@ -202,7 +203,27 @@ def _labelled(column: "Series") -> Column:
     return Column(variable, np.append(places, -1)[codes], f"{len(distinct)} labels")
 
 
-def _numeric(column: "Series", bins: int) -> Column:
+def _agreements(groups: np.ndarray, action: np.ndarray) -> np.ndarray:
+    """For random pairs of rows in the same group: whether they have the same action."""
+    order = np.lexsort((np.random.default_rng(0).random(len(groups)), groups))
+    return (np.diff(action[order]) == 0)[np.diff(groups[order]) == 0]
+
+
+def _was_heeded(values: np.ndarray, ranges: Variable, action: np.ndarray) -> bool:
+    """Whether the exact values tell much of the logged actions that their ranges do not.
+
+    Those would then hide a cause of both the action and its outcome, as of codes for states.
+    """
+    rows = np.flatnonzero((action >= 0) & ~np.isnan(values[: len(action)]))
+    codes = np.asarray(binning.Bins([ranges]).of(values[rows], 0, np)[0])
+    exact, rough = (_agreements(x, action[rows]) for x in (values[rows], codes))
+    if min(len(exact), len(rough)) < 2:
+        return False
+    noise = (exact.var() / len(exact) + rough.var() / len(rough)) ** 0.5
+    return bool(exact.mean() - rough.mean() > max(HEEDED * (1 - rough.mean()), LEAST_Z * noise))
+
+
+def _numeric(column: "Series", bins: int, action: np.ndarray | None) -> Column:
     name, given = str(column.name), column.notna().to_numpy()
     values = numbers(column, False)
     distinct = np.unique(values[given])
@@ -215,6 +236,8 @@ def _numeric(column: "Series", bins: int) -> Column:
         min(4 * bins, 128) if whole and repeated >= 20 else bins // 2
     )
     variable, note = binning.fitted(name, values[given], low, high, bins, tails=False), ""
+    if variable.is_binned and whole and len(distinct) <= MOST_LABELS and action is not None:
+        coded = coded or _was_heeded(values, variable, action)
     if variable.is_binned and coded and whole and high - low < MOST_LABELS:
         variable = binning.integers(name, low, high)
     elif variable.is_binned and (few or (coded and len(distinct) <= MOST_LABELS)):
@@ -247,7 +270,7 @@ def _numeric(column: "Series", bins: int) -> Column:
     )
 
 
-def _kind_of(column: "Series", bins: int) -> Column:
+def _kind_of(column: "Series", bins: int, action: np.ndarray | None) -> Column:
     cells = column.dropna().unique().tolist() if column.dtype.kind != "f" else []
     if column.dtype.kind == "m":
         raise ValueError(f"{column.name!r} holds durations; give them as numbers, such as seconds")
@@ -263,7 +286,7 @@ def _kind_of(column: "Series", bins: int) -> Column:
         long = any(isinstance(cell, int) and abs(cell) >= 2**53 for cell in cells)
         texts = [cell for cell in cells if isinstance(cell, str)]
         is_text = long or would_change(texts) or (marks and not cells)
-        return _labelled(column) if is_text else _numeric(filled, bins)
+        return _labelled(column) if is_text else _numeric(filled, bins, action)
     bad = filled.isin(words).to_numpy()
     if len(cells) - len(words) > (1 if bad.mean() < 0.5 else FEW):
         refuse(column, bad, f"a plain number, as in other rows, {hint}")
@@ -274,11 +297,16 @@ def _kind_of(column: "Series", bins: int) -> Column:
     return _labelled(column)
 
 
-def encoded(column: "Series", bins: int, as_labels: bool) -> Column:
-    """A variable that follows a column, and its values, with -1 for those that are missing."""
+def encoded(
+    column: "Series", bins: int, as_labels: bool, action: np.ndarray | None = None
+) -> Column:
+    """A variable that follows a column, and its values, with -1 for those that are missing.
+
+    The logged `action` of its first rows may show that its integers are codes.
+    """
     if column.isna().all():
         refuse(column, column.isna().to_numpy(), "given in some row")
-    found = _labelled(column) if as_labels else _kind_of(column, bins)
+    found = _labelled(column) if as_labels else _kind_of(column, bins, action)
     if not (holes := int((found.values < 0).sum())):
         return found
     variable = dataclasses.replace(found.variable, missing=True)

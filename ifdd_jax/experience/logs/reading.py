@@ -108,7 +108,9 @@ class _Reader:
         )
         return bool(later) and not lacking
 
-    def encoded(self, states: "DataFrame") -> tuple[ObservationSpace, np.ndarray]:
+    def encoded(
+        self, states: "DataFrame", action: np.ndarray
+    ) -> tuple[ObservationSpace, np.ndarray]:
         """The variables, and `obs[row, variable]`."""
         bins = min(binning.BINS // 2, MAX_VALUES // 2 // states.shape[1])
         bins = (
@@ -117,7 +119,8 @@ class _Reader:
         obs, variables, unseen = np.zeros(states.shape, np.int16), [], {}
         as_labels = named(self.frame.columns, self.reading.labels, "labels")
         for d, name in enumerate(states):
-            variable, obs[:, d], kind, note = columns.encoded(states[name], bins, name in as_labels)
+            given = bins, name in as_labels, None if self.reading.bins else action
+            variable, obs[:, d], kind, note = columns.encoded(states[name], *given)
             variables.append(variable)
             self.told[name] = {"role": "variable", "kind": kind}
             self.notes += [note] * bool(note) + columns.near_twins(name, variable.labels or ())
@@ -199,7 +202,7 @@ def read(source: sources.Source, reading: Reading, single: bool = False) -> Log:
     if apart.any():
         states = _with_next(states, frame, later, now[apart], course.clock)
         then[apart] = len(frame) + np.arange(apart.sum())
-    space, obs = reader.encoded(states)
+    space, obs = reader.encoded(states, action)
     if apart.any():  # Their legal and their logged actions are those of a row that looks the same.
         twin = _alike(obs, len(frame))
         legal = np.vstack([legal, legal[twin] | (twin < 0)[:, None]])
