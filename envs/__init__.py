@@ -4,6 +4,7 @@ from .base import Environment, Range, Variable
 from .blocksworld import BlocksWorld
 from .depot import Depot
 from .inventory import Inventory
+from .objects import Objects, Relation
 from .pendulum import Pendulum
 from .rescue import Rescue, RescueInParts
 from .surveillance import Surveillance, SurveillanceInParts
@@ -19,8 +20,10 @@ __all__ = [
     "Depot",
     "Environment",
     "Inventory",
+    "Objects",
     "Pendulum",
     "Range",
+    "Relation",
     "Rescue",
     "Surveillance",
     "SysAdmin",

@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 
 MAX_ACTIONS = 4096  # of one choice, and so also of one part
-MAX_PARTS = 512
-MAX_VARIABLES = 2048
+MAX_PARTS = 4096
+MAX_VARIABLES, MAX_OBJECT_VARIABLES = 2048, 16_384  # The latter is for a problem with objects.
 MAX_INITIAL_FEATURES = 1 << 20
 MAX_STEPS = 2_000_000_000  # Counters on the device are 32 bits wide.
 
@@ -138,11 +138,13 @@ def _interval_labels(edges: tuple[float, ...]) -> tuple[str, ...]:
     return tuple(f"[{names[i]}, {names[i + 1]}{']' if i == last else ')'}" for i in range(last + 1))
 
 
-def as_variables(variables: Sequence[Variable | int]) -> tuple[Variable, ...]:
+def as_variables(
+    variables: Sequence[Variable | int], most: int = MAX_VARIABLES
+) -> tuple[Variable, ...]:
     """Check a list of variables against the size limits. A bare size becomes `x0`, `x1`, …"""
-    if not hasattr(variables, "__len__") or not 1 <= len(variables) <= MAX_VARIABLES:
+    if not hasattr(variables, "__len__") or not 1 <= len(variables) <= most:
         found = len(variables) if hasattr(variables, "__len__") else repr(variables)
-        raise ValueError(f"sizes must list 1 to {MAX_VARIABLES:,} variables, not {found}")
+        raise ValueError(f"sizes must list 1 to {most:,} variables, not {found}")
     named = tuple(
         v if isinstance(v, Variable) else Variable(f"x{i}", v) for i, v in enumerate(variables)
     )

@@ -6,7 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from .base import MAX_ACTIONS, Environment, Variable, as_variables, declared_parts, real, whole
+from .base import (
+    MAX_ACTIONS,
+    MAX_OBJECT_VARIABLES,
+    MAX_VARIABLES,
+    Environment,
+    Variable,
+    as_variables,
+    declared_parts,
+    real,
+    whole,
+)
 
 # What legal actions are usually called. Those with "mask" in them are never lists of actions.
 MASK_NAMES = (
@@ -32,7 +42,9 @@ def check_attributes(env: Any) -> tuple[Variable, ...]:
     names = getattr(env, "action_names", None)
     if not parts and names is not None and len(names) != env.num_actions:
         raise ValueError(f"action_names has {len(names)} names for {env.num_actions} actions")
-    return as_variables(env.variables)
+    is_wide = hasattr(env.variables, "__len__") and len(env.variables) > MAX_VARIABLES
+    has_objects = is_wide and getattr(getattr(env, "_declared", env), "objects", None)
+    return as_variables(env.variables, MAX_OBJECT_VARIABLES if has_objects else MAX_VARIABLES)
 
 
 def _trace(name: str, function: Callable, *arguments: Any) -> Any:

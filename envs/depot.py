@@ -9,6 +9,7 @@ import numpy as np
 from .base import MAX_PARTS, Environment, Stepped, Variable, define, real, whole
 from .chance import uniforms
 from .inventory import FLIP, HOLDING_COST, LOWEST_PRICE, MISS_COST, SEASONS
+from .objects import Declared, Objects
 
 MOST, CASE, CASES, CUSTOMERS = 15, 3, 3, 6  # in stock; units in a case; cases in an order
 ORDER_COST, UNIT_COST = 3.0, 1.0
@@ -48,6 +49,13 @@ class Depot(Environment):
     def prices(self) -> np.ndarray:
         return (LOWEST_PRICE + np.arange(self.num_products) % 3).astype(np.float32)
 
+    @property
+    def objects(self) -> Declared:
+        products, fixed = range(self.num_products), {"rate": self.rates, "price": self.prices}
+        return [
+            Objects("product", {"stock": products}, {"order": products}, fixed, budget=self.truck)
+        ]
+
     def reset(self, key: jax.Array) -> jax.Array:
         stock = 4 + (6 * uniforms(key, self.num_products)).astype(jnp.int32)
         return jnp.concatenate([stock, jnp.zeros(1, jnp.int32)])
@@ -69,7 +77,7 @@ class Depot(Environment):
 
     def legal_actions(self, state: jax.Array, chosen: jax.Array | None = None) -> jax.Array:
         shape = (self.num_products, CASES + 1)
-        loaded = 0 if chosen is None else jnp.maximum(chosen, 0).sum()
         if self.truck is None:
             return jnp.ones(shape, bool)
+        loaded = 0 if chosen is None else jnp.maximum(chosen, 0).sum()
         return jnp.broadcast_to(loaded + np.arange(CASES + 1, dtype=np.int32) <= self.truck, shape)

@@ -9,6 +9,7 @@ import numpy as np
 
 from .base import Environment, Stepped, Variable, define, real, whole
 from .chance import uniforms
+from .objects import Declared, Objects, Relation
 
 RECOVERY, REBOOT_COST = 0.04, 0.75
 LINKS = (  # For each machine, its neighbours with higher numbers.
@@ -55,6 +56,12 @@ class SysAdmin(Environment):
             [[b in row and a != b for b in machines] for a, row in enumerate(self.links)]
         )
         return listed | listed.T
+
+    @property
+    def objects(self) -> Declared:
+        machines = range(len(self.links))
+        kind = Objects("machine", {"status": machines}, {"reboot": machines})
+        return [kind, Relation("neighbours", np.argwhere(self.linked))]
 
     def reset(self, key: jax.Array) -> jax.Array:
         return jnp.ones(len(self.links), jnp.int32)

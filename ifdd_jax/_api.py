@@ -4,6 +4,7 @@ from .adapters.checks import check_env
 from .adapters.entries import Discretizer
 from .adapters.gym import from_gymnasium, register_gymnasium
 from .adapters.gymnax import from_gymnax
+from .adapters.rddl import from_rddl
 from .algorithms.fit.fit import estimate, fit
 from .algorithms.paper.agent import Agent
 from .algorithms.paper.learner import Learner
@@ -13,6 +14,7 @@ from .algorithms.paper.tuning import tune
 from .algorithms.solve.solve import solve
 from .analysis.recording import record
 from .envs.base import Range, Variable
+from .envs.objects import Objects, Relation
 from .extend import check_extension
 from .features.active import Active, q_values
 from .features.baselines.atc import ATC
@@ -25,6 +27,7 @@ from .features.initial import Initial
 from .loading import load
 from .results.actor import Actor
 from .results.policy import Policy, Tree
+from .results.priority import PriorityRule
 from .results.run import Run
 from .results.starts import Rule
 from .spaces.choice import choose_action

@@ -8,7 +8,8 @@ from .algorithms.offline.result import FittedRun
 from .algorithms.paper.learner import Learner
 from .algorithms.q_lambda import solver
 from .features.baselines import atc, random, sdm, tabular
-from .results.policy import Policy, Tree
+from .results import starts
+from .results.policy import Policy
 from .results.run import Run
 from .saving import archive
 
@@ -18,8 +19,7 @@ KINDS: dict[str, type[Run | Learner | Policy]] = {
     "run": Run,
     "fit": FittedRun,
     "learner": Learner,
-    "policy": Policy,
-    "tree": Tree,
+    **starts.KINDS,
 }
 
 
@@ -30,7 +30,7 @@ def load(path: archive.PathLike) -> Any:
         path: a file from a `save`, or the folder that a command wrote.
 
     Returns:
-        The `Run`, `Learner`, `Policy` or `Tree`.
+        The `Run`, `Learner`, `Policy`, `Tree` or `PriorityRule`.
     """
     if os.path.isdir(path):
         path = os.path.join(path, RUN_FILE)

@@ -6,7 +6,7 @@ from helpers import ROOT
 PACKAGE = ROOT / "ifdd_jax"
 # Each may import only those before it.
 LAYERS = """envs _backend status settings spaces reference features experience saving report
-model policy analysis results running algorithms online plot adapters loading extend _api
+model objects policy analysis results running algorithms online plot adapters loading extend _api
 experiments""".split()  # noqa: SIM905
 
 

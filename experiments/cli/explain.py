@@ -9,13 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from ... import envs
+from ..._backend.pytrees import lane
 from ...algorithms.offline.result import FittedRun
 from ...experience.in_parts import with_heads_of
 from ...experience.python_envs import AnyEnvironment
 from ...loading import load
 from ...results.policy import Policy, Tree
+from ...results.priority import PriorityRule
 from ...results.run import Run
 from ...spaces.observations import INVALID
+from ...spaces.problem import Rows
 from ...spaces.standalone import number_of
 from . import flags
 from .folder import FILES
@@ -88,9 +91,8 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
             ]
     obs, legal = _observation(policy, args.state, last), cast(Any, None)
     domain = saved_domain(policy.problem)
-    if (
-        domain and not isinstance(domain, envs.Pendulum) and (obs >= 0).all()
-    ):  # Its state is observed.
+    is_observed = not isinstance(domain, envs.Pendulum) and (obs >= 0).all()
+    if domain and is_observed:
         seen: Any = with_heads_of(policy.problem.actions, domain)
         state = jnp.asarray(obs)
         legal = (
@@ -106,6 +108,11 @@ def _show_state(args: argparse.Namespace, policy: Policy, run: Run | None, seed:
         ),
     )
     actor = policy.actor()
+    if not policy.is_linear:
+        values = np.asarray(policy.problem.observations.values(obs[None]))
+        rows = Rows(obs[None], policy.problem.actions.legal_by_number(legal), ())
+        print(policy.reasons(lane(policy.decide(obs[None], rows)[0], 0), values, args.top))
+        return
     if policy.has_memory:
         actor.act(obs, legal)
         print("as the first of an episode,", end=" ")
@@ -148,7 +155,7 @@ def run(args: argparse.Namespace) -> None:
             "for a registered one, each --option that it learned with"
         )
 
-    if isinstance(policy, Tree):
+    if isinstance(policy, Tree | PriorityRule):
         print(policy)
     elif not (handing or simplify or args.check):
         if has_states:
@@ -156,17 +163,17 @@ def run(args: argparse.Namespace) -> None:
             print(policy.rank_features(env, top=args.top).to_text() + "\n")
         print(f"The features with the largest effect, of {len(policy.weights):,}:")
         print(policy.describe(args.top).to_text())
-    if args.state or (run and not (handing or simplify or args.check)):
+    if args.state or (run and policy.is_linear and not (handing or simplify or args.check)):
         _show_state(args, policy, run, seed)
     checks = None
     if (args.check or args.html) and env is not None:
         print(checks := run.check(env, seed=seed) if run else policy.check(env))
     elif args.check:
         print(saved)
-    tree = policy if isinstance(policy, Tree) else None
-    if simplify or (args.html and has_states and not tree):
-        print(tree := policy.simplify(env, leaves=args.leaves, steps=args.steps))
-    handed = tree if tree and simplify else policy
+    short = policy
+    if simplify or (args.html and has_states and not isinstance(policy, Tree | PriorityRule)):
+        print(short := policy.simplify(env, leaves=args.leaves, steps=args.steps))
+    handed, tree = short if simplify else policy, short if isinstance(short, Tree) else None
     for path, write in (args.export, handed.export), (args.save, handed.save):
         if path:
             write(path)

@@ -21,6 +21,7 @@ from ...features.wording import condition_text
 from ...report.html import rendered
 from ...report.listing import Listing
 from ...results.policy import Policy, Tree
+from ...results.priority import PriorityRule
 from ...results.run import Run
 from ...saving import archive
 
@@ -71,10 +72,13 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
         if parts
         else f", which chooses among {len(policy.action_names):,} actions."
     )
+    rule = policy if isinstance(policy, PriorityRule) else None
+    if rule:
+        about = f"A priority rule of {len(rule.rules)} lines, for any number of objects."
     if run:
         about += f" It learned from {run.steps:,} steps"
         about += f", as seed {seed} of {len(run.returns)}." if len(run.returns) > 1 else "."
-    rankings, decisions = [] if isinstance(policy, Tree) else [policy.describe(top)], []
+    rankings, decisions = [] if rule or isinstance(policy, Tree) else [policy.describe(top)], []
     if rankings and has_states:
         rankings = [policy.rank_variables(env)[:top], policy.rank_features(env, top=top)]
         decisions = list(_decisions(policy, policy.visited(env)))
@@ -84,6 +88,7 @@ def write(path: Path, facts: Facts, has_states: bool, top: int) -> None:
         "page",
         **facts._asdict(),
         about=about,
+        rule=rule and repr(rule),
         summary=checks and checks.summary,
         doubts=checks.warnings if checks else run.doubts() if run else [],
         sections=run.findings() if isinstance(run, FittedRun) else [],

@@ -17,6 +17,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_problem(parser)
     runs.add_flags(parser, str(SEEDS))
     flags.add_model(parser, "if the steps are few")
+    parser.add_argument(
+        "--objects",
+        action=argparse.BooleanOptionalAction,
+        help="learn only rules that all objects share, or none (default: they race the others)",
+    )
     flags.add_settings(parser, SETTINGS, "None of these is needed.")
     parser.set_defaults(steps=STEPS, seeds=SEEDS)
 
@@ -24,9 +29,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     runs.join_processes(args)
     env, keys = flags.read_problem(args), flags.keys_of(args.seed, args.seeds)
-    options = {
-        k: vars(args)[k] for k in ("steps", "num_envs", "checkpoints", "eval_episodes", "model")
-    }
+    names = "steps", "num_envs", "checkpoints", "eval_episodes", "model", "objects"
+    options = {name: vars(args)[name] for name in names}
     if args.eval_episodes is None and (
         args.steps >= STEPS or not isinstance(env, PythonEnvironment)
     ):
@@ -37,8 +41,7 @@ def run(args: argparse.Namespace) -> None:
             solve, env, keys, resume=True, progress=True, **options, **settings
         )
     else:
-        (plan := plan_run(env, keys, **options, settings=settings)).deal(
-            None
-        )  # Refuse before touching any file.
+        plan = plan_run(env, keys, **options, settings=settings)
+        plan.deal(None)  # Refuse before touching any file.
         learn = functools.partial(execute_plan, plan, progress=True)
     runs.learn_into_folder(args, "solve", None, lambda path: learn(save=path))

@@ -17,6 +17,7 @@ import cloudpickle
 from ... import envs
 from ...adapters.gym import from_gymnasium
 from ...adapters.gymnax import Theirs, from_gymnax
+from ...adapters.rddl import from_rddl
 from ...experience.python_envs import AnyEnvironment
 from ...settings import Plain
 from ...spaces.privacy import public
@@ -57,9 +58,17 @@ def _adapted(env: Theirs, binning: Plain) -> AnyEnvironment:
     return env
 
 
+def _rddl(names: str, arguments: Plain) -> AnyEnvironment:
+    if not (found := re.fullmatch(r"(.{2,}?):(.+)", names)):  # A path may have a drive's colon.
+        raise ValueError("give rddl:DOMAIN:INSTANCE, such as rddl:SysAdmin_MDP_ippc2011:1")
+    return from_rddl(found[1], found[2], **arguments)
+
+
 def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
-    """A domain's name, `gym:ID`, `gymnax:ID`, or `module:name` for a class, function or object."""
+    """A domain's name, `gym:ID`, `gymnax:ID`, `rddl:DOMAIN:INSTANCE`, or `module:name`."""
     source, colon, name = target.partition(":")
+    if source == "rddl":
+        return _rddl(name, options | binning)
     if source not in ADAPTERS:  # A path may have a drive's colon.
         source, colon, name = target.rpartition(":")
     if colon and os.getcwd() not in sys.path:
@@ -73,7 +82,9 @@ def environment(target: str, options: Plain, binning: Plain) -> AnyEnvironment:
             raise ValueError(f"{target} needs {error.name}: pip install {error.name}") from None
     if not colon:
         if target not in envs.NAMES:
-            choices = ", ".join([*envs.NAMES, "gym:ID", "gymnax:ID", "module:name"])
+            choices = ", ".join(
+                [*envs.NAMES, "gym:ID", "gymnax:ID", "rddl:DOMAIN:INSTANCE", "module:name"]
+            )
             raise ValueError(f"unknown domain {target!r}; choose from {choices}")
         found: Theirs = functools.partial(envs.make, target)
     else:

@@ -8,6 +8,7 @@ from ..envs.base import whole
 from ..envs.check import check_attributes
 from ..experience.choosing import at_random
 from ..experience.rollouts import rollout
+from ..objects.instances import laid_out
 from ..status import TrainingWarning
 from .gym import from_gymnasium
 from .gymnax import Theirs, from_gymnax
@@ -26,6 +27,7 @@ def check_env(env: Theirs, *, episodes: int = 32, steps: int = 256) -> None:
         with warnings.catch_warnings(action="ignore", category=TrainingWarning):
             env = from_gymnax(env) if callable(env.action_space) else from_gymnasium(env)
     check_attributes(env)
+    laid_out(env)  # Checks any objects that it declares.
     if caveat := getattr(env, "fingerprint", {}).get("caveat"):
         raise ValueError(caveat)
     for turn in rollout(env, at_random(0), np.zeros(2, np.uint32), range(episodes)):

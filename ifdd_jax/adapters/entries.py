@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..envs.base import MAX_VARIABLES, Variable, whole
+from ..envs.base import MAX_OBJECT_VARIABLES, Variable, whole
 from ..features.conditions.table import MAX_VALUES
 from ..spaces import binning
 from ..spaces.forms import Observation, Piece, flat_values
@@ -39,7 +39,7 @@ class _Entry(NamedTuple):
 
 def kind_of(space: Space) -> str:
     """The name of the space class that `space` derives from, in either library."""
-    known = ("Discrete", "MultiDiscrete", "MultiBinary", "Box", "Tuple", "Dict")
+    known = ("Discrete", "MultiDiscrete", "MultiBinary", "Box", "Tuple", "Dict", "Graph")
     names = [cls.__name__ for cls in type(space).__mro__]
     return next((name for name in names if name in known), names[0])
 
@@ -78,7 +78,7 @@ def _pieces(
             f"a {kind} space has no fixed variables; give encode= and variables={leave}"
         )
     shape = (space.shape,) if isinstance(space.shape, int) else tuple(map(int, space.shape))
-    whole("the number of values in an observation", int(np.prod(shape)), 1, MAX_VARIABLES)
+    whole("the number of values in an observation", int(np.prod(shape)), 1, MAX_OBJECT_VARIABLES)
     low, high = (np.broadcast_to(np.asarray(x, np.float64), shape).ravel() for x in bounds)
     yield Piece(path, shape, tuple(map(int, low)) if kind == "discrete" else None), kind, low, high
 
@@ -211,7 +211,7 @@ class Entries:
         """`variables`, where those that are `open` follow some `columns`."""
         for row in np.flatnonzero(~np.isfinite(columns).all(1))[:1]:
             raise ValueError(f"{self.entries[row].name!r} was not a finite number in some step")
-        bins = min(binning.BINS, MAX_VALUES // 2 // len(self.entries))
+        bins = int(np.clip(MAX_VALUES // 2 // len(self.entries), 2, binning.BINS))
 
         def fitted(entry: _Entry, seen: np.ndarray) -> Variable:
             low, high = (entry.low, entry.high) if entry.bounds is None else entry.bounds

@@ -16,8 +16,9 @@ import numpy as np
 
 from .._backend.sending import packed
 from .._backend.workers import RemoteVectorEnv, Workers
-from ..envs.base import whole
+from ..envs.base import MAX_VARIABLES, whole
 from ..envs.check import MASK_NAMES
+from ..envs.objects import Declared
 from ..experience.python_envs import PythonEnvironment, Step
 from ..settings import Plain
 from ..spaces import part_masks
@@ -25,9 +26,9 @@ from ..spaces.actions import ActionSpace, within
 from ..spaces.forms import Observation, flat_values
 from ..spaces.masks import KEYS, MaskOption
 from ..spaces.parts import PartsSpace
-from . import horizons, probing
+from . import horizons, probing, proposals
 from .adapter import Adapter, action_space, amounts_of
-from .entries import ByVariable
+from .entries import ByVariable, kind_of
 
 if TYPE_CHECKING:
     from gymnasium import Env, spaces
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 
 MAX_WORKERS = 256
 RESETS, TEXT_STEPS = 20, 200  # in which a text must be the same, to be left out
+LINK_STEPS = 20  # and in which links must be, to be a relation
 _NUMBER = int, float
 _OLD_API = "as in Gymnasium, and not in the old Gym"
 
@@ -246,6 +248,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
         mask: MaskOption,
         binning: Plain,
         workers: int = 0,
+        objects: Declared | None = None,
     ) -> None:
         from gymnasium import registry
         from gymnasium.spaces import Dict
@@ -277,16 +280,41 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
             self.horizon = horizons.found(self._episode)
         if self._aim[0] is None and horizon in (None, horizons.DEFAULT):
             self._aim = self.horizon, self._aim[1]
+        links = {}
+        if "encode" not in binning and proposals.may_have_links(space):
+            links = proposals.fixed_links(space, seen := self._some_observations())
+            space = proposals.graph_as_dict(space, seen) if kind_of(space) == "Graph" else space
         if isinstance(space, Dict) and "encode" not in binning:
             given = binning.get("ignore", [])
             given = [given] if isinstance(given, str | int) else list(given)
             self._texts = self._constant_texts(space, given)
-            if ignored := given + list(self._texts):
+            large = [
+                k
+                for k, (count, _) in links.items()
+                if k in space.spaces and count**2 > MAX_VARIABLES
+            ]
+            if ignored := given + list(self._texts) + large:
                 binning = binning | {"ignore": ignored}
         self._read(space, **binning)
+        pieces = self._entries.pieces if self._entries else ()
+        self._arrangements = proposals.proposed(pieces, self._actions, links)
+        if objects is not None:
+            self._arrangements = [objects] if objects else []
         if workers:
             packed(self)  # Refuse now what cannot be sent.
             self._workers = Workers(workers)
+
+    @property
+    def objects(self) -> Declared:
+        """Those that were given, or else what its spaces suggest."""
+        return self._arrangements[0] if self._arrangements else []
+
+    def _some_observations(self) -> list[Observation]:
+        """Of many starts, and of some steps."""
+        with contextlib.closing(self.open()) as instance:
+            starts = (instance.begin(seed)[0] for seed in range(RESETS))
+            steps = (x for x, _ in itertools.islice(instance.walk(0), LINK_STEPS))
+            return [copy.deepcopy(x) for x in itertools.chain(starts, steps)]
 
     def _walk(self, env: "Env", seed: int) -> Iterator[object]:
         return _Instance(self, env).walk(seed)
@@ -387,6 +415,7 @@ def from_gymnasium(
     discount: float = 0.99,
     mask: MaskOption = None,
     workers: int = 0,
+    objects: Declared | None = None,
     **binning: ByVariable,
 ) -> GymEnvironment:
     """Adapt a Gymnasium environment.
@@ -399,6 +428,8 @@ def from_gymnasium(
         mask: where the legal actions are, if not in a usual place: a key or an attribute by name,
             or a function of the environment. False allows every action.
         workers: so many fresh processes step it, with the same results; by default, this one does.
+        objects: an `Objects` for each type, and any `Relation`. By default those that its spaces
+            suggest; `[]` says that it has none.
         binning: `bins`, `bounds`, `samples` and `names` as for `Discretizer`, where `samples` may
             also be a number of random steps. Or `encode`, your own function from an observation
             to one integer for each of `variables`. `action_names` are for printing, and
@@ -419,7 +450,7 @@ def from_gymnasium(
     if not isinstance(env, str | gymnasium.envs.registration.EnvSpec):
         if options:
             raise ValueError("options go to gymnasium.make, so they need an ID, not an environment")
-        return GymEnvironment(env, horizon, discount, mask, binning, workers)
+        return GymEnvironment(env, horizon, discount, mask, binning, workers, objects)
     if horizon is not None and (options or {}).get("max_episode_steps", horizon) != horizon:
         raise ValueError("horizon and the option max_episode_steps differ; give one of them")
 
@@ -441,7 +472,7 @@ def from_gymnasium(
             wanted = gymnasium.registry.get(made.unwrapped.spec.id, wanted)
         return made
 
-    return GymEnvironment(make, horizon, discount, mask, binning, workers)
+    return GymEnvironment(make, horizon, discount, mask, binning, workers, objects)
 
 
 def register_gymnasium() -> None:

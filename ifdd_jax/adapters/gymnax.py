@@ -10,14 +10,15 @@ import numpy as np
 
 from .._backend.keys import typed
 from .._backend.pytrees import Array, select
-from ..envs.base import MAX_STEPS, Environment, EnvState, Stepped, whole
+from ..envs.base import MAX_STEPS, EnvState, Stepped, whole
 from ..envs.check import MASK_NAMES
 from ..settings import Plain
 from ..spaces import part_masks
 from ..spaces.forms import Observation
 from ..spaces.masks import KEYS
 from ..spaces.parts import PartsSpace
-from .adapter import Adapter, action_space, amounts_of
+from .adapter import action_space, amounts_of
+from .compiled import CompiledAdapter
 from .entries import ByVariable, kind_of
 
 Theirs = Any
@@ -32,7 +33,7 @@ def _is_gymnax(method: object) -> bool:
     return getattr(method, "__module__", "").startswith("gymnax.environments")
 
 
-class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
+class GymnaxEnvironment(CompiledAdapter):
     """What `from_gymnax` returns. The state is `(observation, gymnax's state)`.
 
     gymnax's `step` resets by itself, so this calls `step_env` and `reset_env` beneath it.
@@ -63,10 +64,6 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
         changed = self.horizon != self._given.max_steps_in_episode
         return self._given.replace(max_steps_in_episode=self.horizon) if changed else self._given
 
-    def original(self, state: EnvState) -> Observation:
-        """gymnax's own observation."""
-        return state[0]
-
     def _their_action(self, action: jax.Array) -> jax.Array:
         if parts := self._actions.parts:
             action = jnp.broadcast_to(action, self._actions.shape)
@@ -85,29 +82,6 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
                     f"info[{name!r}] cannot be obeyed, as a reset has no info; put the legal "
                     "actions in a Dict observation as action_mask, or in action_mask(state, params)"
                 )
-
-    def _sample(self, count: int, repeat: float = 0.0) -> list[Observation]:
-        def step(carry: tuple, key: jax.Array) -> tuple:
-            (state, age, last, odd), keys = carry, jax.random.split(key, 3)
-            action = jax.random.randint(keys[0], (), 0, self.num_actions, jnp.int32)
-            action = jnp.where(odd & (jax.random.uniform(key) < repeat), last, action)
-            legal = self.legal_actions(state)
-            other = jax.random.categorical(key, jnp.where(legal, 0.0, -jnp.inf)).astype(jnp.int32)
-            action = jnp.where(legal[action], action, other)
-            levels = action
-            if self._actions.autoregressive:
-                masks = self._masks_at(state, action)
-                levels = jax.random.categorical(keys[0], jnp.where(masks, 0.0, -jnp.inf))
-            after, _, terminated = self.step(keys[1], state, levels)
-            cut = self.truncated(after)
-            ended = terminated | (age + 1 >= self.horizon) | (False if cut is None else cut)
-            after = jax.lax.cond(ended, lambda: self.reset(keys[2]), lambda: after)
-            return (after, jnp.where(ended, 0, age + 1), action, odd ^ ended), state[0]
-
-        keys = jax.random.split(typed(np.zeros(2, np.uint32)), count + 1)
-        start = jax.jit(self.reset)(keys[0]), 0, jnp.int32(0), False
-        leaves, tree = jax.tree.flatten(jax.device_get(jax.lax.scan(step, start, keys[1:])[1]))
-        return [jax.tree.unflatten(tree, one) for one in zip(*leaves, strict=True)]
 
     def reset(self, key: jax.Array) -> EnvState:
         start, first = self._env.reset_env(key, self._params), self._their_action(jnp.int32(0))
@@ -130,14 +104,6 @@ class GymnaxEnvironment(Adapter, Environment):  # type: ignore[override]
         if _is_gymnax(self._env.is_truncated):
             return None
         return jnp.asarray(self._env.is_truncated(state[1], self._params), bool).reshape(())
-
-    def observe(self, state: EnvState) -> jax.Array:
-        return jnp.asarray(self.encoder.encode(state[0], jnp)[0])
-
-    def clipped(self, state: EnvState) -> jax.Array | None:
-        if self.encoder.by_function:
-            return None
-        return jnp.asarray(self.encoder.encode(state[0], jnp)[1])
 
     def _legal(self, state: EnvState) -> Observation:
         for name in self._mask_keys:

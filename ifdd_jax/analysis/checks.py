@@ -193,6 +193,7 @@ def _player(given: Baseline, evaluator: Evaluator) -> Callable[[int], Collected]
     """What plays so many episodes of a baseline. A policy brings its own bins and memory."""
     if policy := policy_behind(given):
         if policy.problem is not evaluator.problem:
+            policy = policy.on(evaluator.env)
             evaluator = Evaluator(policy.problem, evaluator.env, evaluator.key)
         return functools.partial(evaluator.play, policy.choose)
     function = UsersFunction(cast(Callable, given), Problem.of(evaluator.env))

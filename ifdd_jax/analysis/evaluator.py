@@ -85,6 +85,13 @@ class Evaluator:
     def outward(self, choose: Chooser) -> Chooser:
         """The same choices in the environment's order. If none of ours is legal, its first."""
         order = list(self.match.variables[: len(self.problem.observations.sizes)])
+        if (
+            self._same_levels
+            and not self.match.values
+            and (np.diff(self.match.variables) == 1).all()
+            and len(self.match.variables) == len(self.env.variables)
+        ):
+            return choose
 
         def theirs(sight: PolicyInput) -> np.ndarray:
             (obs, masks), levels = self._ours(sight.obs, sight.masks), self.match.levels[sight.head]
@@ -154,7 +161,7 @@ class Evaluator:
     def evaluate(self, policy: LinearPolicy, episodes: int) -> Scores:
         """[episode], by the quickest way that the environment allows."""
         episodes = whole("episodes", episodes, 1, MAX_EPISODES)
-        if self.compiled and not policy.formulas:
+        if self.compiled and policy.is_linear:
             return self.scores(*policy.model, episodes, None)
         choose = self.outward(policy.choose)
         played = rollout(self.batch, choose, self.key, range(episodes))

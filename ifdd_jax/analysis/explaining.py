@@ -49,7 +49,7 @@ def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
 
     Parts have no Q-values in common, so they get their `margins`.
     """
-    if policy.heads[0] is not policy or policy.formulas:
+    if policy.heads[0] is not policy or not policy.is_linear:
         return margins(policy, state, 3)
     features, names, shares, best = _shares(policy, state)
     counted = sum(feature is not None for feature in features)
@@ -62,10 +62,9 @@ def explain(policy: LinearPolicy, state: View, actions: int | None) -> Listing:
 
 def margins(policy: LinearPolicy, state: View, top: int) -> Listing:
     """What puts the best action ahead of the next, in a state that has been decided."""
-    if policy.formulas:
-        return summands(
-            policy, state, np.asarray(policy.problem.observations.values(state.obs[None]))
-        )
+    if not policy.is_linear:
+        values = policy.problem.observations.values(state.obs[None])
+        return policy.reasons(state, np.asarray(values), top)
 
     def of_head(head: LinearPolicy, p: int) -> Listing:
         own = states_of_head(lane(state, None), policy.problem.actions, p)

@@ -42,7 +42,7 @@ def acting(
     if policy is None:
         return Player(env, at_random(key))
     if ours := policy_behind(policy):
-        evaluator = Evaluator(ours.problem, env, key)
+        evaluator = Evaluator((ours := ours.on(env)).problem, env, key)
         return Player(evaluator.env, evaluator.outward(ours.choose))
     choose = UsersFunction(cast(Callable, policy), Problem.of(env), strict)
     return Player(env, choose, choose.width)

@@ -1,6 +1,8 @@
 """An action in parts can be chosen part by part, or as one among all combinations."""
 
+import functools
 import inspect
+from collections.abc import Callable
 from typing import Protocol, Self, cast, runtime_checkable
 
 import jax
@@ -8,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend.pytrees import Array
-from ..envs.base import MAX_ACTIONS, Environment, EnvState, Stepped
+from ..envs.base import MAX_ACTIONS, Environment, EnvState, Stepped, as_variables
 from ..envs.check import check_attributes
 from ..spaces import part_masks
 from ..spaces.actions import ActionSpace
@@ -26,6 +28,19 @@ class Regroupable(Protocol):
     def _choosing(self, actions: ActionSpace) -> Self: ...
 
 
+def legal_jointly(parts: PartsSpace, masks_at: Callable, dependent: bool) -> jax.Array:
+    """bool[combination], from the masks after the levels that are chosen."""
+    joint, legal = parts.joint, jnp.ones(parts.count, bool)
+    for p in range(len(parts)):
+        before = np.where(np.arange(len(parts)) < p, joint, -1)
+        if p and dependent:
+            masks = jax.vmap(masks_at)(before)
+            legal &= masks[np.arange(len(joint), dtype=np.int32), p, joint[:, p]]
+        else:
+            legal &= jnp.asarray(masks_at(jnp.asarray(before[0])))[p][joint[:, p]]
+    return legal
+
+
 class InParts(Environment):
     """A JAX environment with parts, for learners that choose levels or a joint action."""
 
@@ -34,12 +49,21 @@ class InParts(Environment):
         self.variables, self.horizon, self.discount = env.variables, env.horizon, env.discount
         self.num_actions, self.action_names = len(actions), actions.names
         self._action_shape = actions.shape
-        self._dependent = len(inspect.signature(env.legal_actions).parameters) > 1
+        self._takes_chosen = len(inspect.signature(env.legal_actions).parameters) > 1
         for name in ("reset", "observe", "clipped", "truncated", "noise"):
             if hasattr(env, name):
                 setattr(self, name, getattr(env, name))
         if getattr(env.step, "__func__", None) is not Environment.step:
             self.step = lambda key, state, a: env.step(key, state, self._own(a))  # type: ignore[method-assign,assignment]
+
+    @functools.cached_property
+    def _dependent(self) -> bool:
+        """Whether its masks read the earlier parts, so that each part must ask for them anew."""
+        if not self._takes_chosen:
+            return False
+        state = jax.eval_shape(lambda: self.reset(jax.random.key(0)))
+        traced = jax.make_jaxpr(self._masks_at)(state, np.zeros(len(self._parts), np.int32)).jaxpr
+        return any(x is traced.invars[-1] for step in traced.eqns for x in step.invars)
 
     def _choosing(self, actions: ActionSpace) -> "InParts":
         return InParts(self._declared, actions)
@@ -52,21 +76,13 @@ class InParts(Environment):
 
     def _masks_at(self, state: EnvState, chosen: Array) -> Array:
         """bool[part, level]"""
-        given = self._declared.legal_actions(*(state, chosen)[: 1 + self._dependent])
+        given = self._declared.legal_actions(*(state, chosen)[: 1 + self._takes_chosen])
         return part_masks.in_jax(self._parts, given)
 
     def legal_actions(self, state: EnvState) -> jax.Array:
         if self._action_shape:
             return jnp.ones(1, bool)
-        joint, legal = self._parts.joint, jnp.ones(self.num_actions, bool)
-        for p in range(joint.shape[1]):
-            before = np.where(np.arange(joint.shape[1]) < p, joint, -1)
-            if p and self._dependent:
-                masks = jax.vmap(self._masks_at, (None, 0))(state, before)
-                legal &= masks[np.arange(len(joint), dtype=np.int32), p, joint[:, p]]
-            else:
-                legal &= jnp.asarray(self._masks_at(state, before[0]))[p][joint[:, p]]
-        return legal
+        return legal_jointly(self._parts, functools.partial(self._masks_at, state), self._dependent)
 
 
 def parts_of(env: AnyEnvironment) -> PartsSpace | None:
@@ -115,7 +131,7 @@ def with_heads_of(actions: ActionSpace, env: AnyEnvironment) -> AnyEnvironment:
 
 def as_in_the_paper(env: AnyEnvironment) -> AnyEnvironment:
     """With one choice among discrete actions, or a refusal."""
-    check_attributes(env)
+    as_variables(check_attributes(env))
     if (parts := parts_of(env)) and parts.continuous:
         raise ValueError("train needs discrete actions; solve takes continuous actions too")
     return jointly(env)

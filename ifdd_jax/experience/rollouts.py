@@ -28,6 +28,7 @@ from .steps import Scores, Steps, View
 MOST_INSTANCES, MOST_AT_ONCE = 8, 1024
 JAX_WIDTHS = 16, 128, 256, 512, MOST_AT_ONCE  # few shapes to compile
 Chance = TypeVar("Chance", contravariant=True)  # what a batch draws its episodes from
+REACH = 3.0  # times 1/(1 − γ)
 KEPT_VALUES = 1 << 25  # Beyond so many values of states and masks, only the scores go on.
 
 
@@ -101,6 +102,8 @@ class JaxBatch:
         self.original: Callable | None = getattr(bare(env), "original", None)
         self.actions, self.dependent = actions_of(env), self.world.dependent
         self.space = Problem.of(env).observations
+        if not any(variable.edges for variable in self.space.variables):  # Its codes say it all.
+            self.space = ObservationSpace(self.space.variables)
 
     @functools.cached_property
     def _between(self) -> Simulator:
@@ -277,6 +280,11 @@ def rollout(
     else:
         with opened(env) as batch:
             yield from rollout(batch, choose, key, episodes, width, longest, copies)
+
+
+def longest_episode(env: AnyEnvironment) -> int:
+    """The steps after which an episode of a trial or a search ends, since little else counts."""
+    return int(min(REACH / (1 - env.discount + 1e-9), env.horizon))
 
 
 def scores_of(played: Iterable[TimeStep], episodes: int, discount: float) -> Scores:

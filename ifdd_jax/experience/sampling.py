@@ -26,7 +26,7 @@ class Recorder:
     def __init__(self, batch: JaxBatch | PythonBatch, longest: int, width: int) -> None:
         self.batch, self.longest, self.width = batch, longest, min(width, batch.width)
         self._rounds, self._episodes = list[Transitions](), list[np.ndarray]()
-        self._begun = 0  # episodes
+        self._begun = self.steps = 0  # episodes, and their steps
 
     def play(
         self, choose: Chooser, key: np.ndarray, episodes: int, copies: int = 1
@@ -48,6 +48,7 @@ class Recorder:
             )
             self._rounds.append(Transitions(step, np.full(len(which), t == 0)))
             self._episodes.append(first + which)
+            self.steps += len(which)
             yield turn
 
     def transitions(self) -> Transitions:
@@ -55,6 +56,18 @@ class Recorder:
         found = lane(Transitions.joined(self._rounds), order)
         cut = ~found.goes_on & ~found.steps.terminated
         return found._replace(steps=found.steps._replace(cut=cut))
+
+
+def limited(choose: Chooser, steps: int) -> Chooser:
+    """It raises `EOFError` in place of taking more than so many steps."""
+
+    def counting(sight: PolicyInput) -> np.ndarray:
+        nonlocal steps
+        if sight.head == 0 and (steps := steps - len(sight.obs)) < 0:
+            raise EOFError
+        return choose(sight)
+
+    return counting
 
 
 def sampled_steps(
@@ -69,17 +82,10 @@ def sampled_steps(
 
     Few episodes run side by side, so that they can reach their end.
     """
-    length, left = min(longest, int(batch.env.horizon)), steps
+    length = min(longest, int(batch.env.horizon))
     recorder = Recorder(batch, longest, int(np.clip(steps // (2 * length), 1, width)))
-
-    def counting(sight: PolicyInput) -> np.ndarray:
-        nonlocal left
-        if sight.head == 0 and (left := left - len(sight.obs)) < 0:
-            raise EOFError
-        return choose(sight)
-
     with contextlib.suppress(EOFError):
-        collections.deque(recorder.play(counting, key, steps + 1), 0)
+        collections.deque(recorder.play(limited(choose, steps), key, steps + 1), 0)
     return recorder.transitions()
 
 

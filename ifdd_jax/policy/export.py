@@ -1,7 +1,8 @@
 """A policy as one Python file that needs only the standard library."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import ModuleType
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ..features.baselines.tabular import StateTable
 from ..features.conditions.table import ConditionTable
 from ..features.ifdd.conjunctions import Conjunctions
 from ..features.initial import InitialTable
+from ..objects import standalone as by_objects
+from ..settings import Plain
 from ..spaces import mask_forms, standalone
 from ..spaces.derived import Derivation, Lagged, WeightedSum, worths
 from ..spaces.parts import PartsSpace
@@ -106,6 +109,32 @@ _FORMULAS = '''def decide(observation, legal, past):
         value, chosen[p] = legal_amount(amount(x + chosen, v), levels, mask)
         values.append(value)
     past[1:] = [[*seen, chosen[0]], *past[1:]][:DEPTH]
+    return nested([(path, filled(places, values)) for path, places in SLOTS])'''
+
+_OBJECTS = '''def decide(observation, legal, past):
+    """For the environment's own observation, or for a dict of any number of objects by name."""
+    if is_described(observation, RULE):
+        return by_objects(observation, legal, RULE)
+    observation = by_name(observation, [variable["name"] for variable in VARIABLES])
+    if hasattr(observation, "keys") or hasattr(observation, "nodes"):
+        observation = {key: by_keys(observation)[key] for key in by_keys(observation).keys()}
+        named = {folded(key): value for key, value in observation.items()}
+        legal = next((named[key] for key in MASK_KEYS if key in named and legal is None), legal)
+    x = encode(observation, VARIABLES, PATHS)
+    v, own = in_units(observation, x, VARIABLES, PATHS), {}
+    for name, numbers in RULE["variables"].items():
+        each = [v[d] if "edges" in VARIABLES[d] else x[d] + RULE["starts"][name] for d in numbers]
+        own[name] = each if RULE["columns"][name][0] else each[0]
+    scene, chosen = described(own, RULE), [-1] * len(RULE["moves"])
+    masks = open_levels(legal, MASKED, chosen) if MASKED else masks_of(legal, {}, RULE)
+    _, levels, scores = planned(scene, object_variables(scene, RULE), RULE, masks)
+    if not MASKED:
+        return ACTIONS[levels[0]]
+    for p, level in enumerate(levels):
+        mask = masks[p] if legal is None else open_levels(legal, MASKED, chosen)[p]
+        ranking = sorted(range(len(mask)), key=lambda k: -scores[p][k])
+        chosen[p] = first_legal([level, *ranking], mask, range(len(mask)))
+    values = [own[level] for own, level in zip(VALUES, chosen)]
     return nested([(path, filled(places, values)) for path, places in SLOTS])'''
 
 _RANKING = '''def ranking(x):
@@ -236,8 +265,32 @@ def _in_parts(space: PartsSpace, each: list[Iterator[str]], function: str) -> It
         body += f"\nreturn {part.name!r}, ACTIONS, {function}"
         yield f"\ndef part_{p}():\n" + "\n".join(f"    {line}" for line in body.split("\n")) + "\n"
     yield f"\nPARTS = [{', '.join(f'part_{p}()' for p in range(len(space)))}]"
+    yield _slots(space)
+
+
+def _slots(space: PartsSpace) -> str:
     pairs = zip(space.slots, space.by_slot, strict=True)
-    yield f"SLOTS = {[(list(slot.path), numbers.tolist()) for slot, numbers in pairs]!r}"
+    return f"SLOTS = {[(list(slot.path), numbers.tolist()) for slot, numbers in pairs]!r}"
+
+
+def _file(problem: Problem, decide: str, policy: Iterable[str], *more: ModuleType) -> str:
+    modules = standalone, *([mask_forms] if problem.actions.parts else []), *more
+    sections = (
+        _HEAD + "\n".join(inspect.getsource(x).split('"""', 2)[2] for x in modules),
+        decide,
+        _ACTING,
+        "\n".join([*_problem(problem), "", *policy]),
+    )
+    return "\n\n\n".join(section.strip() for section in sections) + "\n"
+
+
+def of_priorities(problem: Problem, facts: Plain, rules: list[Plain]) -> str:
+    """The file of a priority rule, which lists its `rules` for the reader."""
+    lines = [f"# {x['action']!r} scores {x['weight']:+g} when {x['when']!r}" for x in rules]
+    lines += ["RULE = {", *(f"    {name!r}: {x!r}," for name, x in facts.items()), "}"]
+    if parts := problem.actions.parts:
+        lines += [f"VALUES = {[list(part.values) for part in parts.parts]!r}", _slots(parts)]
+    return _file(problem, _OBJECTS, lines, by_objects)
 
 
 def source(problem: Problem, heads: list[Iterator[str]], has_formulas: bool) -> str:
@@ -247,11 +300,4 @@ def source(problem: Problem, heads: list[Iterator[str]], has_formulas: bool) -> 
         decide, policy = _FORMULAS, _in_parts(parts, heads, "amount")
     elif parts and problem.actions.trailing:
         decide, policy = _IN_PARTS, _in_parts(parts, heads, "ranking")
-    modules = [standalone, mask_forms] if parts else [standalone]
-    sections = (
-        _HEAD + "\n".join(inspect.getsource(x).split('"""', 2)[2] for x in modules),
-        decide,
-        _ACTING,
-        "\n".join([*_problem(problem), "", *policy]),
-    )
-    return "\n\n\n".join(section.strip() for section in sections) + "\n"
+    return _file(problem, decide, policy)

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from types import ModuleType
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -12,9 +13,11 @@ from .._backend.devices import Placement, program
 from .._backend.pytrees import Array, lane
 from ..envs.base import whole
 from ..experience.choosing import PolicyInput, decided_in
+from ..experience.python_envs import AnyEnvironment
 from ..experience.steps import View
 from ..features.active import Active
 from ..features.base import Table
+from ..report.listing import Listing
 from ..spaces.actions import Action, within
 from ..spaces.choice import best_legal
 from ..spaces.forms import Observation
@@ -60,6 +63,19 @@ class LinearPolicy:
     def formulas(self) -> list[Formula]:
         """That of each head, if they have any."""
         return [head.formula for head in self.heads if head.formula]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether its table and weights are all that it acts by, as compiled code needs."""
+        return not self.formulas
+
+    def on(self, env: AnyEnvironment) -> Self:
+        """The policy for this environment. Only a priority rule differs from one to another."""
+        return self
+
+    def reasons(self, state: View, values: np.ndarray, top: int) -> Listing:
+        """Unless it `is_linear`: why it acts as it does in a decided state with `values[1, …]`."""
+        raise NotImplementedError
 
     @property
     def table(self) -> Table:

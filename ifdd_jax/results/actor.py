@@ -155,8 +155,8 @@ class Actor:
         The legal actions are then those of that call. In a batch, `row` says which episode it is.
         """
         state = self._state(rows := self.policy.problem.read(observation, legal), row)
-        if self.policy.formulas:
-            return explaining.summands(self.policy, state, np.asarray(self.policy.values_of(rows)))
+        if not self.policy.is_linear:
+            return self.policy.reasons(state, np.asarray(self.policy.values_of(rows)), top)
         return explaining.margins(self.policy, state, top)
 
     def explain(

@@ -1,5 +1,6 @@
 """What a run of `solve` chose, and on what evidence, from its request and its arrays."""
 
+import functools
 from collections.abc import Iterator
 
 import numpy as np
@@ -34,10 +35,10 @@ def _of_start(arrays: Snapshot, seed: int) -> Plain:
     return {"outcome": outcome, "evidence": trial or "no pair of episodes has been played"}
 
 
-def _of_formula(arrays: Snapshot, seed: int) -> Plain:
-    trial = _trial(arrays, "trial.formula", seed, "the formula", "return")
-    outcome = "kept" if arrays["formula.kept"][seed] else "dropped"
-    return {"outcome": outcome, "evidence": trial.replace("it", "the learners' policy", 1)}
+def _of_rival(name: str, rival: str, arrays: Snapshot, seed: int) -> Plain:
+    trial = _trial(arrays, f"trial.{name}", seed, rival, "return")
+    evidence = trial.replace("it", "the learners' policy", 1) or "no pair of episodes was played"
+    return {"outcome": "kept" if arrays[f"{name}.kept"][seed] else "dropped", "evidence": evidence}
 
 
 def rows(request: Plain, arrays: Snapshot) -> Iterator[Plain]:
@@ -46,7 +47,8 @@ def rows(request: Plain, arrays: Snapshot) -> Iterator[Plain]:
         yield {"seed": None} | row
     for choice, name, row_of in (
         ("model", "world.judgement.fault", _of_model),
-        ("formula", "formula.kept", _of_formula),
+        ("formula", "formula.kept", functools.partial(_of_rival, "formula", "the formula")),
+        ("shared rules", "trial.objects", functools.partial(_of_rival, "objects", "the rules")),
         ("start", "start.kept", _of_start),
     ):
         for seed in range(len(arrays.get(name, ()))):

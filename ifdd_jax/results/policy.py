@@ -511,6 +511,9 @@ class Tree(Policy):
         """Those of all parts together."""
         return sum((len(head.weights) + 1) // 2 for head in self.heads)
 
+    def reasons(self, state: View, values: np.ndarray, top: int) -> Listing:
+        return explaining.summands(self, state, values)
+
     def to_text(self) -> str:
         """The tree alone."""
         if self.formulas and self.leaves == len(self.heads):

@@ -34,6 +34,7 @@ from ..spaces.problem import Problem
 from ..status import CANDIDATES_FULL, FEATURES_FULL
 from . import decisions
 from .policy import Policy, Tree
+from .priority import PriorityRule
 from .starts import Rule, extracted
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 
 # Workers pay if a step takes so many seconds, and all steps so many: messages and a start cost.
 SLOW_STEP, SLOW_RUN = 3e-4, 5.0
+RESULTS = {"formula.kept": "A formula won", "objects.kept": "Rules for all objects won"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,7 +78,12 @@ def _read(array: Array) -> Array:
 
 
 def _array(name: str, doc: str) -> property:
-    return property(lambda run: _read(run.arrays[name]), doc=doc)
+    def get(run: "Run") -> Array:
+        if name not in run.arrays:
+            raise ValueError("this run has shared rules alone; take its policy().rules")
+        return _read(run.arrays[name])
+
+    return property(get, doc=doc)
 
 
 def advice(flags: int, features: Features) -> list[tuple[int, str]]:
@@ -129,7 +136,7 @@ class Run:
         any, and else as a `probe`. Its steps are learned from too, unlike those of a `trial`, or
         of the later search for a `formula`.
         """
-        kinds = "bins", "probe", "formula", "trial", "evaluation"
+        kinds = "bins", "probe", "objects", "formula", "trial", "evaluation"
         spent = ((name, self.arrays.get(f"steps.{name}")) for name in kinds)
         found = {name: round(np.mean(x)) for name, x in spent if x is not None}
         others = sum(found.get(name, 0) for name in kinds[:-1])
@@ -160,7 +167,8 @@ class Run:
         """The greedy policy of one seed, by its position in the run.
 
         Where nothing was shown to be better than a `start`, it is that. A function comes back as
-        a `Rule`, unless an imitation matches it. Where formulas won, it is a `Tree` of those.
+        a `Rule`, unless an imitation matches it. Where formulas won, it is a `Tree` of those, and
+        where rules that all objects share did, a `PriorityRule`.
         """
         if self.returns.ndim != 2:
             raise ValueError("this run was vmapped; pick one: jax.tree.map(lambda x: x[0], run)")
@@ -174,6 +182,8 @@ class Run:
                     "on using that, or take run.imitation, which may do worse"
                 )
             return cast(Policy, Rule(self.rule, start, float(mine["start.agrees"])))
+        if mine.get("objects.kept"):
+            return self.priority_rule(seed)
         if mine.get("formula.kept"):
             return Tree.linear(self.problem, np.asarray(mine["formula.weights"]))
         table = reindexed(read_table(self.agent.features, self.problem, mine))
@@ -186,6 +196,13 @@ class Run:
         own = mine["model.weights"], self.agent.features, states, held
         parts = Policy.parts_in(self.problem, mine)
         return Policy(self.problem, table, *own, parts).with_extras(mine)
+
+    def priority_rule(self, seed: int = 0) -> PriorityRule:
+        """The rules that a seed learned for all objects alike, even if they lost to its policy."""
+        if "objects.rule" not in self.arrays:
+            raise ValueError("this run learned no shared rules; its decisions say why")
+        own = self.arrays["objects.rule"][whole("seed", seed, 0, len(self.returns) - 1)]
+        return PriorityRule.embedded(self.problem, own)
 
     @property
     def imitation(self) -> Policy | None:
@@ -256,7 +273,8 @@ class Run:
         alike = next(seeds for _, seeds in self.groups() if seed in seeds)
         curves, steps = np.asarray(self.discounted_returns)[alike], np.array(self.checkpoints)
         edgy = [name for name, *_ in self._clipping()]
-        planned = "visits.led" in self.arrays and bool(self.arrays["visits.led"][seed])
+        late = "visits.led", "formula.kept", "objects.kept"  # Their curves rise in the end anyway.
+        planned = any(self.arrays[name][seed] for name in late if name in self.arrays)
         more = [*checks.of_curves(curves, steps, chance.mean, noise, edgy, planned), *self.doubts()]
         if found.is_poor:
             more += checks.of_poor_run(bool(more or found.has_cause), self.model_of(seed))
@@ -389,7 +407,11 @@ class Run:
         return (
             f"Real steps of a seed: {spent}."
             + " It planned in a model of them." * planned
-            + " A formula is the result of some." * bool(np.any(self.arrays.get("formula.kept", 0)))
+            + "".join(
+                f" {what} in {np.sum(self.arrays[name])} of {len(self.returns)} seeds."
+                for name, what in RESULTS.items()
+                if np.any(self.arrays.get(name, 0))
+            )
             + " Its policies have a memory." * bool(self.problem.derivation.lagged)
             + " Rewards were rare, so it sought untried actions, from resets alone."
             * bool(explored)
@@ -425,6 +447,8 @@ class Run:
             Timing(**header["seconds"]),
         )
         seeds = snapshot["keys"].shape[:-1]
+        if run.request.get("instances"):  # It has shared rules alone.
+            return run
         table = read_table(run.agent.features, run.problem, snapshot, len(seeds))
         expected = (
             (*seeds, len(run.checkpoints)),

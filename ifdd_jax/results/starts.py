@@ -24,6 +24,9 @@ from ..features.base import Snapshot
 from ..spaces.actions import Action
 from ..spaces.forms import Observation
 from .policy import Policy, Tree
+from .priority import PriorityRule
+
+KINDS: dict[str, type[Policy]] = {x.kind: x for x in (Policy, Tree, PriorityRule)}
 
 
 def embedded(policy: Policy, prefix: str, seeds: int) -> Snapshot:
@@ -39,7 +42,7 @@ def extracted(arrays: Snapshot, prefix: str) -> Policy | None:
     if not own:
         return None
     header = json.loads(np.asarray(own["header"]).tobytes())
-    return (Tree if header["kind"] == Tree.kind else Policy).from_saved(header, own)
+    return KINDS[header["kind"]].from_saved(header, own)
 
 
 class Rule:

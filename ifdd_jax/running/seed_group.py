@@ -14,6 +14,7 @@ from .._backend.devices import Placement, program
 from .._backend.pytrees import is_traced, lane
 from ..experience.evaluation import PythonEvaluator, evaluate, greedy
 from ..experience.python_envs import PythonEnvironment, PythonEpisodes, beside_instances
+from ..experience.rollouts import Player, rollout, scores_of
 from ..experience.steps import Scores, View
 from ..features.base import Snapshot, Table
 from .plan import Budget
@@ -124,6 +125,13 @@ class SeedGroup:
             return found, self.no_scores()[1]
         run = program(self.placement.uneven(), evaluate, (world, episodes, self.random_ties), 2)
         return jax.device_get(run(self.keys, *standing[:2], np.int32(step), np.int32(horizon)))
+
+    def mean_scores(self, lane_number: int, player: Player, step: int, episodes: int) -> np.ndarray:
+        """`Scores` of a policy that chooses on the host, at a checkpoint of one seed."""
+        key = np.asarray(self.budget.keys)[self.seeds[lane_number]]
+        words = np.random.SeedSequence([*key.tolist(), step]).generate_state(2)
+        played = rollout(player.env, player.choose, words, range(episodes), player.width)
+        return np.mean(scores_of(played, episodes, self.budget.env.discount), 1)
 
     def rationed_scores(self, step: int, horizon: int) -> tuple[Scores, np.ndarray]:
         """A first episode tells how many more the budget's `ration` allows."""

@@ -13,6 +13,7 @@ import jax
 from .._backend.pytrees import Array, T, fields_marked
 from ..experience.outcome import Outcome
 from ..experience.steps import Steps, View
+from ..experience.transitions import Transitions
 from ..features.active import Active
 from ..features.base import Table
 from ..features.baselines.atc import Tiles
@@ -45,6 +46,7 @@ NAMES: dict[type, dict[str, str]] = {  # attribute → its name in the file
     Locations: _names(f"{_TABLE} radius initial_value places"),
     ConditionTable: _names(f"{_TABLE} parent condition born"),
     Outcome: _names("reward terminated truncated last view clipped"),
+    Transitions: _names("steps first"),
     View: _names("obs legal"),
     Steps: _names("state action reward terminated cut after"),
 }

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 
 from .._backend.pytrees import Array, T, fields_marked
+from ..experience.steps import Steps, View
+from ..experience.transitions import Transitions
 from ..features.base import Features, Snapshot, Table
 from ..spaces.problem import Problem
 from .layout import map_saved
@@ -37,6 +39,11 @@ def _saved(snapshot: Snapshot, name: str) -> Array:
 def unflatten(like: T, snapshot: Snapshot, prefix: str = "") -> T:
     """The inverse of `flatten`, given a tree of the same structure."""
     return map_saved(lambda name, _: _saved(snapshot, name), like, prefix)
+
+
+def transitions(snapshot: Snapshot, prefix: str) -> Transitions:
+    like = Transitions(Steps(View(0, 0), 0, 0, 0, 0, View(0, 0)), 0)  # type: ignore[arg-type]
+    return unflatten(like, snapshot, prefix)
 
 
 def overlay(fresh: T, snapshot: Snapshot, prefix: str = "") -> T:

@@ -37,7 +37,8 @@ class Piece(NamedTuple):
     def of(self, observation: Observation) -> Observation:
         try:
             for key in self.path:
-                observation = observation[key]
+                is_field = isinstance(key, str) and hasattr(observation, "_fields")  # of a graph
+                observation = (observation._asdict() if is_field else observation)[key]
         except (KeyError, IndexError, TypeError):
             raise ValueError(f"the observation lacks {self.names[0]!r}") from None
         return observation
@@ -114,7 +115,7 @@ class Forms(NamedTuple):
         if paths == [()]:
             structured = not named
         elif paths and isinstance(paths[0][0], str):
-            structured = named
+            structured = named or hasattr(observation, "_fields")
         else:  # A tuple has the pieces of a space. A list has them only if it is no batch.
             structured = bool(paths) and listed and len(observation) == len({p[0] for p in paths})
             structured |= isinstance(observation, tuple) and any(x.kept for x in self.pieces)

@@ -10,7 +10,7 @@ from types import ModuleType
 import numpy as np
 
 from .._backend.pytrees import Array
-from ..envs.base import Variable, as_variables
+from ..envs.base import MAX_OBJECT_VARIABLES, Variable, as_variables
 from .binning import Bins, compared, is_fine, tolerated
 from .derived import middles
 from .forms import Forms, Observation, Piece, flat_values
@@ -64,7 +64,7 @@ class ObservationSpace:
         by_function: bool = False,
         unseen: Mapping[str, list[int]] | None = None,
     ) -> None:
-        self.variables, self.pieces = as_variables(variables), tuple(pieces)
+        self.variables, self.pieces = as_variables(variables, MAX_OBJECT_VARIABLES), tuple(pieces)
         self.by_function, self.unseen = by_function, unseen
         self.names = [variable.name for variable in self.variables]
         self.sizes = tuple(variable.size for variable in self.variables)

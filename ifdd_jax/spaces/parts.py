@@ -8,6 +8,7 @@ amount, which is then a *place*: a level with a fraction, in an array of floats.
 import dataclasses
 import functools
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple, NoReturn
@@ -136,7 +137,7 @@ class PartsSpace:
 
     def __post_init__(self) -> None:
         whole("the number of parts of an action", len(self), 1, MAX_PARTS)
-        for name in (name for name in self.names if self.names.count(name) > 1):
+        for name in (name for name, count in Counter(self.names).items() if count > 1):
             raise ValueError(f"two parts of the action are named {name!r}; give each its own name")
 
     @classmethod

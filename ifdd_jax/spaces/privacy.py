@@ -12,7 +12,7 @@ from ..envs import DOMAINS, IN_PARTS
 from ..settings import Plain
 
 ROUNDS = 10_000  # of hashing, which make it slow to guess a password from its digest
-ADAPTERS = "GymEnvironment", "GymnaxEnvironment", "WrappedGymnax"
+ADAPTERS = "GymEnvironment", "GymnaxEnvironment", "WrappedGymnax", "RDDLEnvironment"
 
 
 def public(facts: Plain) -> Plain:

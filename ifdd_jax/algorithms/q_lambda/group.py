@@ -1,7 +1,7 @@
 """A group of seeds in `solve`: their state on the devices, and their dictionaries on the host."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -16,7 +16,7 @@ from ...envs.base import EnvState
 from ...experience.choosing import Chooser
 from ...experience.outcome import unpacked
 from ...experience.python_envs import beside_instances
-from ...experience.rollouts import Player, rollout, scores_of
+from ...experience.rollouts import Player
 from ...experience.steps import Scores
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
@@ -82,6 +82,7 @@ class SolvingGroup(SeedGroup):
             placement.alone and not self.python and not plan.budget.raw_values
         )  # A call takes many chunks.
         self._survey = compiled(loop.survey, (spec,), 1)
+        self._store = compiled(loop.take_in, (spec,), 0, 0)
         self._receive = compiled(receive, ())
         self._act = compiled(loop.act_on_rows, (spec,), 1)
         self._act_autoregressively = compiled(autoregressive.act, (spec,))
@@ -105,21 +106,22 @@ class SolvingGroup(SeedGroup):
             heads and (heads.table, heads.seen, heads.credit),
         )
         if plan.warm_up:
-            self._take_in(compiled(loop.take_in, (spec,), 0, 0), plan.warm_up)
+            self._take_in([plan.warm_up] * len(seeds))
 
-    def _take_in(self, store: Callable, given: Transitions) -> None:
-        """Put the steps of another policy into the replay buffer."""
-        steps, width = given.encoded(self.budget.problem), self.budget.num_envs
+    def _take_in(self, each: Sequence[Transitions]) -> None:
+        """Put equally many steps of another policy into each seed's replay buffer."""
+        steps, width = Transitions.joined(each).encoded(self.budget.problem), self.budget.num_envs
         choices, legal = self.rule.given(steps.action.astype(np.int32), steps.state.legal)
         steps = steps._replace(
             state=steps.state._replace(legal=legal), reward=steps.reward.astype(np.float32)
         )
-        count, buffer = len(steps.reward), self.state.buffer
+        count, buffer = len(each[0].first), self.state.buffer
+        firsts = count * np.arange(len(each))[:, None, None]
         for first in range(0, count, self.plan.every):
             rows = first + np.arange(self.plan.every).reshape(width, SEGMENT).T
             rows = np.broadcast_to(rows, (len(self.seeds), *rows.shape))
-            chunk = lane((steps, choices), np.minimum(rows, count - 1))
-            buffer = store(buffer, *self.placement.put((*chunk, rows < count)))
+            chunk = lane((steps, choices), firsts + np.minimum(rows, count - 1))
+            buffer = self._store(buffer, *self.placement.put((*chunk, rows < count)))
         self.state = self.state._replace(buffer=buffer)
 
     def _new_dictionaries(self) -> list[tuple[Discovery, PartDiscovery | None]]:
@@ -294,13 +296,6 @@ class SolvingGroup(SeedGroup):
             for lane_number, choose in enumerate(self.choosers(self.leader))
         ]
         return Scores(*np.array(played, np.float32).T), self.no_scores()[1]
-
-    def mean_scores(self, lane_number: int, player: Player, step: int, episodes: int) -> np.ndarray:
-        """`Scores` of a policy that chooses on the host, at a checkpoint of one seed."""
-        key = np.asarray(self.budget.keys)[self.seeds[lane_number]]
-        words = np.random.SeedSequence([*key.tolist(), step]).generate_state(2)
-        played = rollout(player.env, player.choose, words, range(episodes), player.width)
-        return np.mean(scores_of(played, episodes, self.budget.env.discount), 1)
 
     def standing(self) -> Standing:
         model = self.leader

@@ -11,30 +11,35 @@ from ...analysis.rarity import prevailing, rarity
 from ...envs.base import MAX_VARIABLES
 from ...experience.in_parts import parts_of, with_heads_of, with_parts
 from ...experience.python_envs import AnyEnvironment
+from ...experience.rollouts import longest_episode
 from ...experience.transitions import Transitions
 from ...features.conditions.table import MAX_VALUES
 from ...model.environment import Model
 from ...model.inputs import obstacle
+from ...objects.instances import arrangements
 from ...results.run import Run
 from ...settings import Plain, Settings
 from ...spaces.parts import PartsSpace
 from ...spaces.problem import Problem
 from ..q_lambda.plan import Probe, TrialSteps
 from ..q_lambda.solver import Solver
+from ..shared.learner import World
+from .objects import own_steps, racing_world
 from .race import saved_warm_up
 from .starts import Start
-from .trials import FEWEST_PAIRS, longest_episode
+from .trials import FEWEST_PAIRS
 from .warm_up import WarmUp, warm_up, with_bins_of
 from .zooming import with_a_formula
 
 ABILITIES = (  # that an ablation can leave out
     *("directed_exploration", "novelty", "lags", "sums"),
-    *("offset", "smooth_settings", "more_replay", "formulas", "zooming"),
+    *("offset", "smooth_settings", "more_replay", "formulas", "zooming", "objects"),
 )
 DECIDED = "step_size", "trace_decay", "epsilon", "replay"  # the settings that follow the problem
 MODEL_STEPS = range(1000, 1_000_000)  # With more, the direct learner has caught up with a plan.
 FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
-MODEL_TRIAL, START_TRIAL, MOST_TRIAL = 0.05, 0.2, 40_000  # shares of the steps; a number of them
+MODEL_TRIAL, OBJECT_TRIAL, START_TRIAL = 0.05, 0.08, 0.2  # shares of the steps
+MOST_TRIAL = 40_000  # steps
 FORMULA_SHARE, MOST_FORMULA = 0.4, 80_000  # for its search after the warm-up, and its trials
 SUM_STEPS = 30_000  # With fewer, the features of sums bring more noise than they save.
 BOLD_STEPS = 10_000, 100_000  # Between these budgets, the settings of a smooth problem grow bold.
@@ -51,6 +56,7 @@ class Decisions(NamedTuple):
     settings: Plain  # that suit the problem better than those of `Solver`
     trials: TrialSteps
     reasons: list[Plain]  # a row for each choice, with its evidence
+    world: World | None = None  # if shared rules are still to take their steps
 
 
 def arranged(env: AnyEnvironment, earlier: Problem | None) -> AnyEnvironment:
@@ -126,6 +132,7 @@ def _trials(env: AnyEnvironment, steps: int, probe: Probe, model: bool, start: b
         share * (model and affords),
         min(MOST_TRIAL, int(START_TRIAL * steps)) * start,
         min(MOST_FORMULA, int(FORMULA_SHARE * steps / (1 + start))) if probe.formula else 0,
+        min(MOST_TRIAL, int(OBJECT_TRIAL * steps)) if probe.objects else 0,
     )
 
 
@@ -212,11 +219,17 @@ def decide(
     reasons = _reasons(probe, problem, settings, steps)
     reasons += [{"choice": "model", "outcome": "no", "evidence": against}] if against else []
     reasons += _on_levels(before, parts_of(env))
+    has_objects = "objects" not in without and arrangements(env)
+    world = racing_world(env, found.sampled, steps) if has_objects else None
+    if isinstance(world, World):
+        probe = probe._replace(objects=own_steps(steps) // (1 if start is None else 2))
+    elif world:
+        reasons.append({"choice": "shared rules", "outcome": "no", "evidence": world})
     trials = _trials(env, steps, probe, not against, start is not None)
     binning = len(found.random) * found.placed_bins
     given = binning, probe, not against, settings, trials, reasons
     taken = seasons.ended_in_time(problem, taken) if probe.clock else taken
-    return Decisions(env, found, taken, *given)
+    return Decisions(env, found, taken, *given, world if isinstance(world, World) else None)
 
 
 def decided_before(

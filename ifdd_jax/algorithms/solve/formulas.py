@@ -9,19 +9,18 @@ from ...analysis.recording import acting
 from ...analysis.trees.formulas import FormulaSearch
 from ...experience.choosing import Chooser
 from ...experience.python_envs import beside_instances
-from ...experience.rollouts import Player, TimeStep, opened, rollout
+from ...experience.rollouts import Player, TimeStep, longest_episode, opened, rollout
 from ...features.base import Snapshot
 from ...policy.formula import Formula
 from ...report.statistics import UNKNOWN
 from ...results.policy import Tree
-from .race import Race
-from .trials import longest_episode
+from .race import Candidate, Race
 
 TRYING = 0.08  # the share of its steps that each of its two trials takes
 SLACK = 0.1  # the share of its gain over random amounts that it may still make up
 
 
-class FormulaCandidate:
+class FormulaCandidate(Candidate):
     """It is dropped halfway if the leader is clearly ahead. Otherwise its search goes on at last.
 
     It is then the result unless it is behind, since it is the shorter.
@@ -58,9 +57,6 @@ class FormulaCandidate:
     def _give_up_if_out(self) -> None:
         if not self._own("formula.racing").any():
             self.race.give_up(formula=math.floor(TRYING * self.steps))
-
-    def update(self, progress: float) -> None:
-        """It learns from episodes of its own."""
 
     def review(self) -> None:
         lead, margin = self._tried()

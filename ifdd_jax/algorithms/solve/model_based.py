@@ -21,12 +21,12 @@ from ...model.rules import ModelParameters
 from ...report.statistics import UNKNOWN
 from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
 from ..q_lambda.planning import Planner, span_of
-from .race import Proposal, Race
+from .race import Candidate, Proposal, Race
 
 PATIENCE = 3  # After so many poor models in a row, it is dropped.
 
 
-class ModelBasedCandidate:
+class ModelBasedCandidate(Candidate):
     """`plan` is that of the planner. Every seed's model also learns from the `logged` steps."""
 
     def __init__(self, plan: SolvingPlan, logged: Transitions | None, race: Race) -> None:

@@ -8,7 +8,7 @@ end, each candidate settles on paired episodes whether it is the result.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,13 +16,12 @@ import numpy as np
 
 from ... import status
 from ..._backend.devices import Placement, copied
-from ..._backend.pytrees import T, lane
+from ..._backend.pytrees import T, lane, stacked
 from ...experience.rollouts import Player
-from ...experience.steps import Scores, Steps, View
+from ...experience.steps import Scores
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
 from ...saving import snapshots
-from ...saving.layout import saved_as
 from ...settings import Plain
 from ..q_lambda.group import SolvingGroup
 from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
@@ -30,8 +29,6 @@ from ..q_lambda.solver import Solver
 from ..q_lambda.state import ValueModel
 from .archive import Archive
 from .trials import Verdict, play_off
-
-saved_as("steps first")(Transitions)
 
 
 class Stage(NamedTuple):
@@ -47,11 +44,15 @@ class Proposal(NamedTuple):
     ready: np.ndarray  # bool[seed]: where it is to lead
 
 
-class Candidate(Protocol):
+class Candidate:
     """A way to a policy for each seed of a `Race`. It is called on the host."""
+
+    def begin(self) -> None:
+        """Take any real steps that come before those of the direct learner."""
 
     def update(self, progress: float) -> Proposal | None:
         """Learn from the race's `transitions` so far."""
+        return None
 
     def review(self) -> None:
         """Halfway, `give_up` the steps that are kept for it, if it is out of the race."""
@@ -59,16 +60,16 @@ class Candidate(Protocol):
     def settle(self) -> None:
         """Take the lead or give it up, at the end of the run."""
 
-    def arrays(self) -> Snapshot: ...
-    def restore(self, saved: Snapshot) -> None: ...
+    def arrays(self) -> Snapshot:
+        raise NotImplementedError
+
+    def restore(self, saved: Snapshot) -> None:
+        raise NotImplementedError
 
 
 def saved_warm_up(saved: Snapshot) -> Transitions | None:
     """The steps that a race began with, if its file has them."""
-    if "warm_up.first" not in saved:
-        return None
-    like = Transitions(Steps(View(0, 0), 0, 0, 0, 0, View(0, 0)), 0)  # type: ignore[arg-type]
-    return lane(snapshots.unflatten(like, saved, "warm_up"), 0)
+    return lane(snapshots.transitions(saved, "warm_up"), 0) if "warm_up.first" in saved else None
 
 
 def _by_seed(which: np.ndarray, new: T, old: T) -> T:
@@ -92,6 +93,7 @@ class Race(SolvingGroup):
         self.led = np.zeros(len(seeds), bool)  # where the `guide` is ahead of the direct learner
         self.outsiders = dict[int, Player]()  # by lane: results that no `ValueModel` can hold
         self.outrun = np.zeros(len(seeds), bool)  # where one was clearly ahead of the leader
+        self.foreign: Transitions | None = None  # [seed, step]: what other candidates have played
         super().__init__(plan, placement, seeds)
         self.guide, self._begin = copied(self.state.model), 0  # the step at which a turn began
         self._undirected = self.solver.replace(novelty=placement.put(np.zeros(len(seeds), "f4")))
@@ -138,10 +140,17 @@ class Race(SolvingGroup):
         """Each seed's real steps so far."""
         assert self.archive
         given, before = (self.budget.num_envs, self.budget.problem.actions.flags), self.plan.warm_up
-        return [
-            Transitions.joined(x.for_a_model() for x in filter(None, (before, own)))
-            for own in (self.archive.transitions(i, *given) for i in range(len(self.seeds)))
-        ]
+        each = (
+            (before, lane(self.foreign, i), self.archive.transitions(i, *given))
+            for i in range(len(self.seeds))
+        )
+        return [Transitions.joined(x.for_a_model() for x in filter(None, own)) for own in each]
+
+    def take_in(self, each: Sequence[Transitions]) -> None:
+        """Let the learners have the steps that a candidate has taken for each seed."""
+        each = [lane(own, np.s_[: min(len(x.first) for x in each)]) for own in each]
+        self._take_in(each)
+        self.foreign = stacked(each) if self.archive else None
 
     def give_up(self, **left: int) -> None:
         """The steps that were kept for a candidate go to the direct learner, but those `left`."""
@@ -171,6 +180,8 @@ class Race(SolvingGroup):
         return not np.any(self.status() & status.ENVIRONMENT_FAULT)
 
     def learn(self, begin: int, end: int) -> None:
+        for candidate in self.candidates if begin == 0 else ():
+            candidate.begin()
         while (step := self.step) < (stop := self.plan.own(end)):  # A trial may be given up.
             self._begin, first = step, int(self.state.buffer.written[0])
             if step < self.modelled:  # The replay buffer must not forget what the archive lacks.
@@ -198,7 +209,12 @@ class Race(SolvingGroup):
 
     def arrays(self) -> Snapshot:
         """The leader stands where a plain run has its model."""
-        own = Plain(direct=self.state.model, diary=self.archive, visits={"led": self.led})
+        own = Plain(
+            direct=self.state.model,
+            diary=self.archive,
+            foreign=self.foreign,
+            visits={"led": self.led},
+        )
         if self.archive and (before := self.plan.warm_up):
             own["warm_up"] = lane(lane(before, None), np.zeros(len(self.seeds), int))
         found = super().arrays() | snapshots.flatten(own) | {"steps.trial": self.trial_steps}
@@ -212,6 +228,7 @@ class Race(SolvingGroup):
         super().restore(saved, step)
         self.guide, self.state = self.state.model, self.state._replace(model=direct)
         self.archive = self.archive and snapshots.unflatten(self.archive, saved, "diary")
+        self.foreign = snapshots.transitions(saved, "foreign") if "foreign.first" in saved else None
         self.led = np.array(saved["visits.led"]) & bool(self._stages)
         if self.finished:
             self.trial_steps = np.asarray(saved.get("steps.trial", self.trial_steps))

@@ -1,12 +1,15 @@
 """`solve`: a good policy from a simulator, with nothing to tune."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
+from typing import cast
 
 import jax
 import numpy as np
 
+from ..._backend.devices import Placement
 from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys
 from ..._backend.pytrees import is_traced
@@ -22,6 +25,7 @@ from ...results.run import Request, Run
 from ...running.driver import Callback, Driver, report, tell_if_slow
 from ...running.plan import Budget
 from ...running.resuming import continuing, saved_run
+from ...running.seed_group import SeedGroup
 from ...saving.archive import PathLike
 from ...settings import Hyperparameter, Plain
 from ..q_lambda.group import SolvingGroup
@@ -31,6 +35,7 @@ from ..q_lambda.solver import Solver
 from .decisions import Decisions, arranged, check_choices, decide, decided_before
 from .formulas import FormulaCandidate
 from .model_based import ModelBasedCandidate
+from .objects import ObjectCandidate, SharingGroup, SharingPlan, is_too_large, plan_sharing
 from .race import Candidate, Race
 from .starts import Given, Start, StartCandidate, imitation
 from .warm_up import before_binning
@@ -44,6 +49,7 @@ class RacingPlan(SolvingPlan):
 
     start: Start | None = None
     start_policy: Policy | None = None  # the start, or its imitation
+    objects: Callable[[Race], Candidate] | None = None
 
     @property
     def rule(self) -> Callable | None:
@@ -77,7 +83,7 @@ def _start_policy(
 
 
 def plan_run(
-    env: AnyEnvironment,
+    env: AnyEnvironment | Sequence[AnyEnvironment],
     keys: Keys,
     steps: int,
     num_envs: int | None,
@@ -89,7 +95,8 @@ def plan_run(
     settings: Plain,
     saved: Run | None = None,
     without: Collection[str] = (),
-) -> RacingPlan:
+    objects: bool | None = None,
+) -> RacingPlan | SharingPlan:
     """Check a request, take the steps of the warm-up, `decide`, and fill in the defaults."""
     raw, solver = np.asarray(raw_keys(keys)), Solver().replace(**settings)
     steps = whole("steps", steps)
@@ -101,8 +108,19 @@ def plan_run(
         thrifty = eval_episodes is None and isinstance(env, PythonEnvironment)
         return budget.thrifty(SEGMENT) if thrifty else budget
 
-    check_attributes(before_binning(env))
-    begin = None if start is None else Start.of(start, float(env.discount))
+    if objects not in (None, True, False):
+        raise ValueError(f"objects must be True, False or None, not {objects!r}")
+    envs = list(env) if isinstance(env, list | tuple) else [cast(AnyEnvironment, env)]
+    for each in envs:
+        check_attributes(before_binning(each))
+    if len(envs) != 1 and objects is False:
+        raise ValueError("only shared rules learn from several instances; leave objects out")
+    if len(envs) != 1 or objects or (objects is None and is_too_large(before_binning(envs[0]))):
+        if model:
+            raise ValueError("where shared rules learn alone, there is no model; leave model out")
+        return plan_sharing(envs, budget_in, solver, start, saved)
+    env, without = envs[0], [*without, *["objects"] * (objects is False)]
+    begin = None if start is None else Start.of(start, env)
     env = arranged(env, saved.problem if saved else begin.problem if begin else None)
     outline = before_binning(env)
     SolvingPlan.of(budget_in(outline), solver)  # Refuses bad settings before any step.
@@ -115,7 +133,7 @@ def plan_run(
     direct = Solver().replace(**decisions.settings | settings)
     plan = RacingPlan.of(budget, direct, decisions.binning, decisions.probe)
     facts = Plain(probe=decisions.probe.as_dict(), decisions=decisions.reasons)
-    if decisions.model or begin or decisions.probe.formula:
+    if decisions.model or begin or decisions.probe.formula or decisions.probe.objects:
         facts |= {"model": decisions.model, "start": begin is not None}
     plan = plan.replace(
         request=Request(plan.request | facts),
@@ -124,11 +142,14 @@ def plan_run(
     )
     plan = _with_a_model(plan, solver) if decisions.model else plan
     policy = begin and _start_policy(begin, plan, decisions, saved, solver)
+    if decisions.probe.objects:
+        given = decisions.world, decisions.warm_up and decisions.warm_up.sampled
+        plan = plan.replace(objects=functools.partial(ObjectCandidate, *given))
     return plan.replace(start=begin, start_policy=policy)
 
 
 def solve(
-    env: AnyEnvironment,
+    env: AnyEnvironment | Sequence[AnyEnvironment],
     keys: Keys,
     *,
     steps: int = STEPS,
@@ -142,12 +163,14 @@ def solve(
     callback: Callback | None = None,
     model: bool | None = None,
     start: Given | None = None,
+    objects: bool | None = None,
     **settings: Hyperparameter,
 ) -> Run:
     """Learn a policy from a simulator, for each key, with nothing to tune.
 
     Args:
-        env: a JAX environment, or one from `from_gymnasium` or `from_gymnax`.
+        env: a JAX environment, or one from `from_gymnasium`, `from_gymnax` or `from_rddl`. Or a
+            list of instances with objects, for rules that hold in all.
         keys: one key, or a row of them.
         steps: each seed's real steps, met exactly. Those of the warm-up and of trials count.
         num_envs: the parallel episodes of a seed; by default it follows `steps`, up to 16.
@@ -162,6 +185,8 @@ def solve(
         model: whether to plan in a learned model too; by default, below a million steps.
         start: a function of the observation, a `Policy` or a log. It leads the first steps, and is
             the result unless another policy is shown to be better.
+        objects: whether to learn rules that all objects share. By default they race the other
+            learners, if the environment has objects. With True they have all the steps.
         settings: none is needed. `discount` replaces the environment's, and `max_features` is a
             ceiling on the policy's size. The page on `solve` lists the others.
 
@@ -180,18 +205,37 @@ def solve(
         )
     saved, start = saved_run(save, resume), policy_behind(start) or start
     num_envs = saved.request["num_envs"] if saved and num_envs is None else num_envs
-    with staffed(env):
-        sizes = steps, num_envs, checkpoints, eval_episodes
-        plan = plan_run(env, keys, *sizes, model, start, settings=settings, saved=saved)
+    with contextlib.ExitStack() as stack:
+        for each in env if isinstance(env, list | tuple) else [env]:
+            stack.enter_context(staffed(cast(AnyEnvironment, each)))
+        given = steps, num_envs, checkpoints, eval_episodes, model, start
+        plan = plan_run(env, keys, *given, settings=settings, saved=saved, objects=objects)
         if saved:
-            memory, plan = plan.agent.memory, continuing(plan, saved, save)
+            memory, plan = cast(Solver, plan.agent).memory, continuing(plan, saved, save)
             if "memory.written" not in saved.arrays:
                 plan = plan.replace(agent=plan.agent.replace(memory=memory))
         return execute_plan(plan, save, progress, devices, callback, saved)
 
 
+def _group_of(plan: RacingPlan | SharingPlan) -> Callable[[Placement, np.ndarray], SeedGroup]:
+    if isinstance(plan, SharingPlan):
+        return functools.partial(SharingGroup, plan)
+    entrants, start = list[Callable[[Race], Candidate]](), plan.start
+    if plan.planning:
+        logged = start.logged(plan.budget.problem) if start else None
+        entrants.append(functools.partial(ModelBasedCandidate, plan.planning, logged))
+    entrants += filter(None, [FormulaCandidate if plan.probe.formula else None, plan.objects])
+    if start and plan.start_policy:
+        entrants.append(functools.partial(StartCandidate, start, plan.start_policy))
+    return (
+        functools.partial(Race, plan, entrants)
+        if entrants
+        else functools.partial(SolvingGroup, plan)
+    )
+
+
 def execute_plan(
-    plan: RacingPlan,
+    plan: RacingPlan | SharingPlan,
     save: PathLike | None,
     progress: bool,
     devices: Sequence[Device] | None = None,
@@ -199,17 +243,7 @@ def execute_plan(
     saved: Run | None = None,
 ) -> Run:
     """`solve`, after `plan_run`."""
-    entrants, start = list[Callable[[Race], Candidate]](), plan.start
-    if plan.planning:
-        logged = start.logged(plan.budget.problem) if start else None
-        entrants.append(functools.partial(ModelBasedCandidate, plan.planning, logged))
-    if plan.probe.formula:
-        entrants.append(FormulaCandidate)
-    if start and plan.start_policy:
-        entrants.append(functools.partial(StartCandidate, start, plan.start_policy))
-    group: Callable = functools.partial(SolvingGroup, plan)
-    if entrants:
-        group = functools.partial(Race, plan, entrants)
+    group = _group_of(plan)
     driver = Driver(plan, group, devices, saved)
     tell_if_slow(plan, devices)
     return report(driver.run(save, progress, callback))

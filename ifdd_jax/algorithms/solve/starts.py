@@ -12,6 +12,7 @@ from ...experience.logs.log import Log
 from ...experience.logs.reading import read
 from ...experience.logs.roles import Reading
 from ...experience.logs.sources import Source
+from ...experience.python_envs import AnyEnvironment
 from ...experience.rollouts import Player
 from ...experience.steps import Steps, View
 from ...experience.transitions import Transitions
@@ -28,7 +29,7 @@ from ...spaces.problem import Problem
 from ..offline.learning import learn_from_log
 from ..offline.methods import Fitter
 from ..q_lambda.plan import SolvingPlan
-from .race import Race
+from .race import Candidate, Race
 from .trials import FEWEST_PAIRS
 
 Given = Policy | Callable | Source
@@ -66,13 +67,13 @@ class Start:
     log: Log | None = None  # that it was fitted to
 
     @classmethod
-    def of(cls, given: Given, discount: float) -> "Start":
+    def of(cls, given: Given, env: AnyEnvironment) -> "Start":
         if isinstance(given, Policy) or callable(given):
-            return cls(given)
+            return cls(given.on(env) if isinstance(given, Policy) else given)
         if (hasattr(given, "policy") and not hasattr(given, "columns")) or hasattr(given, "arrays"):
             raise ValueError("start is a run; give one of its policies, as in start=run.policy()")
         log = read(given, Reading(), False)
-        fitter = Fitter(discount=min(discount, 0.999), held_out=0)
+        fitter = Fitter(discount=min(float(env.discount), 0.999), held_out=0)
         return cls(learn_from_log(log, fitter).policy(), log)
 
     @property
@@ -109,7 +110,7 @@ def imitation(plan: SolvingPlan, labels: np.ndarray, ceiling: int | None) -> Pol
     )
 
 
-class StartCandidate:
+class StartCandidate(Candidate):
     """The start itself. It is the result, unless another policy is shown to be better.
 
     `policy` is the start, or for a function its imitation. That takes the function's place if it
@@ -125,12 +126,6 @@ class StartCandidate:
             "start.agrees": np.full(seeds, 1 if is_policy else np.nan, np.float32),
             "trial.start": np.array([UNKNOWN] * seeds),
         }
-
-    def update(self, progress: float) -> None:
-        """It has led the warm-up, and learns nothing."""
-
-    def review(self) -> None:
-        """It stays to the end."""
 
     def _player(self, agreements: list[np.ndarray]) -> Player:
         player = acting(self.race.budget.env, self.start.given, np.zeros(2, np.uint32))

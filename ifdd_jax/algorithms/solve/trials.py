@@ -6,11 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...experience.python_envs import AnyEnvironment
-from ...experience.rollouts import MOST_AT_ONCE, Player, TimeStep, opened, rollout, scores_of
+from ...experience.rollouts import (
+    MOST_AT_ONCE,
+    Player,
+    TimeStep,
+    longest_episode,
+    opened,
+    rollout,
+    scores_of,
+)
 from ...report.statistics import Interval, compare
 
-REACH = 3.0  # Episodes end after so many times 1/(1 − γ) steps.
 FEWEST_PAIRS = 4  # of episodes, to show anything
 
 
@@ -20,10 +26,6 @@ class Verdict(NamedTuple):
     discounted: Interval
     total: Interval  # in the return as far as the episodes went
     steps: int
-
-
-def longest_episode(env: AnyEnvironment) -> int:
-    return int(min(REACH / (1 - env.discount + 1e-9), env.horizon))
 
 
 def play_off(first: Player, second: Player, key: np.ndarray, steps: int) -> Verdict:

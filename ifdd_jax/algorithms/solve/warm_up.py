@@ -19,6 +19,7 @@ from ...experience.rebinning import FITTING_STEPS, REPEAT, Rebinnable
 from ...experience.rollouts import Player, opened
 from ...experience.transitions import Transitions
 from ...results.policy import Policy
+from ...results.priority import PriorityRule
 from ...settings import Plain
 from ...spaces.problem import Problem
 from .starts import Start
@@ -58,7 +59,10 @@ def warm_up(env: AnyEnvironment, steps: int, start: Start | None) -> WarmUp:
     """Take the first of a budget of so many steps."""
     has_open_bins = isinstance(env, Rebinnable) and any(env.open_bins)
     outline = env.outlined() if isinstance(env, Rebinnable) else env
-    if start and isinstance(own := start.given, Policy) and not own.problem.actions.logged:
+    own = start and start.given  # A priority rule and a log's policy have bins of their own.
+    if isinstance(own, Policy) and not (
+        isinstance(own, PriorityRule) or own.problem.actions.logged
+    ):
         env, has_open_bins = with_bins_of(own.variables, env), False
     count = min(math.ceil(SHARE * steps), FITTING_STEPS if has_open_bins else sampling.STEPS)
     player, asked = Player(outline, repeating(at_random(0), 1, REPEAT * has_open_bins)), []

@@ -11,12 +11,11 @@ from ...experience import sampling
 from ...experience.choosing import nearest
 from ...experience.in_parts import with_parts
 from ...experience.rebinning import Rebinnable
-from ...experience.rollouts import MOST_AT_ONCE, opened
+from ...experience.rollouts import MOST_AT_ONCE, longest_episode, opened
 from ...experience.transitions import Transitions
 from ...report.statistics import UNKNOWN, difference
 from ...spaces.parts import Part, PartsSpace
 from ...spaces.problem import Problem
-from .trials import longest_episode
 from .warm_up import WarmUp
 
 SHARE, MOST_STEPS = 0.2, 20_000

@@ -3,7 +3,7 @@
 Each round estimates how the return changes with each part's amount, from pairs of episodes with the
 same chance and opposite noise in the actions. Forward selection regresses that on the variables,
 which gives a sparse natural policy gradient (Kakade, 2001). Steps of several lengths along it then
-race the formulas so far, by successive halving (Karnin et al., 2013).
+race the formulas so far, by successive halving.
 """
 
 import contextlib
@@ -23,6 +23,7 @@ from ...features.wording import is_amount
 from ...policy.formula import Formula, legal_places
 from ...policy.tree import Node
 from ...spaces.problem import Problem
+from ..halving import halving
 
 MOST_WEIGHTS = 1024  # of all parts, with one leaf each
 ROUND, FEWEST, MOST_PAIRS = 72, 24, 1000  # episodes: of a usual round, of any; of a gradient
@@ -160,15 +161,12 @@ class FormulaSearch:
 
     def race(self, entrants: Sequence[Formulas], steps: float) -> int:
         """The winner's number. In a tie the earlier one stays."""
-        heats, totals = math.ceil(math.log2(len(entrants))), np.zeros(len(entrants))
-        alive = np.arange(len(entrants))
-        for _ in range(heats):
-            count = max(1, int(steps / heats / len(alive) / self.length))
-            rewards = self._tried([entrants[i] for i in alive.tolist()], count).rewards
-            totals[alive] += rewards.reshape(count, len(alive), -1).sum((0, 2))
-            best = np.argsort(-totals[alive], kind="stable")[: (len(alive) + 1) // 2]
-            alive = np.sort(alive[best])
-        return int(alive[0])
+
+        def returns(alive: list[int], count: int) -> np.ndarray:
+            rewards = self._tried([entrants[i] for i in alive], count).rewards
+            return rewards.reshape(count, len(alive), -1).sum((0, 2))
+
+        return [0, *halving(len(entrants), steps / self.length, returns)][-1]
 
     def _features(self, tried: Tried, noise: np.ndarray, p: int) -> tuple[np.ndarray, np.ndarray]:
         """[pair, block, leaf, 1 + variable], and each leaf's means, from which they count."""

@@ -13,6 +13,7 @@ from ..._backend.threads import meanwhile
 from ...envs.base import MAX_STEPS
 from ...experience.choosing import at_random
 from ...experience.python_envs import PythonEnvironment
+from ...experience.rollouts import longest_episode
 from ...experience.steps import Scores, View
 from ...features.active import Active
 from ...features.base import Table
@@ -29,7 +30,6 @@ REPORTING, CHOOSING, TRYING = range(3)  # batches of episodes
 MOST_TRIALS = 5  # times the episodes that were asked for
 TAUGHT_ROWS, NEW_ROWS = 40_000, 4000  # states that are kept of the policy, and of a tree
 KEPT_VALUES = 1 << 22  # or fewer, if they are wide
-REACH = 3.5  # Trials of several heads end after so many times 1/(1 − γ) steps.
 ON_HOST = 30  # compiled steps, for one of a Python simulator or for a turn of a head on the host
 
 Player = Teacher | Roots | None
@@ -69,12 +69,11 @@ class Trials:
 
     def __init__(self, teacher: Teacher, budget: StepBudget, episodes: int, room: int) -> None:
         self.teacher, self.policy, self.budget, self.room = teacher, teacher.policy, budget, room
-        self.compiled = budget.evaluator.compiled and not self.policy.formulas
+        self.compiled = budget.evaluator.compiled and self.policy.is_linear
         self.episodes = episodes
         # Several heads choose on the host, where whole episodes would take too long.
         self.is_short = len(teacher.heads) > 1
-        reach = REACH / (1 - budget.evaluator.env.discount + 1e-9)
-        self.longest = int(min(reach, MAX_STEPS)) if self.is_short else MAX_STEPS
+        self.longest = longest_episode(budget.evaluator.env) if self.is_short else MAX_STEPS
         self._terms = dict[int, tuple[list[int], np.ndarray]]()
         if self.compiled:
             budget.evaluator.batch.world.is_simple()  # type: ignore[union-attr]

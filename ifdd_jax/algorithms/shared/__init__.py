@@ -1,0 +1,1 @@
+"""The learner of rules that all objects share."""

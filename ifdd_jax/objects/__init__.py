@@ -1,0 +1,1 @@
+"""Problems that are many of one thing: their layout, and what may be asked of each object."""
