@@ -40,6 +40,8 @@ def why_declined(estimate: OffPolicyEstimate) -> str | None:
         return f"only {len(estimate.sums)} episodes are held out"
     if not estimate.sums.any():
         return "the log shows no reward that it could earn"
+    if estimate.telling.sum() < CONFIRMING:
+        return "nearly all steps pay the same and hardly any ends, so no mistake would show"
     untried = (estimate.support == 0).mean()
     if untried > UNTRIED and estimate.confirmed.sum() < CONFIRMING:
         return f"in {untried:.0%} of the states, the logger hardly ever does as it does"

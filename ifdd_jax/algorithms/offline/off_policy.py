@@ -39,6 +39,8 @@ class OffPolicyEstimate(NamedTuple):
     disagreement: np.ndarray = np.zeros(1)  # with the nearest neighbours, beyond their noise
     extrapolated: np.ndarray = np.zeros(1)  # [fold]: what the model alone adds to the gain
     confirmed: np.ndarray = np.zeros(1)  # [fold]: rows with its action where that was unlikely
+    # [fold]: steps with another outcome than the commonest; unlimited if it always acts as logged
+    telling: np.ndarray = np.full(1, np.inf)
 
 
 def _by_episode(log: Log, values: np.ndarray, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:
@@ -142,9 +144,12 @@ class LinearModel:
         left = max(count - len(shrunk) + np.trace(shrunk), 1 + count / 4)
         sums = value + first - first.mean() + count / left * (parts - parts.mean())
         ridge_sensitivity = np.array([self.solve(usual, 0.1).value - value + 0 * solved.value])
-        return OffPolicyEstimate(
+        found = OffPolicyEstimate(
             sums, np.ones(len(sums)), influence.sum(1), support, np.zeros(1), ridge_sensitivity
         )
+        reward, terminated = self.log.steps.reward, self.log.steps.terminated
+        telling = np.array([((reward != np.median(reward)) | terminated).sum()])
+        return found if count == len(self.log) else found._replace(telling=telling)
 
 
 def features_for(log: Log, weights: np.ndarray, discount: float) -> Design:
