@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...experience.logs.columns import MOST_EXACT
 from ...experience.logs.log import Log
 from ...features.conditions.design import Design
 from ...features.conditions.table import initial_conditions
@@ -31,7 +32,9 @@ def first_conditions(log: Log) -> np.ndarray:
     """[feature, 4], as `initial_conditions`. Steps lie at equal shares of the rows."""
     variables, rows = log.problem.variables, list[tuple]()
     count = int(np.clip(MOST_STEPS // len(variables), 3, STEPS))
-    ordered = [v.size > 2 and (v.is_binned or is_ordered(v)) for v in variables]
+    ordered = [
+        v.size > 2 and (v.is_binned or (is_ordered(v) and v.size <= MOST_EXACT)) for v in variables
+    ]
     for row in initial_conditions(variables).tolist():
         variable = variables[row[0]]
         sparse = variable.is_binned or len(log) < ROWS_A_VALUE * variable.size

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pandas import Series
 
 MOST_LABELS = 1024
+MOST_EXACT = 128  # different numbers. More are put into ranges, unless they are codes.
 HEEDED, LEAST_Z = 0.05, 6.0  # the share of the differing actions that exact values must explain
 LARGEST, EPOCH = 1e30, 1e8  # of any number; the least that looks like seconds since 1970
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -233,7 +234,7 @@ def _numeric(column: "Series", bins: int, action: np.ndarray | None) -> Column:
         whole and repeated >= 4 and (_CODES.search(name) or _ID.search(name))
     )
     few = repeated >= 4 and len(distinct) <= (
-        min(4 * bins, 128) if whole and repeated >= 20 else bins // 2
+        min(4 * bins, MOST_EXACT) if whole and repeated >= 20 else bins // 2
     )
     variable, note = binning.fitted(name, values[given], low, high, bins, tails=False), ""
     if variable.is_binned and whole and len(distinct) <= MOST_LABELS and action is not None:
