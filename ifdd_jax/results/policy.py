@@ -31,6 +31,7 @@ from ..policy.completing import refuse_memory
 from ..policy.formula import Formula
 from ..policy.linear import CHUNK, LinearPolicy
 from ..policy.matching import match
+from ..policy.transformer import Transformer
 from ..policy.tree import Node, Roots
 from ..report.listing import Listing, as_html, as_text
 from ..saving import archive, snapshots
@@ -48,7 +49,7 @@ Where = AnyEnvironment | Observation
 """An environment, or a batch of observations. None stands for the log that a policy is from."""
 
 
-class Policy(LinearPolicy):
+class Policy(Transformer):
     """A greedy policy that is linear in binary features: one seed's features and weights.
 
     It comes from `Run.policy`, `Learner.policy` or `load`, and never changes. `predict` takes
@@ -130,8 +131,22 @@ class Policy(LinearPolicy):
     def _codes(self, obs: npt.ArrayLike) -> np.ndarray:
         return np.asarray(self.completed(self.problem.observations.own_codes(obs)))
 
+    def _batch_of_codes(self, obs: npt.ArrayLike) -> np.ndarray:
+        codes, sizes = np.asarray(obs), self.problem.observations.sizes
+        is_plain = codes.dtype.kind in "iub" and codes.shape[1] == len(sizes)
+        if is_plain and ((codes >= -1) & (codes < sizes)).all():
+            return np.asarray(self.completed(codes.astype(np.int32)))
+        return np.array(list(map(self._codes, codes)))  # This reads labels, and names any fault.
+
     def q_values(self, obs: npt.ArrayLike) -> np.ndarray:
-        """Q(s, ·), for legal and illegal actions alike, if they are few enough to list."""
+        """Q(s, ·), for legal and illegal actions alike, if they are few enough to list.
+
+        A batch `[row, variable]` gives `[row, action]`.
+        """
+        if np.ndim(obs) == 2 and not self.parts:
+            return self.q_table(self._batch_of_codes(obs))
+        if np.ndim(obs) == 2:
+            return np.array(list(map(self.q_of_joint, self._batch_of_codes(obs))))
         return self.q_of_joint(self._codes(obs))
 
     def effects(self, rows: Observation, against: object = None) -> "pandas.DataFrame":
@@ -158,10 +173,12 @@ class Policy(LinearPolicy):
         index = rows.index if isinstance(rows, pandas.DataFrame) else None
         return pandas.DataFrame(found, index, list(self.action_names))
 
-    def active(self, obs: npt.ArrayLike) -> list[int]:
-        """The features that are active in a state."""
-        index = self.at(self._codes(obs))[0].index.tolist()
-        return sorted(feature for feature in index if 0 <= feature < self._table.count)
+    def active(self, obs: npt.ArrayLike) -> list[int] | list[list[int]]:
+        """The features that are active in a state, or in each of a batch `[row, variable]`."""
+        is_batch = np.ndim(obs) == 2
+        codes = self._batch_of_codes(obs) if is_batch else self._codes(obs)[None]
+        rows = self.feature_matrix(codes).tolil().rows.tolist()
+        return rows if is_batch else rows[0]
 
     def act(
         self, obs: npt.ArrayLike, legal: Observation = None, *, key: jax.Array | None = None
