@@ -5,7 +5,7 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import jax
 import numpy as np
@@ -28,6 +28,9 @@ from .plan import Plan
 from .processes import everywhere, gathered
 from .rescue import rescue
 from .seed_group import SELECTING, SeedGroup, selection
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
 
 STRETCH_SECONDS = 0.5  # How often all groups meet, to show progress and to heed Ctrl-C.
 SAVE_SECONDS = 30.0
@@ -191,7 +194,7 @@ class Driver:
             signals = stack.enter_context(deferred_signals(save is not None))
             bar = progress_bar(self.budget.steps, "step", shown, self.step)
             try:
-                self._loop(save, signals, stack.enter_context(bar).update, callback)
+                self._loop(save, signals, stack.enter_context(bar), callback)
             except BaseException:
                 # Several processes can only gather their seeds together.
                 if self._in_step and jax.process_count() == 1:
@@ -206,7 +209,7 @@ class Driver:
         self,
         save: PathLike | None,
         signals: list[int],
-        tick: Callable[[int], object],
+        bar: "tqdm",
         callback: Callback | None,
     ) -> None:
         every, last = self.plan.every, max(self.checkpoints, default=0)
@@ -217,7 +220,7 @@ class Driver:
             began, before = time.perf_counter(), self.step
             stop = min(ahead[0], (self.step // every + chunks) * every)
             self._advance(stop)
-            tick(stop - before)
+            bar.update(stop - before)
             quick = time.perf_counter() - began < STRETCH_SECONDS / 2
             self._check_status()
             # Saving takes at most a thirtieth of the time, and waits for a near checkpoint.
@@ -230,6 +233,8 @@ class Driver:
             if stop == ahead[0] and not caught:
                 self._measure()
                 ahead.pop(0)
+                if np.isfinite(score := np.mean(self.curves["returns"][-1])):
+                    bar.set_postfix_str(f"return {score:,.4g}")
                 if callback is not None and self._stopped_by(callback):
                     return
             if caught:
