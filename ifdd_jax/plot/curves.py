@@ -41,8 +41,8 @@ def learning_curves(runs: Run | Mapping[str, Run], *, score: str = "returns") ->
     if score not in LABELS:
         raise ValueError(f"score must be one of {', '.join(LABELS)}, not {score!r}")
     (figure, panels), lines, names = canvas(10, 3.8, 1, 2), [], []
-    for name, run in (runs if isinstance(runs, Mapping) else {"": runs}).items():
-        for settings, seeds in run.groups():
+    for name, given in (runs if isinstance(runs, Mapping) else {"": runs}).items():
+        for settings, seeds in (run := given.flattened()).groups():
             for axes, what in zip(panels, (score, "feature_counts"), strict=True):
                 line = band(axes, run.checkpoints, np.asarray(getattr(run, what))[seeds])
                 axes.set(xlabel="rounds" if run.kind == "fit" else "steps", ylabel=LABELS[what])

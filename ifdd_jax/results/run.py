@@ -1,10 +1,12 @@
 """The result of learning, for every seed."""
 
 import dataclasses
+import functools
+import math
 import operator
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING, ClassVar, Protocol, Self, cast
+from typing import TYPE_CHECKING, ClassVar, Concatenate, ParamSpec, Protocol, Self, cast
 
 import jax
 import numpy as np
@@ -12,7 +14,7 @@ import numpy as np
 from .. import status
 from .._backend.devices import cores
 from .._backend.keys import Keys
-from .._backend.pytrees import Array, arrays, lane, static
+from .._backend.pytrees import Array, T, arrays, lane, static
 from ..analysis import checks
 from ..analysis.checks import Baselines, Checks
 from ..analysis.trees.pruning import HeldOut
@@ -42,6 +44,7 @@ if TYPE_CHECKING:
 
 # Workers pay if a step takes so many seconds, and all steps so many: messages and a start cost.
 SLOW_STEP, SLOW_RUN = 3e-4, 5.0
+Arguments = ParamSpec("Arguments")
 RESULTS = {"formula.kept": "A formula won", "objects.kept": "Rules for all objects won"}
 
 
@@ -95,6 +98,18 @@ def advice(flags: int, features: Features) -> list[tuple[int, str]]:
         room = f"{name}={features.capacities[name]}" if name in features.capacities else "its table"
         messages.append((bit, f"filled {room} and kept learning; {features.remedy(name)}"))
     return [(bit, message) for bit, message in messages if flags & bit]
+
+
+def _of_all_seeds(
+    method: Callable[Concatenate["Run", Arguments], T],
+) -> Callable[Concatenate["Run", Arguments], T]:
+    """A method that sees a vmapped run `flattened`."""
+
+    @functools.wraps(method)
+    def wrapper(run: "Run", /, *given: Arguments.args, **named: Arguments.kwargs) -> T:
+        return method(run.flattened(), *given, **named)
+
+    return wrapper
 
 
 @arrays
@@ -163,6 +178,23 @@ class Run:
         """bool[seed]: a feature or a candidate found no room."""
         return self._flags & status.FULL != 0
 
+    def flattened(self) -> Self:
+        """With the axes of any `vmap` merged into that of the seeds, as its methods number them."""
+        if (lead := self.returns.shape[:-1])[1:] == ():
+            return self
+
+        def by_seed(value: Array) -> np.ndarray:
+            value = np.asarray(value)
+            return np.broadcast_to(value if value.ndim == len(lead) else value[..., None], lead)
+
+        merged: Snapshot = {
+            name: np.asarray(x).reshape(math.prod(lead), *x.shape[len(lead) :])
+            for name, x in self.arrays.items()
+        }
+        agent = jax.tree.map(lambda x: by_seed(x).ravel(), self.agent)
+        return dataclasses.replace(self, arrays=merged, agent=agent)  # type: ignore[type-var]
+
+    @_of_all_seeds
     def policy(self, seed: int = 0) -> Policy:
         """The greedy policy of one seed, by its position in the run.
 
@@ -170,8 +202,6 @@ class Run:
         a `Rule`, unless an imitation matches it. Where formulas won, it is a `Tree` of those, and
         where rules that all objects share did, a `PriorityRule`.
         """
-        if self.returns.ndim != 2:
-            raise ValueError("this run was vmapped; pick one: jax.tree.map(lambda x: x[0], run)")
         mine = lane(self.arrays, whole("seed", seed, 0, len(self.returns) - 1))
         if mine.get("start.kept") and (start := self.imitation):
             if mine["start.matched"]:
@@ -225,6 +255,7 @@ class Run:
         return Model.of_arrays(self.problem, mine)
 
     @property
+    @_of_all_seeds
     def best_seed(self) -> int:
         """The seed with the best return on further episodes, so that its reported one is unbiased.
 
@@ -240,6 +271,7 @@ class Run:
         return int(np.lexsort(-np.nan_to_num(scores, nan=-np.inf).T[::-1])[0])
 
     @property
+    @_of_all_seeds
     def swept(self) -> dict[str, np.ndarray]:
         """The settings that differ between seeds, each with its value for every seed."""
         found: dict[str, np.ndarray] = {}
@@ -249,6 +281,7 @@ class Run:
                 found[whole_name if path[-1].name in found else path[-1].name] = np.asarray(values)
         return found
 
+    @_of_all_seeds
     def groups(self) -> list[tuple[dict[str, float], np.ndarray]]:
         """The `swept` settings and the seeds of each set of replicates."""
         swept, seeds = self.swept, dict[tuple, list[int]]()
@@ -256,6 +289,7 @@ class Run:
             seeds.setdefault(tuple(x[seed].item() for x in swept.values()), []).append(seed)
         return [(dict(zip(swept, k, strict=True)), np.array(v)) for k, v in seeds.items()]
 
+    @_of_all_seeds
     def check(
         self,
         env: AnyEnvironment,
@@ -280,6 +314,7 @@ class Run:
             more += checks.of_poor_run(bool(more or found.has_cause), self.model_of(seed))
         return dataclasses.replace(found, warnings=[*found.warnings, *more])
 
+    @_of_all_seeds
     def doubts(self) -> list[str]:
         """The warnings of `check` that need no environment."""
         doubts = self._troubles()
@@ -321,6 +356,7 @@ class Run:
         pairs = zip(self.variables, clipped, strict=True)
         return [(variable.name, n, n / observations) for variable, n in pairs if n]
 
+    @_of_all_seeds
     def notes(self) -> list[str]:
         """What is worth knowing but no fault: clipped values, and why nothing was discovered."""
         notes = [
@@ -353,6 +389,7 @@ class Run:
             * (episodes < 2)
         ]
 
+    @_of_all_seeds
     def curves(self) -> Listing:
         """A row for each seed and checkpoint."""
         seeds, columns = np.indices(self.returns.shape).reshape(2, -1)
@@ -365,6 +402,7 @@ class Run:
             | {"full": self.full[seeds], "diverged": self.diverged[seeds]}
         )
 
+    @_of_all_seeds
     def summary(self) -> Listing:
         """A row for each checkpoint: means over the seeds still running, with 95% intervals.
 
@@ -386,11 +424,11 @@ class Run:
         return self.curves().to_dataframe()
 
     def __repr__(self) -> str:
-        if not isinstance(self.returns, np.ndarray | jax.Array) or self.returns.ndim != 2:
+        if not isinstance(self.returns, np.ndarray | jax.Array) or self.returns.ndim < 2:
             return f"Run(steps={self.steps}, returns={self.returns!r})"
         if isinstance(self.returns, jax.core.Tracer):
             return f"Run(steps={self.steps}, traced)"
-        title = f"Run of {len(self.returns)} seeds, {self.steps:,} steps each"
+        title = f"Run of {math.prod(self.returns.shape[:-1])} seeds, {self.steps:,} steps each"
         lines = decisions.on_the_start(self.arrays), title, self.summary()
         return "\n".join(filter(None, [*map(str, lines), self.spending()]))
 
@@ -419,8 +457,9 @@ class Run:
         )
 
     def _repr_html_(self) -> str | None:
-        return self.summary()._repr_html_() if self.returns.ndim == 2 else None
+        return self.summary()._repr_html_() if self.returns.ndim >= 2 else None
 
+    @_of_all_seeds
     def save(self, path: archive.PathLike) -> None:
         """Write one file that `ifdd.load` opens and `train(…, resume=True)` goes on from."""
         header = {

@@ -12,12 +12,14 @@ import numpy as np
 from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys, typed
 from ..._backend.pytrees import Array, is_traced, lane
+from ..._backend.threads import meanwhile
 from ...experience.evaluation import evaluate
 from ...experience.in_parts import as_in_the_paper
 from ...experience.python_envs import AnyEnvironment, staffed
 from ...experience.simulator import Simulator
 from ...experience.steps import Scores
 from ...features.base import Snapshot
+from ...features.ifdd.settings import IFDD
 from ...features.initial import Initial
 from ...results.run import Run, Timing
 from ...running.driver import Callback, Driver, report, tell_if_slow
@@ -71,7 +73,7 @@ def train(
         callback: called with the `Run` so far at each checkpoint; returning True stops it.
         start: a list of conjunctions to begin with, or an earlier `Policy` with these variables.
 
-    Unless features grow on the host, this is a pure function that `jit` and `vmap` can wrap.
+    With a JAX environment, `jit` and `vmap` can wrap it. iFDD then discovers on the device.
 
     Returns:
         A `Run` with the curves, weights and features of every seed.
@@ -91,6 +93,8 @@ def train(
             raise ValueError(
                 "save, resume, progress, devices and callback cannot be used under jit or vmap"
             )
+        if isinstance(agent.features, IFDD) and agent.features.on_host:  # It finds the same.
+            plan = TrainingPlan.of(budget, agent.replace(on_device=True), plan.start)
         return _train_traced(plan)
 
     plan = plan.replace(budget=dataclasses.replace(budget, keys=np.asarray(budget.keys)))
@@ -143,14 +147,16 @@ def _train_traced(plan: TrainingPlan) -> Run:
     spec, budget, world = plan.spec, plan.budget, plan.budget.world
     if plan.agent.features.on_host or not isinstance(world, Simulator):
         raise ValueError(
-            "train cannot run under jit or vmap while features or environments live on the host; "
-            "use IFDD(…, on_device=True) with a JAX environment, or pass all keys to one call"
+            "train cannot run under jit or vmap with a Python simulator or with Random features, "
+            "which live on the host; pass all keys to one call"
         )
 
-    def no_trial(setting: str) -> float:
-        raise ValueError(f"under jit or vmap no trial can derive the {setting}; give one")
+    def trial(setting: str) -> float:
+        if is_traced(plan.agent):
+            raise ValueError(f"with traced settings, no trial can derive the {setting}; give one")
+        return meanwhile(lambda: typical_error(plan)).result()  # Another thread is not traced.
 
-    plan = _calibrated(plan, no_trial)
+    plan = _calibrated(plan, trial)
     plan.require_memory(len(budget.keys), ())
     ranges = np.array([(0, *budget.checkpoints[:-1]), budget.checkpoints], np.int32).T
 

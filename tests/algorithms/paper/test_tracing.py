@@ -24,6 +24,7 @@ def train(key, step_size=0.1, on_device=True, env=None, **options):
 def test_train_can_be_jitted_and_vmapped_over_keys_and_hyperparameters():
     grid = jax.jit(jax.vmap(jax.vmap(train, (0, None)), (None, 0)))(keys(3), jnp.array([0.1, 0.3]))
     assert grid.returns.shape == (2, 3, 1, 3)
+    assert grid.summary()["step_size"] == pytest.approx([0.1] * 3 + [0.3] * 3)
     on_host = train(keys(3), 0.3, on_device=False)
     np.testing.assert_allclose(grid.weights[1, :, 0], on_host.weights, atol=1e-5)
     np.testing.assert_array_equal(grid.feature_counts[1, :, 0], on_host.feature_counts)
@@ -49,14 +50,24 @@ def test_both_kinds_of_discovery_agree_with_parallel_episodes():
     np.testing.assert_array_equal(host.weights, device.weights)
 
 
-def test_tracing_the_host_dictionary_points_to_the_option():
-    key = jax.random.key(0)
-    for traced in (
-        jax.vmap(lambda k: train(k, on_device=False)),
-        jax.jit(lambda _: train(key, on_device=False)),
-    ):
-        with pytest.raises(ValueError, match="on_device=True"):
-            traced(keys(2))
+@pytest.mark.slow
+def test_the_default_agent_is_vmapped_and_its_run_gives_tables_and_plots(tmp_path):
+    def default(key):
+        return ifdd.train(Bits(), ifdd.Agent(), key, steps=2000, checkpoints=2)
+
+    run, plain = jax.vmap(default)(keys(3)), default(keys(3))
+    assert repr(run) == repr(plain) and len(run.to_dataframe()) == 6 and run.best_seed < 3
+    assert ifdd.plot.learning_curves(run).axes[0].lines[0].get_ydata()[-1] == pytest.approx(
+        plain.returns[:, -1].mean()
+    )
+    run.save(tmp_path / "run.npz")
+    features = ifdd.load(tmp_path / "run.npz").policy(2).features
+    assert features == run.policy(2).features == plain.policy(2).features and len(features) > 6
+
+
+def test_tracing_a_python_simulator_is_refused():
+    with pytest.raises(ValueError, match="pass all keys to one call"):
+        jax.vmap(lambda key: train(key, env=ifdd.from_gymnasium("FrozenLake-v1")))(keys(2))
 
 
 @pytest.mark.slow
