@@ -40,6 +40,7 @@ __all__ = [
     "from_gymnasium",
     "from_gymnax",
     "from_rddl",
+    "functional",
     "load",
     "q_values",
     "record",

@@ -7,6 +7,7 @@ from .adapters.gymnax import from_gymnax
 from .adapters.rddl import from_rddl
 from .algorithms.fit.fit import estimate, fit
 from .algorithms.paper.agent import Agent
+from .algorithms.paper.functional import functional
 from .algorithms.paper.learner import Learner
 from .algorithms.paper.td import td_error, td_update
 from .algorithms.paper.train import train

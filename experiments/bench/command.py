@@ -29,6 +29,7 @@ TIMINGS: dict[str, Callable[..., Plain]] = {
     "solve": timings.of_solve,
     "fit": timings.of_fit,
     "learner": timings.of_learner,
+    "scan": timings.of_scan,
     "simplify": timings.of_simplify,
     "whole": timings.of_command,
     "whole-solve": functools.partial(timings.of_command, command="solve"),
@@ -59,6 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         ("solve", "solve, with no model,"),
         ("fit", "fit, on random steps,"),
         ("learner", "a Learner in a Python loop"),
+        ("scan", "the pure functions in a scan, beside train,"),
         ("simplify", "simplify, on the policy of solve,"),
         ("whole", "the whole command `ifdd train`, with its default settings,"),
         ("whole-solve", "the whole command `ifdd solve`, likewise,"),
@@ -126,8 +128,8 @@ def run(args: argparse.Namespace) -> None:
         problem = problems.named(case["domain"], case["workers"])
         if isinstance(problem, problems.RandomLog) and args.what != "fit":
             raise ValueError(f"{case['domain']} is a log; time it with --fit")
-        if isinstance(problem, PythonEnvironment) and args.what == "learner":
-            raise ValueError("--learner times a JAX environment; leave it out, or name a domain")
+        if isinstance(problem, PythonEnvironment) and args.what in ("learner", "scan"):
+            raise ValueError(f"--{args.what} times a JAX environment; name a domain")
         changes = {
             "on_device": case["on_device"],
             "threshold": case["threshold"],

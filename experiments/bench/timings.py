@@ -9,9 +9,11 @@ import time
 import jax
 import numpy as np
 
+from ..._backend.pytrees import select
 from ...adapters.gym import GymEnvironment
 from ...algorithms.fit.fit import fit
 from ...algorithms.paper.agent import Agent
+from ...algorithms.paper.functional import RECORDS, functional
 from ...algorithms.paper.learner import Learner
 from ...algorithms.paper.train import train
 from ...algorithms.paper.tuning import quietly
@@ -142,3 +144,34 @@ def of_learner(env: Environment, agent: Agent, case: Plain) -> Plain:
         obs, action, age = after, then, 0 if terminated or truncated else age + 1  # type: ignore[assignment]
     speed = case["steps"] / (time.perf_counter() - began)
     return {"steps/s": speed, "compile s": round(compiled, 1), "features": len(learner.weights)}
+
+
+def of_scan(env: Environment, agent: Agent, case: Plain) -> Plain:
+    """A user's `scan` over the pure functions, and then `train`, which publishes as often."""
+    agent = agent.replace(discount=env.discount, every=RECORDS if agent.features.on_host else 1)
+    learner = functional(env.variables, env.num_actions, agent, steps=case["steps"])
+
+    def start(key: jax.Array) -> tuple:
+        state, now = learner.init(key), env.reset(key)
+        return state, now, learner.act(state, key, env.observe(now), env.legal_actions(now)), 0
+
+    def step(carry: tuple, keys: jax.Array) -> tuple[tuple, None]:
+        state, now, action, age = carry
+        then, reward, terminated = env.step(keys[0], now, action)
+        ended = terminated | (age + 1 == env.horizon)
+        then = select(ended, env.reset(keys[1]), then)  # A time limit counts as an end.
+        coming = learner.act(state, keys[2], env.observe(then), env.legal_actions(then))
+        given = env.observe(now), action, reward, env.observe(then), coming, ended
+        return (learner.update(state, *given)[0], then, coming, (age + 1) * ~ended), None
+
+    def steps(carry: tuple, key: jax.Array) -> tuple:
+        return jax.lax.scan(step, carry, jax.random.split(key, (RECORDS, 3)))[0]
+
+    scan, turns = jax.jit(jax.vmap(steps), donate_argnums=0), max(1, case["steps"] // RECORDS)
+    carry, began = jax.jit(jax.vmap(start))(flags.keys_of(0, case["seeds"])), 0.0
+    for turn in range(turns + 2):
+        began = time.perf_counter() if turn == 2 else began  # Two turns compile.
+        state, *rest = scan(carry, flags.keys_of(turn, case["seeds"]))
+        carry = jax.block_until_ready((learner.discover(state), *rest))
+    speed = case["seeds"] * turns * RECORDS / (time.perf_counter() - began)
+    return {"steps/s": speed, "of train": speed / of_train(env, agent, case)["steps/s"]}

@@ -10,108 +10,30 @@ import numpy as np
 
 from ..._backend.fusion import COMPILER_OPTIONS, fused, fuses_on
 from ..._backend.packing import Layout
-from ..._backend.pytrees import T, lane, select
-from ...envs.chance import scramble
-from ...features.base import Table, Visiting
-from ...spaces.choice import choose
+from ...features.base import Table
 from . import held as holding
+from . import session
 from .held import Held
-from .model import LearnerModel, grow, receive, visit
-from .step import decide, explore, learn, remember
-
-
-class Session(NamedTuple):
-    """The model, and what the last update said of the step to come."""
-
-    model: LearnerModel
-    legal: jax.Array
-    action: jax.Array  # -1 if it was not given
-    explored: jax.Array  # whether that action is worse than the greedy one
-    fresh: jax.Array  # whether it starts an episode
-
-
-def _bits(key: jax.Array, *counters: jax.Array) -> jax.Array:
-    for counter in counters:
-        key = scramble(
-            key + scramble(key[::-1] ^ counter.astype(jnp.uint32)) + np.array([1, 2], np.uint32)
-        )
-    return key
+from .model import receive
+from .session import Given, Session
 
 
 def _act(constants: tuple, state: Session, message: jax.Array) -> jax.Array:
     (agent, key), model = constants, state.model
     (step, calls, greedy), obs, mask = jnp.split(message, [3, 3 + len(model.table.sizes)])
-    bits, legal = _bits(key, greedy, calls), mask > 0
-
-    def pick(q: jax.Array) -> jax.Array:
-        exploring = explore(agent, legal[None], bits[None], step)(q)
-        return jnp.where(greedy > 0, choose(bits, q[0], legal), exploring)
-
-    return decide(model, obs[None], legal[None], pick).action[0]
-
-
-def _first(work: Callable[[], T], always: jax.Array) -> T:
-    """Do `work` inside a branch that XLA cannot take apart.
-
-    It would otherwise spread these reads among later operations, and then copy all the weights so
-    that the update does not disturb them.
-    """
-
-    def never() -> T:
-        return jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), jax.eval_shape(work))
-
-    return jax.lax.cond(always, work, never)
-
-
-def _attempt(
-    constants: tuple, state: Session, message: jax.Array, visiting: jax.Array
-) -> tuple[Session, jax.Array]:
-    (agent, key), model = constants, state.model
-    variables, actions = len(model.table.sizes), len(state.legal)
-    head, obs, masks = jnp.split(message, [7, 7 + 2 * variables])
-    step, action, next_action, terminated, truncated, has_legal, reward = head
-    obs, masks = obs.reshape(2, variables), masks.reshape(2, actions) > 0
-    terminated, ended = terminated > 0, terminated + truncated > 0
-    reward = jax.lax.bitcast_convert_type(reward, jnp.float32)
-
-    bits = jnp.stack([_bits(key, jnp.int32(2 + i), step) for i in range(2)])
-    model = visit(model, obs, bits, jnp.stack([visiting, visiting & ~terminated]))
-    legal = jnp.stack([jnp.where((has_legal > 0) | state.fresh, masks[0], state.legal), masks[1]])
-    both = _first(lambda: decide(model, obs, legal, lambda _: head[1:3]), step >= 0)
-    now, coming = lane(both, slice(1)), lane(both, slice(1, 2))
-    announced = ~state.fresh & (action == state.action)
-    explored = jnp.where(announced, state.explored, now.best > now.chosen)
-    after, records = learn(
-        agent,
-        remember(agent, model, now, explored, state.fresh[None]),
-        coming,
-        reward[None],
-        terminated=terminated[None],
-        ended=ended[None],
-        step=step,
-        live=jnp.ones(1, bool),
-        q=now.chosen,  # A read outside `_first` would make XLA copy all the weights.
-    )
-    sound = after.status == 0
-    error = jax.lax.bitcast_convert_type(records.error, jnp.int32)
-    report = jnp.concatenate([error, after.status[None], records.active[0]])
-    # A refused update has moved no weight. Undo the rest of it too.
-    told = masks[1], next_action, (coming.best > coming.chosen)[0], ended
-    traces, scale, told = select(
-        sound, (after.traces, after.scale, told), (model.traces, model.scale, state[1:])
-    )
-    after = after._replace(traces=traces, scale=scale, status=model.status)
-    after = grow(after, lane(records, None), step, sound)
-    return Session(after, *told), jnp.append(report, after.table.full)
+    bits = session.bits_of(key, greedy, calls)
+    return session.act(agent, model, obs, mask > 0, bits, step, greedy > 0)
 
 
 def _update(constants: tuple, state: Session, message: jax.Array) -> tuple[Session, jax.Array]:
-    sound = jnp.bool_(True)
-    if isinstance(state.model.table, Visiting):  # A refused update must allocate no feature.
-        sound = _first(
-            lambda: _attempt(constants, state, message, ~sound)[1][1] == 0, message[0] >= 0
-        )
-    return _attempt(constants, state, message, sound)
+    (agent, key), variables = constants, len(state.model.table.sizes)
+    head, obs, masks = jnp.split(message, [7, 7 + 2 * variables])
+    reward = jax.lax.bitcast_convert_type(head[6], jnp.float32)
+    given = Given(obs.reshape(2, -1), masks.reshape(2, -1) > 0, head[1:3], reward, *head[3:6] > 0)
+    state, records, refused = session.update(agent, key, state, given, head[0])
+    error = jax.lax.bitcast_convert_type(records.error, jnp.int32)
+    report = error, refused[None], records.active[0], state.model.table.full[None]
+    return state, jnp.concatenate(report)
 
 
 def layout_of(constants: tuple, state: Session) -> Layout:

@@ -26,10 +26,11 @@ from ...spaces.actions import ActionSpace
 from ...spaces.observations import ObservationSpace
 from ...spaces.problem import Problem
 from .agent import Agent
-from .compiled import Session, compiled_calls, hold, layout_of, release, saved_parts
+from .compiled import compiled_calls, hold, layout_of, release, saved_parts
 from .contract import check_parts
 from .head_start import Start, head_start, with_room
-from .model import new_model
+from .model import HeadStart
+from .session import Session, new_session
 
 PLANNED_STEPS = 1_000_000  # Default capacities are those of a run this long.
 LARGEST_REWARD = 1e30
@@ -59,25 +60,17 @@ class Learner:
         *,
         start: Start | None = None,
     ) -> None:
-        if not np.ndim(num_actions):
-            num_actions = list(map(str, range(whole("num_actions", num_actions, 1, MAX_ACTIONS))))
-        assert not isinstance(num_actions, int)
-        count = whole("num_actions", len(num_actions), 1, MAX_ACTIONS)
-        self._problem = Problem(ObservationSpace(sizes), ActionSpace(num_actions), {})
-        counts, given = self._problem.sizes, head_start(start, self._problem)
-        features = with_room(_checked(agent).features, counts, PLANNED_STEPS, given)
-        self._agent = agent.replace(features=features.calibrated(counts, _no_trial))
-        simple = check_parts(self._agent, counts, count, given)
+        found = prepared(sizes, num_actions, agent, PLANNED_STEPS, start)
+        self._problem, self._agent, given, simple = found
+        counts, count = self._problem.sizes, len(self._problem.actions)
         self._key, history = one_key(key), self._agent.history(MAX_STEPS)
         features = (batch := per_seed(self._agent, 1)).features
         memory.require(dict(features.footprint(counts, count)))
         self._host = features.host(counts, self._key[None], None) if features.on_host else None
         self._constants = lane(batch, 0), self._key
-        model = _new_model(self._constants[0], counts, count, 1, history, given)
+        state = _new_session(self._constants[0], counts, count, history, given)
         if self._host and given:
-            self._host.restore(lane(jax.device_get(model.table), None))
-        rest = np.ones(count, bool), np.int32(-1), np.bool_(False), np.bool_(True)
-        state = Session(model, *jax.device_put(rest))
+            self._host.restore(lane(jax.device_get(state.model.table), None))
         self._held = hold(self._constants, state)
         self._layout = layout_of(self._constants, state)
         self._device = compiled_calls(self._layout, features.on_host, simple)
@@ -248,7 +241,26 @@ class Learner:
         return learner
 
 
-_new_model = jax.jit(new_model, static_argnums=(1, 2, 3, 4))
+_new_session = jax.jit(new_session, static_argnums=(1, 2, 3))
+
+
+def prepared(
+    sizes: Sequence[int | Variable],
+    num_actions: int | Sequence[str],
+    agent: Agent,
+    steps: int,
+    start: Start | None,
+) -> tuple[Problem, Agent, HeadStart | None, bool]:
+    """Check these, and fill in the agent's defaults. The flag says if its parts can be fused."""
+    if not np.ndim(num_actions):
+        num_actions = list(map(str, range(whole("num_actions", num_actions, 1, MAX_ACTIONS))))
+    assert not isinstance(num_actions, int)
+    count = whole("num_actions", len(num_actions), 1, MAX_ACTIONS)
+    problem = Problem(ObservationSpace(sizes), ActionSpace(num_actions), {})
+    given = head_start(start, problem)
+    features = with_room(_checked(agent).features, problem.sizes, steps, given)
+    agent = agent.replace(features=features.calibrated(problem.sizes, _no_trial))
+    return problem, agent, given, check_parts(agent, problem.sizes, count, given)
 
 
 def _no_trial(setting: str) -> float:
