@@ -24,7 +24,8 @@ def measure(case: str, key: jax.Array) -> tuple[float, float]:
     if case == "log":
         policy = ifdd.fit(ifdd.record(env, rule, key, steps=100_000, epsilon=0.2), 0.95).policy()
     else:
-        policy = ifdd.solve(env, key, eval_episodes=0).policy().simplify(env, leaves=LEAVES[case])
+        policy = ifdd.solve(env, key, eval_episodes=0, objects=False).policy()
+        policy = policy.simplify(env, leaves=LEAVES[case])
     scores = policy.evaluate(env, jax.random.fold_in(key, 1), episodes=500)
     return scores.returns.mean(), scores.discounted_returns.mean()
 

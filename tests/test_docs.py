@@ -60,7 +60,9 @@ def test_every_public_name_and_setting_is_documented():
 
 
 def test_every_public_function_and_class_has_a_generated_page():
-    listed = re.findall(r":: ifdd_jax\.(\w+)", (ROOT / "docs" / "reference.rst").read_text("utf-8"))
+    listed = re.findall(
+        r":: ifdd_jax\.(\w+)\n", (ROOT / "docs" / "reference.rst").read_text("utf-8")
+    )
     assert set(listed) == {name for name in ifdd.__all__ if callable(getattr(ifdd, name))}
 
 
@@ -91,6 +93,8 @@ def test_docstring_examples():
 def test_notebooks_run_and_show_tables_and_pictures(name, tmp_path, monkeypatch):
     if name in ("from_a_log", "hand_over"):  # They run for longer than they compile.
         monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
+    for package in ("gymnax", "tensorboardX") if name == "own_scan" else ():
+        pytest.importorskip(package)
     notebook = nbformat.read(ROOT / "examples" / f"{name}.ipynb", as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=300)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

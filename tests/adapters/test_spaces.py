@@ -74,7 +74,7 @@ def test_bins_by_variable_and_from_samples():
         (BOX, {"bins": [2, 2, 2]}, "3 entries for 2"),
         (BOX, {"bins": 0}, "bins"),
         (spaces.Text(3), {}, "Text"),
-        (spaces.Box(0, 255, (210, 160, 3), np.uint8), {}, "2,048"),
+        (spaces.Box(0, 255, (210, 160, 3), np.uint8), {}, "16,384"),
     ],
 )
 def test_a_space_that_cannot_be_binned_is_refused(space, options, named):

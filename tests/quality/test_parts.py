@@ -48,7 +48,7 @@ class Dose(ifdd.envs.Environment):
 
 def solved(env, steps):
     return ifdd.solve(
-        env, keys(1), steps=steps, checkpoints=1, eval_episodes=0, model=False
+        env, keys(1), steps=steps, checkpoints=1, eval_episodes=0, model=False, objects=False
     ).policy()
 
 

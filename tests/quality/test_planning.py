@@ -86,7 +86,7 @@ def test_real_steps_go_where_none_has_been(monkeypatch):
 @pytest.mark.optimized
 def test_parts_are_planned_in_turn_within_their_shared_limit():
     env = ifdd.envs.make("depot", num_products=4, truck=4, horizon=20)
-    options = {"steps": 1500, "checkpoints": 1, "eval_episodes": 50}
+    options = {"steps": 1500, "checkpoints": 1, "eval_episodes": 50, "objects": False}
     run = ifdd.solve(env, keys(1), start=lambda _: [0] * 4, **options)
     direct = ifdd.solve(env, keys(1), model=False, **options)
     assert run.returns.mean() > direct.returns.mean() + 20, (run.returns, direct.returns)

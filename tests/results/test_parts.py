@@ -24,11 +24,8 @@ def room(chosen):
 
 
 def solve(env, **options):
-    return ifdd.solve(
-        env,
-        keys(1),
-        **{"steps": 8000, "checkpoints": 2, "eval_episodes": 2, "model": False} | options,
-    )
+    usual = {"steps": 8000, "checkpoints": 2, "eval_episodes": 2, "model": False, "objects": False}
+    return ifdd.solve(env, keys(1), **usual | options)
 
 
 @pytest.fixture(scope="module")
@@ -158,7 +155,9 @@ def test_a_python_mask_may_depend_on_earlier_parts():
 @pytest.mark.slow
 def test_the_commands_take_parts(ifdd_command, tmp_path):
     flags = "--option num_products=4 --option horizon=20 --steps 8000 --seeds 1 --no-model"
-    assert ifdd_command("solve depot --eval-episodes 2", flags, "--out", tmp_path)[0] == 0
+    assert (
+        ifdd_command("solve depot --no-objects --eval-episodes 2", flags, "--out", tmp_path)[0] == 0
+    )
     status, out, _ = ifdd_command("explain", tmp_path, "--state stock0=0")
     assert status == 0 and "order3" in out.partition("In the state")[2]
     assert ifdd_command("explain", tmp_path, "--leaves 2 --html", tmp_path / "page.html")[0] == 0
@@ -189,7 +188,7 @@ def broken(masks):
             lambda: ifdd.from_gymnasium(Desk(spaces.Box(0, np.inf, (2,)))),
             r"'action\[0\]' must have finite",
         ),
-        (lambda: ifdd.from_gymnasium(Desk(spaces.MultiBinary(513))), "parts of an action.*512"),
+        (lambda: ifdd.from_gymnasium(Desk(spaces.MultiBinary(4097))), "parts of an action.*4,096"),
     ],
     ids=range(5),
 )
