@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from .._backend.regression import fitted_values
 from ..envs.base import Variable
 from ..experience.transitions import Transitions
 from ..features.wording import is_ordered
@@ -62,7 +63,7 @@ def _unexplained(outcomes: np.ndarray, places: np.ndarray, action: np.ndarray) -
     own = np.column_stack([np.ones(len(places)), places])
     mine = np.eye(8)[action * 8 // max(8, action.max() + 1)][:, :, None] * own[:, None]
     x = np.hstack([mine.reshape(len(own), -1), places[:, pairs[0]] * places[:, pairs[1]]])
-    return outcomes - x @ np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ outcomes)
+    return outcomes - fitted_values(x, outcomes, 1.0)
 
 
 def _scaled(x: np.ndarray) -> np.ndarray:

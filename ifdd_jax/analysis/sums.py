@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from .._backend.regression import logistic_regression, ridge_inverse, sigmoid
 from ..envs.base import Variable
 from ..experience.transitions import Transitions
 from ..features.wording import is_amount
@@ -14,6 +15,7 @@ from ..spaces.derived import Lagged, Terms, WeightedSum, middles, worths
 from ..spaces.problem import Problem
 
 BINS, LONGEST, MOST = 48, 4, 12  # of a sum; its terms; the sums of a learner
+RIDGE = 0.5  # on the weights of standardised amounts
 MOST_VARIABLES = 64  # Among more, only the objects of a grid are compared.
 OBJECTS, ALIKE = 3, 4  # At most so many are compared with each other.
 
@@ -77,15 +79,8 @@ def oblique_splits(
     weight, chosen, theta, loss = weight / weight.mean(), [0], np.zeros(1), math.inf
     found = list[Terms]()
     while True:
-        for _ in range(6):
-            chance = 0.5 + np.tanh(x[:, chosen] @ theta / 2) / 2
-            gradient, curved = (
-                (weight * (label - chance)) @ x,
-                x.T * (weight * chance * (1 - chance)),
-            )
-            across = curved[chosen] @ x
-            inverse = np.linalg.inv(across[:, chosen] + 0.5 * np.eye(len(chosen)))
-            theta = theta + inverse @ (gradient[chosen] - 0.5 * theta)
+        ridge = np.full(len(chosen), RIDGE)
+        theta = logistic_regression(x[:, chosen].T, label, theta, ridge, importance=weight).weights
         before, loss = loss, weight @ np.logaddexp(0, x[:, chosen] @ theta * np.where(label, -1, 1))
         if before - loss < max(least * loss, 10):
             return found
@@ -98,6 +93,10 @@ def oblique_splits(
             found.append(_rounded([ordered[i] for i in places[order]], own, variables))
         if len(chosen) > min(LONGEST, len(ordered)):
             return found
+        chance = sigmoid(x[:, chosen] @ theta)  # A score test chooses the next term.
+        gradient, curved = (weight * (label - chance)) @ x, x.T * (weight * chance * (1 - chance))
+        across = curved[chosen] @ x
+        inverse = ridge_inverse(across[:, chosen], RIDGE)
         room = (curved * x.T).sum(1) - (across * (inverse @ across)).sum(0)
         score = gradient**2 / (np.maximum(room, 0) + 1)
         score[chosen] = -1

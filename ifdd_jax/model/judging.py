@@ -9,6 +9,7 @@ import numpy as np
 
 from .._backend.keys import typed
 from .._backend.pytrees import lane
+from .._backend.regression import fitted_values
 from ..experience.transitions import Transitions
 from ..features.base import Snapshot
 from ..saving.layout import saved_as
@@ -81,7 +82,7 @@ def _foretold(errors: np.ndarray, before: np.ndarray) -> np.ndarray:
     before = np.hstack([before, np.ones((len(before), 1))])
     if len(before) < 4 * before.shape[1]:
         return np.zeros(errors.shape[1])
-    left = errors - before @ np.linalg.lstsq(before, errors, rcond=None)[0]
+    left = errors - fitted_values(before, errors, 1e-9 * (before**2).sum(0) + 1e-30)
     return errors.var(0) - left.var(0) * len(before) / (len(before) - 2 * before.shape[1])
 
 

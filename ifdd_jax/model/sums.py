@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy.special import expit
 
+from .._backend.regression import LogisticFit, fitted_values, logistic_regression, sigmoid
 from ..envs.base import Variable
 from ..features.conditions.codes import codebook
 from ..features.conditions.discovery import Discovery, Errors
@@ -70,26 +70,8 @@ def stepwise(
 
 def _logistic(
     columns: np.ndarray, flags: np.ndarray, odds: np.ndarray, start: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The weights, by Newton's method, and their loss."""
-    ridge, signs = RIDGE * (columns**2).mean(1), 1 - 2.0 * flags
-
-    def loss(weights: np.ndarray) -> float:
-        return float(
-            np.logaddexp(0, signs * (odds + weights @ columns)).sum() + ridge @ weights**2 / 2
-        )
-
-    weights, least = start, loss(start)
-    for _ in range(12):
-        chance = expit(odds + weights @ columns)
-        curvature = columns * (chance * (1 - chance)) @ columns.T + np.diag(ridge)
-        move = np.linalg.solve(curvature, columns @ (flags - chance) - ridge * weights)
-        while (found := loss(weights + move)) > least + 1e-6:
-            move /= 2
-        weights, gain, least = weights + move, least - found, found
-        if gain < 0.3:
-            break
-    return weights, least
+) -> LogisticFit:
+    return logistic_regression(columns, flags, start, RIDGE * (columns**2).mean(1), odds)
 
 
 class Sum:
@@ -242,10 +224,7 @@ class Sum:
         columns = np.array(
             [x for x, path in zip(self.features, self.paths, strict=True) if len(path) < 2]
         )
-        gram = columns @ columns.T + 30 * np.eye(len(columns))
-        sizes = (
-            np.linalg.solve(gram, columns @ abs(errors).astype("f4")) @ columns / abs(errors).mean()
-        )
+        sizes = fitted_values(columns.T, abs(errors).astype("f4"), 30.0) / abs(errors).mean()
         return (1 / sizes.clip(0.5, 4)).astype(np.float32)
 
     def regress(
@@ -271,7 +250,7 @@ class Sum:
         """Logistic regression, on top of these log-`odds`. Returns its loss."""
         loss = np.inf
         for _ in range(rounds if len(self.asked) else 0):
-            chance, before = expit(odds + self.totals).clip(1e-3, 1 - 1e-3), set(self.terms)
+            chance, before = sigmoid(odds + self.totals).clip(1e-3, 1 - 1e-3), set(self.terms)
             spread = chance * (1 - chance)
             self._round(
                 self.totals + (flags - chance) / spread, np.sqrt(spread, dtype="f4"), 1.0, most

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._backend.regression import ridge_inverse
 from ..envs.base import Variable
 from ..features.conditions.codes import codebook
 from ..features.conditions.discovery import Discovery, Errors
@@ -163,7 +164,7 @@ def improved(
     unit = float(abs(target).max()) or 1  # Squares of large rewards would overflow.
     target, columns = (target / unit).astype(np.float32), samples.columns(rules, len(target))
     gram = (columns @ columns.T).astype(float)
-    inverse = np.linalg.inv(gram + np.diag(1e-6 * gram.diagonal() + 1e-9))
+    inverse = ridge_inverse(gram, 1e-6 * gram.diagonal() + 1e-9)
     errors = target - (inverse @ (columns @ target)).astype("f4") @ columns
     found = _discovered(rules, samples, errors, terms, generator) + _nearby(rules, terms, generator)
     distinct = {frozenset(x): x for x in found if length(x, terms) <= LONGEST}.values()

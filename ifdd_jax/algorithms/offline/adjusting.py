@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.special
 
+from ..._backend.regression import ridge_inverse
 from ...envs.base import Variable
 from ...experience.logs.log import Log
 from ...experience.steps import View
@@ -17,7 +18,7 @@ from ...features.conditions.table import Conditions
 from ...spaces.derived import ages
 from ...spaces.observations import ObservationSpace
 from . import behaviour
-from .regression import FIRST_RIDGE, Regression, inverse
+from .regression import FIRST_RIDGE, Regression
 
 LEVEL = 1e-3  # the chance that a test finds what is not there
 PERIODS, PERIOD_ROWS = 24, 100  # into which the time is cut, at most; the fewest rows of one
@@ -112,7 +113,7 @@ def _effects(
     """
     x = earlier.reshape(len(errors), -1)
     x = x - phi.times(spread @ phi.totals(x)[0])
-    covariance = inverse((x.T @ x).astype(float) + np.eye(x.shape[1]))
+    covariance = ridge_inverse(x.T @ x, 1.0)
     effects = covariance @ (along := errors @ x)
     return effects, covariance, float(effects @ along)
 
@@ -129,7 +130,7 @@ def for_carry_over(log: Log, discount: float, generator: np.random.Generator) ->
     errors, phi = _reward_errors(some)
     if errors @ errors < MATERIAL * total:
         return log
-    spread, found = inverse(phi.gram() + np.eye(phi.shape[1])), []
+    spread, found = ridge_inverse(phi.gram(), 1.0), []
     causes = [(i, *x) for i, x in enumerate(_causes(some)) if 1 < x[2] <= MOST_VALUES]
     for number, _, codes, size in causes:  # An effect that lasts also shows in the first steps.
         earlier = _earlier(some, codes, size, short := min(depth, 3))

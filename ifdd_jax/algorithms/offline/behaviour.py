@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.optimize
 
+from ..._backend.regression import ridge_inverse
 from ...experience.logs.log import Log
 from ...experience.steps import View
 from ...features.conditions.design import Block, Design, Matrix
 from ...features.conditions.discovery import paired
-from .regression import inverse, likeliest_ridges
+from .regression import likeliest_ridges
 
 MOST_ROWS, ROUNDS, ITERATIONS = 40_000, 12, 20
 WORK, FEWEST = 5e7, 4  # rounds or iterations, times rows, times actions; the fewest of either
@@ -89,7 +90,7 @@ def _likeliest(
     curvature = gram * float((chance * (1 - chance)).sum(1).mean()) / max(1, actions - 1)
     pull = curvature @ weights + ridge[:, None] * weights
     for _ in range(int(np.clip(4e9 / len(gram) ** 3, 2, 10))):
-        spread = inverse(curvature + np.diag(ridge))
+        spread = ridge_inverse(curvature, ridge)
         weights, freedom = spread @ pull, (actions - 1) * (1 - ridge * np.diag(spread))
         ridge = likeliest_ridges(families, freedom, (weights**2).sum(1), (RIDGE, 30 * len(legal)))
         ridge[0] = RIDGE

@@ -13,10 +13,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._backend.pytrees import lane
+from ..._backend.regression import ridge_inverse
 from ...experience.logs.log import Log
 from ...features.conditions.design import Design
 from ...features.conditions.table import Conditions
-from .regression import FREE, inverse
+from .regression import FREE
 
 ROUNDS, MOST_ROWS = 5, 120_000
 ROWS_A_FEATURE, MOST_FEATURES = 60, 300
@@ -115,7 +116,7 @@ class LinearModel:
         rows = len(self.steps) * min(1, MOST_FEATURES / len(self.gram))
         ridge = np.full(len(self.gram), firmness * np.clip(RIDGE * rows, 1, MOST_RIDGE))
         ridge[0] = FREE
-        spread, count = inverse(self.gram + np.diag(ridge)), self.starts.shape[0]
+        spread, count = ridge_inverse(self.gram, ridge), self.starts.shape[0]
         ahead, pay = spread @ self.cross, spread @ self.now.totals(self.weights * self.reward)[0]
         priors = (usual.values * ridge) @ spread if usual else np.zeros((1, 1))
         occupancy, values = [self.starts.totals(np.ones(count))[0] / count], [0 * pay]

@@ -13,6 +13,7 @@ from typing import cast
 
 import numpy as np
 
+from ..._backend.regression import ridge_inverse
 from ...experience.choosing import states_of_head
 from ...experience.logs.log import Log
 from ...experience.steps import Steps, View
@@ -31,7 +32,6 @@ from .fold import Fold
 from .gain import DECLINED, Comparison, pooled
 from .methods import Fitter, Learned, Round
 from .off_policy import LinearModel, OffPolicyEstimate
-from .regression import inverse
 
 SWEEPS = 3  # of the control variate
 NO_ESTIMATE = "in sequences, a whole action of so many parts is too seldom the logged one"
@@ -119,7 +119,7 @@ class FactoredFold:
             step = (np.bincount(places, left[on]) / (np.bincount(places) + 20))[places]
             left[on], explained[on, d] = left[on] - step, explained[on, d] + step
         own = error[:, None] - credit.SPARED * explained @ ~np.asarray(self.credit.moves).T
-        spread = inverse(phi.gram() + np.eye(self.design.count))
+        spread = ridge_inverse(phi.gram(), 1.0)
         return error, own - phi.times(spread @ phi.totals(own)[0])
 
     def _wary(self, learned: Learned, log: Log, p: int) -> Learned:

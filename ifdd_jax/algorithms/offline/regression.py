@@ -33,11 +33,6 @@ def _root_of_inverse(matrix: np.ndarray) -> np.ndarray:
     return _inverted(np.linalg.cholesky(matrix))
 
 
-def inverse(matrix: np.ndarray) -> np.ndarray:
-    """Invert a positive definite matrix by its Cholesky factor."""
-    return (root := _root_of_inverse(matrix)).T @ root
-
-
 def likeliest_ridges(
     families: np.ndarray, freedom: np.ndarray, squares: np.ndarray, bounds: tuple[float, float]
 ) -> np.ndarray:

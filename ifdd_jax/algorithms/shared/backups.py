@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..._backend.regression import ridge_inverse
 from ...objects.lifting import Term
 from ...objects.regression import RuleSum, Samples, improved
 from .evidence import Evidence, joined
@@ -26,7 +27,7 @@ VALUE_RULES, SCORE_RULES = 48, 30
 def _solved(left: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """The inverse of left·columnsᵀ, with a small ridge."""
     gram = left.astype(float) @ columns.T
-    return np.linalg.inv(gram + np.diag(1e-6 * abs(gram.diagonal()) + 0.1))
+    return ridge_inverse(gram, 1e-6 * abs(gram.diagonal()) + 0.1)
 
 
 def _least_squares(columns: np.ndarray, targets: np.ndarray) -> np.ndarray:

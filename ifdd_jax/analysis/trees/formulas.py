@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.signal import lfilter
 
+from ..._backend.regression import ridge_inverse
 from ...experience.choosing import Chooser, PolicyInput
 from ...experience.rollouts import TimeStep
 from ...features.wording import is_amount
@@ -82,7 +83,7 @@ def _selected(columns: np.ndarray, target: np.ndarray, taken: np.ndarray) -> np.
         taken[z.argmax()] = True
     own, weights = columns[:, taken], np.zeros(len(taken))
     gram = own.T @ own
-    solving = np.linalg.solve(gram + np.diag(0.02 * gram.diagonal() + 1e-30), own.T)
+    solving = ridge_inverse(gram, 0.02 * gram.diagonal() + 1e-30) @ own.T
     found = solving @ target
     variances = solving**2 @ (target - own @ found) ** 2
     weights[taken] = found * (found**2 / (found**2 + SHRINKING * variances + 1e-300))

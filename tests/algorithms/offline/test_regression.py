@@ -6,7 +6,7 @@ import pytest
 import ifdd_jax as ifdd
 from ifdd_jax._backend import threads
 from ifdd_jax.algorithms.offline import cross_fitting
-from ifdd_jax.algorithms.offline.regression import Ridge, bundles, inverse
+from ifdd_jax.algorithms.offline.regression import Ridge, _root_of_inverse, bundles
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
 from ifdd_jax.experiments.bench.problems import RandomLog
@@ -16,7 +16,8 @@ from ifdd_jax.features.conditions.table import Conditions
 
 def test_an_inverse_by_halves_is_the_inverse():
     x = np.random.default_rng(0).normal(size=(300, 131))
-    np.testing.assert_allclose(inverse(x.T @ x) @ (x.T @ x), np.eye(131), atol=1e-10)
+    root = _root_of_inverse(x.T @ x)
+    np.testing.assert_allclose(root.T @ root @ (x.T @ x), np.eye(131), atol=1e-10)
 
 
 def test_actions_with_many_rows_few_or_none_get_the_exact_minimum():
