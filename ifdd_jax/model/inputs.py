@@ -157,7 +157,7 @@ class Coded(NamedTuple):
                 starts = np.unique(np.array([-np.inf, *(edges or ())[1:-1]], np.float32))
             else:
                 starts = np.unique(column)
-            codes[:, number] = np.searchsorted(starts, column, side="right") - 1
+            codes[:, number] = binning.bin_of(column, starts[1:])
             values.append(np.append(starts, np.float32(np.inf)))
         return cls(rows, codes, values)
 

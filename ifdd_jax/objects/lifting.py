@@ -16,6 +16,7 @@ from ..features.conditions.table import holds
 from ..features.wording import conjunction_text, is_amount
 from ..settings import Plain
 from ..spaces import binning
+from ..spaces.binning import bin_of
 from ..spaces.observations import ObservationSpace
 from ..spaces.problem import Problem
 from .layout import WHOLE, Layout
@@ -91,7 +92,7 @@ def text(conjunction: Conjunction, terms: Sequence[Term]) -> str:
 
 
 def _binned(values: np.ndarray, variable: Variable) -> np.ndarray:
-    found = np.searchsorted((variable.edges or ())[1:-1], values, "right")
+    found = bin_of(values, np.array(variable.edges or ())[1:-1])
     return np.where(np.isnan(values), -1, found)
 
 

@@ -37,6 +37,17 @@ def tolerated(edges: np.ndarray) -> np.ndarray:
     return ends + np.array([-slack, slack], edges.dtype)
 
 
+def bin_of(x: Array, inner: np.ndarray) -> Array:
+    """The bins of some values, between the edges `inner[edge]` or `inner[variable, edge]`.
+
+    An edge belongs to the bin above it.
+    """
+    if inner.ndim == 1 and isinstance(x, np.ndarray):
+        return np.searchsorted(inner, x, side="right")
+    above = x[..., None] >= inner.reshape((1,) * (x.ndim + 1 - inner.ndim) + inner.shape)
+    return above.sum(-1, dtype=np.int32)
+
+
 class Bins:
     """The edges of some variables. Host and device put any float32 into the same bin."""
 
@@ -57,11 +68,7 @@ class Bins:
         if xp is np and self._long is not None:
             x, table = np.where(self._fine[which], given, x), self._long[which]
         low, high, inner = table[..., 0], table[..., 1], table[..., 2:]
-        if inner.ndim == 1 and xp is np:
-            bins = np.searchsorted(inner, x, side="right")
-        else:
-            bins = (x[:, None] >= np.atleast_2d(inner)).sum(axis=1, dtype=np.int32)
-        return bins, (x < low) | (x > high)
+        return bin_of(x, inner), (x < low) | (x > high)
 
 
 def spread(count: int, low: float, high: float, seen: np.ndarray | None = None) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from .._backend.pytrees import Array
 from ..envs.base import Variable
 from ..settings import Plain
+from .binning import bin_of
 from .standalone import number_of
 
 Terms = tuple[tuple[int, float], ...]
@@ -65,11 +66,6 @@ def _inner_edges(variables: Sequence[Variable]) -> np.ndarray:
     for row, variable in zip(edges, variables, strict=True):
         row[: variable.size - 1] = variable.edges[1:-1] if variable.edges else np.inf
     return edges
-
-
-def _binned(x: Array, edges: np.ndarray) -> Array:
-    above = x[..., None] >= edges.reshape((1,) * (x.ndim - 1) + edges.shape)
-    return above.sum(-1, dtype=np.int32)
 
 
 class Derivation:
@@ -157,7 +153,7 @@ class Derivation:
             return codes
         sources, first, table, edges = self._summing
         terms = xp.maximum(codes[..., sources], -1) + first[(None,) * (codes.ndim - 1)]
-        return xp.concatenate([codes, _binned(xp.asarray(table)[terms].sum(-1), edges)], -1)
+        return xp.concatenate([codes, bin_of(xp.asarray(table)[terms].sum(-1), edges)], -1)
 
     def recalled(self, values: Array, past: Array, xp: ModuleType) -> Array:
         """The recalled variables in raw values: an earlier code, or a change in its own units."""
@@ -169,7 +165,7 @@ class Derivation:
         """The codes of the recalled variables."""
         (*_, changes, edges), raw = self._recalling, self.recalled(values, past, xp)
         is_change = xp.broadcast_to(changes > 0, raw.shape)
-        return xp.where(is_change, _binned(raw, edges), raw.astype(np.int32))
+        return xp.where(is_change, bin_of(raw, edges), raw.astype(np.int32))
 
     def completed(
         self, codes: Array, values: Array | None, past: Array | None, xp: ModuleType = np
