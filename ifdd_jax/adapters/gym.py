@@ -59,7 +59,6 @@ class _Instance:
         names = (name for name in self.keys if name in MASK_NAMES or option == name)
         self.has_parts = bool(adapter._actions.parts)
         self.action_space: spaces.Space | None = env.action_space
-        self.everything = adapter._masks.everything.tobytes()
         self.attributes = [name for name in names if env.has_wrapper_attr(name)]
 
     def given(self, observation: Observation, info: Mapping) -> tuple[str, Observation]:
@@ -93,24 +92,12 @@ class _Instance:
         return "", None
 
     def legal(self, observation: Observation, info: Mapping) -> bytes:
-        name, given = self.given(observation, info)
-        reader, in_turn = self.adapter._masks, bool(self.adapter._actions.autoregressive)
-        self._given = reader.as_mask(name, given) if in_turn else given
-        return self.everything if given is None or in_turn else reader.flags(name, given)
+        flags, self._given = self.adapter._masks.of_state(*self.given(observation, info))
+        return flags
 
     def masks(self, chosen: np.ndarray) -> np.ndarray:
         assert self.adapter._actions.parts
         return np.asarray(part_masks.by_part(self.adapter._actions.parts, self._given, chosen))
-
-    def _at_random(self, legal: np.ndarray, random: np.random.Generator) -> int | list[int]:
-        if not (parts := self.adapter._actions.autoregressive):
-            return random.choice(legal)
-        chosen = np.full(len(parts), -1)
-        for p in range(len(parts)):
-            if not len(levels := np.flatnonzero(self.masks(chosen)[p])):
-                parts.refuse_stuck(p)
-            chosen[p] = levels[random.integers(len(levels))]
-        return chosen.tolist()
 
     def begin(self, seed: int) -> tuple[Observation, Mapping]:
         try:
@@ -217,7 +204,7 @@ class _Instance:
                 else action in legal
             )
             if not (repeat and free and generator.random() < repeat):
-                action = self._at_random(legal, generator)
+                action = self.adapter._actions.at_random(legal, self._given, generator)
             observation, reward, terminated, truncated, info = self.move(action)
             if terminated or truncated:
                 break
@@ -357,15 +344,7 @@ class GymEnvironment(Adapter, PythonEnvironment):  # type: ignore[override]
 
     def _choose_among(self, actions: ActionSpace) -> None:
         super()._choose_among(actions)
-        self._masks = actions.masks
-        if not actions.autoregressive:
-            nested = actions.parts and actions.parts.slots[0].path
-            listed = (
-                map(actions.parts.own, actions.parts.joint)
-                if actions.parts and nested
-                else actions.values
-            )
-            self.actions = actions.values.tolist() if actions.kind == "Discrete" else list(listed)
+        self._masks, self.actions = actions.masks, actions.each_for_a_simulator()
 
     def _first_mask(self) -> tuple[str, Observation]:
         with contextlib.closing(self.open()) as instance:

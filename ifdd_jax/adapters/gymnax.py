@@ -119,11 +119,8 @@ class GymnaxEnvironment(CompiledAdapter):
         return part_masks.in_jax(cast(PartsSpace, self._actions.parts), self._legal(state))
 
     def legal_actions(self, state: EnvState) -> jax.Array:
-        if self._actions.autoregressive or (given := self._legal(state)) is None:
-            return super().legal_actions(state)
-        if self._actions.parts:
-            return jnp.asarray(part_masks.jointly(self._actions.parts, given, (), jnp), bool)
-        return jnp.asarray(given, bool).reshape(-1)
+        flags = self._actions.flags_in_jax(self._legal(state))
+        return super().legal_actions(state) if flags is None else flags
 
 
 class WrappedGymnax(GymnaxEnvironment):

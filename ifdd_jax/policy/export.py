@@ -179,18 +179,9 @@ def _problem(problem: Problem) -> Iterator[str]:
         yield f"    { ({key: x for key, x in facts.items() if key != omitted})!r},"
     yield "]"
     yield f"PATHS = {[list(piece.path) for piece in space.pieces]!r}"
-    if not problem.actions.autoregressive:
-        yield f"ACTIONS = {problem.actions.each_own()!r}"
-        by_part = problem.actions.has_columns_by_part
-        yield f"WHOLE_COLUMNS = {not by_part}  # whether LEGAL_COLUMNS are those of whole actions"
-    yield f"MASKED = {problem.actions.parts and problem.actions.parts.masked!r}"
     yield from _derived(problem.derivation)
-    own = set(map(standalone.folded, space.names))
-    yield f"MASK_KEYS = {[key for key in problem.actions.mask_keys if key not in own]!r}"
-    parts = problem.actions.autoregressive
-    each = parts.legal_columns if parts else [problem.actions.legal_columns]
-    columns = [[None if key in own else key for key in map(standalone.folded, x)] for x in each]
-    yield f"LEGAL_COLUMNS = {columns if parts else columns[0]!r}"
+    facts = problem.actions.standalone_facts(set(map(standalone.folded, space.names)))
+    yield from (f"{name} = {value!r}" for name, value in facts.items())
 
 
 def rules(problem: Problem, table: Table, weights: np.ndarray, kind: str) -> Iterator[str]:

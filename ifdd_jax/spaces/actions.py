@@ -186,6 +186,27 @@ class ActionSpace:
 
         return Legal(after, xp is not np or part_masks.depends_on_chosen(parts, given, shape))
 
+    def flags_in_jax(self, given: Observation) -> jax.Array | None:
+        """The flags that a state keeps, from a JAX environment's mask; None if all are set."""
+        if given is None or self.autoregressive:
+            return None
+        if self.parts:
+            return jnp.asarray(part_masks.jointly(self.parts, given, (), jnp), bool)
+        return jnp.asarray(given, bool).reshape(-1)
+
+    def at_random(
+        self, legal: np.ndarray, given: Observation, generator: np.random.Generator
+    ) -> int | list[int]:
+        """One of the `legal` numbers, or else a level of each part that the mask `given` allows."""
+        if not (parts := self.autoregressive):
+            return generator.choice(legal)
+        chosen = np.full(len(parts), -1)
+        for p in range(len(parts)):
+            if not len(levels := np.flatnonzero(part_masks.by_part(parts, given, chosen)[p])):
+                parts.refuse_stuck(p)
+            chosen[p] = levels[generator.integers(len(levels))]
+        return chosen.tolist()
+
     def legal_of_flags(self, flags: np.ndarray) -> Legal:
         """From `flags[row]` as a state keeps them."""
         masks = flags.reshape(len(flags), *self.heads.exists.shape)
@@ -230,12 +251,20 @@ class ActionSpace:
             for x in self.parts.joint
         ]
 
+    def each_for_a_simulator(self) -> list:
+        """Every action as a simulator's `step` takes it. Autoregressive parts are not listed."""
+        if self.autoregressive:
+            return []
+        if self.parts and self.parts.slots[0].path:
+            return list(map(self.parts.own, self.parts.joint))
+        return self.values.tolist() if self.kind == "Discrete" else list(self.values)
+
     def __len__(self) -> int:
         return len(self.names)
 
     @functools.cached_property
     def masks(self) -> MaskReader:
-        return MaskReader(self.values.tolist(), self.parts)
+        return MaskReader(self.values.tolist(), self.parts, bool(self.autoregressive))
 
     @property
     def has_columns_by_part(self) -> bool:
@@ -254,6 +283,24 @@ class ActionSpace:
             return list(itertools.chain(*self.parts.legal_columns))
         values = self.values.tolist()
         return [f"{LEGAL_PREFIX}{tuple(x) if isinstance(x, list) else x}" for x in values]
+
+    def standalone_facts(self, variables: Collection[str]) -> dict[str, object]:
+        """The constants of an exported file. None of the `folded` `variables` names a mask."""
+
+        def columns(names: Sequence[str]) -> list[str | None]:
+            return [None if key in variables else key for key in map(folded, names)]
+
+        facts: dict[str, object] = {
+            "MASKED": self.parts and self.parts.masked,
+            "MASK_KEYS": [key for key in self.mask_keys if key not in variables],
+        }
+        if parts := self.autoregressive:
+            return facts | {"LEGAL_COLUMNS": list(map(columns, parts.legal_columns))}
+        return facts | {
+            "ACTIONS": self.each_own(),
+            "LEGAL_COLUMNS": columns(self.legal_columns),
+            "WHOLE_COLUMNS": not self.has_columns_by_part,
+        }
 
     def own(self, numbers: Array, shape: tuple[int, ...]) -> Action:
         """Actions in their own form. Under a trace, -1 stands for a refused row."""

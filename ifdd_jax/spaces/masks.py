@@ -27,14 +27,16 @@ _SUSPECT = re.compile(
 class MaskReader:
     """Reads the legal actions of one state, as a Python simulator gives them."""
 
-    def __init__(self, actions: Sequence, parts: PartsSpace | None = None) -> None:
+    def __init__(
+        self, actions: Sequence, parts: PartsSpace | None = None, autoregressive: bool = False
+    ) -> None:
         """`actions` are in the learner's order and in their own form."""
-        self.parts, self.count = parts, len(actions)
+        self.parts, self.count, self.autoregressive = parts, len(actions), autoregressive
         self.numbers = {} if parts else {action: i for i, action in enumerate(actions)}
         self.lengths = {parts.count, sum(parts.sizes)} if parts else {self.count}
         if parts and parts.kind == "MultiBinary":
             self.lengths.add(len(parts))
-        self.everything = np.ones(self.count, bool)
+        self.everything = np.ones(self.count, bool).tobytes()
 
     def keys_in(self, spaces: Mapping[str, object], option: MaskOption) -> list[str]:
         """The parts of a Dict observation that hold legal actions."""
@@ -76,7 +78,13 @@ class MaskReader:
             raise ValueError(f"{name} is {given!r}, which could be a mask or a list; make it bool")
         return array.tolist() == [0, 1] and array.dtype.kind != "f"
 
-    def flags(self, name: str, given: object) -> bytes:
+    def of_state(self, name: str, given: Observation) -> tuple[bytes, Observation]:
+        """The flags that a state keeps, and the mask from which each part's are read in turn."""
+        if self.autoregressive:
+            return self.everything, self.as_mask(name, given)
+        return self.everything if given is None else self._flags(name, given), given
+
+    def _flags(self, name: str, given: object) -> bytes:
         """`read` as bytes, and quick for the commonest form, which comes at every step."""
         if type(given) is np.ndarray and given.shape == (self.count,) and not self.parts:
             flags = given.tobytes()

@@ -24,7 +24,7 @@ from ...running.driver import log as logger
 from ...running.driver import report
 from ...settings import Hyperparameter, Plain
 from ..offline.fixed import levels_of
-from ..offline.learning import learn_from_log
+from ..offline.learning import is_factored, learn_from_log
 from ..offline.limits import Limit
 from ..offline.methods import TAKEN_BY, Fitter
 from ..offline.result import FittedRun
@@ -164,7 +164,7 @@ def estimate(
     from ..offline.parts import FactoredFold
 
     generator = np.random.default_rng(one_key(key))
-    if not log.problem.actions.autoregressive:
+    if not is_factored(log):
         with plain_blas():
             return Listing.from_rows(of_fixed(log, policy, fitter, generator))
     fold = FactoredFold(*log.split(generator, 0.7), fitter, generator)

@@ -91,11 +91,16 @@ def _judged(
     ), rows if fold.fitter.method == "cautious" else None
 
 
+def is_factored(log: Log) -> bool:
+    """Whether it takes the update for autoregressive parts, that of a `FactoredFold`."""
+    return bool(log.problem.actions.autoregressive)
+
+
 def _caps(log: Log, fitter: Fitter, limit: Limit | None) -> np.ndarray:
     for name in ["limit"] * bool(limit) + ["weight"] * (log.weight is not None):
         if fitter.discount or fitter.method != "cautious":
             raise ValueError(f"{name} is for single decisions (discount=0) and the default method")
-    if log.problem.actions.autoregressive and (limit or fitter.method != "cautious"):
+    if is_factored(log) and (limit or fitter.method != "cautious"):
         raise ValueError("an action of so many combinations takes no limit, and no other method")
     return caps_of(limit, log)
 
@@ -120,16 +125,12 @@ def learn_from_log(
     planned = {"cautious": fitted_q.ROUNDS + 5, "lstd": 0, "lspi": 0}.get(
         fitter.method, fitter.rounds
     )
-    crossed = (
-        fitter.held_out is None
-        and fitter.method == "cautious"
-        and not log.problem.actions.autoregressive
-    )
+    crossed = fitter.held_out is None and fitter.method == "cautious" and not is_factored(log)
     blas = plain_blas() if fitter.method == "cautious" else contextlib.nullcontext()
     with blas, progress_bar(planned + 3, "round", progress) as bar:
         log = adjusted(log, fitter.discount) if fitter.method == "cautious" else log
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out
-        start: Callable = FactoredFold if log.problem.actions.autoregressive else Fold.of
+        start: Callable = FactoredFold if is_factored(log) else Fold.of
         fold = start(*log.split(generator, share), fitter, generator)
         ready = time.perf_counter()
         bar.update()
@@ -156,7 +157,7 @@ def learn_from_log(
         bar.update(bar.total - bar.n)
 
     fitted = fold.fitter
-    if fitter.method != "cautious" or log.problem.actions.autoregressive or plan:
+    if fitter.method != "cautious" or is_factored(log) or plan:
         room = max(int(learned.table.count), learned.table.capacity - 32)
         fitted = fitted.replace(features=Conditions(max_features=room))
     facts = facts_of(log, learned, tables | {"rounds": rounds}, caps) | {"planned": bool(plan)}
