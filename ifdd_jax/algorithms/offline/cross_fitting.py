@@ -2,7 +2,7 @@
 
 import dataclasses
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from ..._backend.threads import each
 from ...analysis.trees.pruning import HeldOut
 from ...experience.logs.log import Log
 from ...features.conditions.design import Matrix
+from ...report.statistics import ratio
 from ...settings import Plain
 from ...spaces.choice import best_legal
 from .departures import departing, departures
 from .fixed import LOGGED, Fixed, actions_of
 from .fold import Choices, Fold
-from .gain import DECLINED, Comparison, pooled
+from .gain import DECLINED, Comparison, pooled, why_declined
 from .methods import Fitter, Learned
 from .off_policy import OffPolicyEstimate
 
@@ -78,16 +79,22 @@ def verdict(fold: Fold, learned: Learned, final: Learned, caps: np.ndarray) -> V
     return Verdict(estimates, single and single[0], held, departs_with, squares)
 
 
+def leaves_on_evidence(learned: Sequence[Verdict], cloned: Sequence[Verdict]) -> bool:
+    """Whether the learned policies are clearly ahead of the logger's likeliest actions."""
+    ours, rule = (pooled([x.estimates[0] for x in each]) for each in (learned, cloned))
+    if why_declined(ours) or why_declined(rule):
+        return not why_declined(ours)
+    return ratio(ours.sums - rule.sums, ours.counts).is_positive
+
+
 def _covered(estimate: OffPolicyEstimate, fold: Fold, actions: np.ndarray) -> OffPolicyEstimate:
     """With what the nearest neighbours say of a policy with these actions in their states."""
-    off_log, second = fold.neighbours.course(actions, discount := fold.fitter.discount)
-    least = fold.train.steps.reward.min()
-    worst = min(least, least * fold.train.reach(discount))
+    off_log, second = fold.neighbours.course(actions, fold.fitter.discount)
     value = estimate.sums.sum() / estimate.counts.sum()
     apart = np.nan_to_num((value - second.mean) ** 2 - second.margin**2)
     return estimate._replace(
         off_log=np.array([off_log]),
-        at_stake=np.array([off_log * max(0.0, value - worst)]),
+        at_stake=np.array([fold.at_stake(off_log, value)]),
         disagreement=np.array([max(0.0, apart) ** 0.5]),
     )
 

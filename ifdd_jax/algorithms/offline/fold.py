@@ -30,6 +30,7 @@ from .off_policy import LinearModel, OffPolicyEstimate
 MOST_DISCOVERIES, MOST_ENTRIES = 800, 40_000_000  # by default; of all actions' Gram matrices
 STRAYING = 0.04  # the share of its time that a policy may be off the log, beyond the logger's own
 PULLS = 0, 0.1, 0.3, 1, 3  # further weights of the behaviour policy, beside the policy's own
+DECIDED = 0.5  # A logger has a rule if its likeliest action is so far from chance to certainty.
 CANDIDATES = 5  # In sequences, so many actions are tried for the best single one.
 
 
@@ -105,10 +106,18 @@ class Fold:
         actions = learned.choose(self.neighbours.log.states)
         return self.neighbours.course(actions, self.fitter.discount, steps)
 
-    def _cloned(self, like: Learned) -> np.ndarray:
-        """The behaviour policy's logits, in the features of a policy that grew from them."""
+    def cloned(self, like: Learned) -> Learned:
+        """The logger's likeliest actions, in the features of a policy that grew from its own."""
         logits = self.behaviour_policy.weights
-        return np.pad(logits, [(0, len(like.weights) - len(logits)), (0, 0)])
+        return like._replace(weights=np.pad(logits, [(0, len(like.weights) - len(logits)), (0, 0)]))
+
+    @property
+    def has_a_rule(self) -> bool:
+        """Whether the logger mostly takes its likeliest actions, and those keep to the log."""
+        (_, legal), action = self.train.steps[:2]
+        by_chance = (1 / legal.sum(1)).mean()
+        lead = (self._of_chances(self.train)[1] == action).mean() - by_chance
+        return bool(lead > DECIDED * (1 - by_chance) and self._refuge.off_log <= OFF_LOG)
 
     @functools.cached_property
     def _refuge(self) -> Course:
@@ -121,11 +130,17 @@ class Fold:
     def _loggers_value(self) -> Interval:
         return self.neighbours.course(self.neighbours.log.logged(), self.fitter.discount).value
 
+    def at_stake(self, off_log: float, value: float) -> float:
+        """What a policy of this value loses if its time off the log is like the worst on it."""
+        reach = self.train.reach(self.fitter.discount)
+        worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
+        return off_log * max(0.0, value - float(min(worst, worst * reach)))
+
     def stays(self, learned: Learned) -> bool:
         """Whether a policy leaves the log hardly more than the logger's likeliest actions do.
 
         If it is clearly ahead of the logger, it may leave it about as much as an estimate allows,
-        and that time counts as the log's worst stretch of steps. Where those actions leave the log
+        less what is `at_stake` in that time. Where those actions leave the log
         too, they are no refuge, and the lead alone decides.
         """
         off_log, value = self.course(learned, STEPS // 4)
@@ -134,10 +149,8 @@ class Fold:
         has_refuge = self._refuge.off_log <= OFF_LOG
         if has_refuge and off_log > OFF_LOG + STRAYING:
             return False
-        logger, reach = self._loggers_value, self.train.reach(self.fitter.discount)
-        worst = scipy.ndimage.uniform_filter1d(self.train.steps.reward, math.ceil(reach)).min()
-        stake = off_log * max(0.0, value.mean - min(worst, worst * reach))
-        lead = value.mean - logger.mean - stake * has_refuge
+        logger, stake = self._loggers_value, self.at_stake(off_log, value.mean) if has_refuge else 0
+        lead = value.mean - logger.mean - stake
         return bool(lead > math.hypot(value.margin, logger.margin))
 
     def _kept_on_the_log(self, learned: Learned) -> Learned:
@@ -145,7 +158,7 @@ class Fold:
 
         A single step may be well tried, and still lead to states that the log does not show.
         """
-        logits = self._cloned(learned)
+        logits = self.cloned(learned).weights
         sample = self.train.steps.state.obs[:: 1 + len(self.train) // 4096]
         phi = Matrix(learned.table, sample)
         scale = float(np.ptp(phi.times(learned.weights), axis=1).mean())

@@ -67,28 +67,37 @@ def _judged(
     learn: Callable[["Fold"], Learned],
     caps: np.ndarray,
     crossed: bool,
+    against_rule: bool,
     done: Callable[[], object],
-) -> tuple[dict[str, list[Plain]], HeldOut | None]:
-    """The tables of a run, and the rows by which its trees are pruned."""
+) -> tuple[Learned, dict[str, list[Plain]], HeldOut | None]:
+    """The policy, the tables of its run, and the rows by which its trees are pruned.
+
+    With `against_rule`, the logger's likeliest actions are judged too, and win a tie.
+    """
     from . import cross_fitting
 
-    verdicts = [cross_fitting.verdict(fold, learned, learned, caps)] if len(fold.held) else []
+    def candidates(own: "Fold", found: Learned) -> list[Learned]:
+        return [found, own.cloned(found)] if against_rule else [found]
 
-    def verdict(inner: "Fold") -> cross_fitting.Verdict:
-        found = cross_fitting.verdict(inner, learn(inner), learned, caps)
+    def verdicts_of(inner: "Fold") -> list[cross_fitting.Verdict]:
+        own = finals if inner is fold else candidates(inner, learn(inner))
+        found = [cross_fitting.verdict(inner, *x, caps) for x in zip(own, finals, strict=True)]
         done()
         return found
 
-    verdicts += cross_fitting.crossed(fold, verdict) if crossed else []
-    if not verdicts:
-        return cross_fitting.unjudged(fold, learned), None
-    rows = verdicts[0].held
+    finals = candidates(fold, learned)
+    by_fold = [verdicts_of(fold)] if len(fold.held) else []
+    by_fold += cross_fitting.crossed(fold, verdicts_of) if crossed else []
+    if not by_fold:
+        return learned, cross_fitting.unjudged(fold, learned), None
+    by_candidate = list(zip(*by_fold, strict=True))
+    winner = int(against_rule and not cross_fitting.leaves_on_evidence(*by_candidate))
+    verdicts, rows = by_candidate[winner], by_candidate[winner][0].held
     if len(verdicts) > min(cross_fitting.FOLDS):  # So small a fold would support hardly any split.
         inner = fold.on(*fold.train.split(fold.generator, 0.5), *fold.generator.spawn(1))
-        rows = cross_fitting.kept(inner, learn(inner), caps)[0]
-    return cross_fitting.tables(
-        fold, learned, verdicts
-    ), rows if fold.fitter.method == "cautious" else None
+        rows = cross_fitting.kept(inner, candidates(inner, learn(inner))[winner], caps)[0]
+    tables = cross_fitting.tables(fold, finals[winner], verdicts)
+    return finals[winner], tables, rows if fold.fitter.method == "cautious" else None
 
 
 def is_factored(log: Log) -> bool:
@@ -153,7 +162,10 @@ def learn_from_log(
             def learn(inner: Fold) -> Learned:
                 return planner.learn(inner) if planner and plan else inner.learn(caps)
 
-            tables, held = _judged(fold, learned, learn, caps, crossed, bar.update)
+            is_cautious = fitter.method == "cautious" and fitter.discount and fitter.caution
+            against_rule = bool(is_cautious and not plan and fold.has_a_rule)
+            given = learn, caps, crossed, against_rule, bar.update
+            learned, tables, held = _judged(fold, learned, *given)
         bar.update(bar.total - bar.n)
 
     fitted = fold.fitter

@@ -36,7 +36,7 @@ class OffPolicyEstimate(NamedTuple):
     # [fold]: what a tenth of the ridge adds to the value; NaN if it diverges
     ridge_sensitivity: np.ndarray
     off_log: np.ndarray = np.zeros(1)  # the share of its time in which no row shows what follows
-    at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time had the worst reward
+    at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time were like the log's worst
     disagreement: np.ndarray = np.zeros(1)  # with the nearest neighbours, beyond their noise
     extrapolated: np.ndarray = np.zeros(1)  # [fold]: what the model alone adds to the gain
     confirmed: np.ndarray = np.zeros(1)  # [fold]: rows with its action where that was unlikely

@@ -48,3 +48,12 @@ def test_a_policy_is_kept_from_a_course_that_the_log_cannot_vouch_for():
 def test_a_log_without_a_reward_gives_no_sure_zero():
     found = ifdd.estimate(ladder(top=5).assign(reward=0.0), lambda obs: 0, DISCOUNT)[0]
     assert "no reward" in found["declined"] and np.isnan(found["gain"].mean)
+
+
+def test_a_logger_with_a_rule_is_left_where_its_exploring_shows_a_better_action():
+    generator, rows = np.random.default_rng(0), 4000
+    weather, action = generator.integers(2, size=rows), 1 * (generator.random(rows) < 0.15)
+    reward = action * (2 * weather - 1) + generator.normal(0, 0.5, rows)
+    log = {"episode": np.arange(rows) // 20, "weather": weather, "action": action, "reward": reward}
+    run = ifdd.fit(log, DISCOUNT, model=False)
+    assert run.gain.is_positive and run.policy().predict({"weather": [0, 1]}).tolist() == [0, 1]
