@@ -49,9 +49,7 @@ class Match(NamedTuple):
     env: AnyEnvironment  # with the policy's bins, if it is an adapter
     variables: tuple[int, ...]  # for each of the policy's, the environment's
     actions: tuple[int, ...]  # for each of the environment's, the policy's; -1 if a log lacked it
-    levels: tuple[
-        np.ndarray, ...
-    ]  # for each level of each of the policy's heads, the environment's
+    levels: tuple[np.ndarray, ...]  # the environment's, for each level of each head of the policy
     values: Values | None = None
 
     def arranged(self, table: Table, weights: Array) -> tuple[Table, np.ndarray]:
