@@ -67,14 +67,12 @@ def _of_policy(
         else:
             chosen = policy.predict(frame, known)
         return np.array(list(map(actions.number, _by_part(policy, chosen, len(frame)))))
-    theirs = policy.own_actions
-    mine = [
-        theirs.index(x) if x in theirs else _by_name(x, policy) for x in actions.values.tolist()
-    ]
-    allowed = np.full((len(frame), len(theirs)), legal.all())
-    allowed[:, mine] = legal
-    places = np.full(len(theirs), -1)  # An action that the log lacks matches no step.
-    places[mine] = range(len(actions))
+    mine = _policys_numbers(actions.values.tolist(), policy)
+    shared = np.flatnonzero(np.array(mine) >= 0)
+    allowed = np.full((len(frame), len(own.actions)), legal.all())
+    allowed[:, np.take(mine, shared)] = legal[:, shared]
+    places = np.full(len(own.actions), -1)  # An action that the log lacks matches no step.
+    places[np.take(mine, shared)] = shared
     return places[policy.choose(states(mine, allowed))]
 
 
@@ -100,8 +98,17 @@ def levels_of(policy: Fixed, log: Log) -> np.ndarray:
     return nearest(decided(log.problem.actions, choose, sight, Legal(lambda _: masks))[1])
 
 
-def _by_name(action: object, policy: Policy) -> int:
-    return policy.problem.actions.checked(str(action), name="the log's action")
+def _policys_numbers(logged: list, policy: Policy) -> list[int]:
+    """Those of a log's actions, by value or name; -1 for one that the policy's own log lacked."""
+    actions, own = policy.problem.actions, policy.own_actions
+    named = {name: a for a, name in enumerate(actions.names)}
+    found = [own.index(x) if x in own else named.get(str(x), -1) for x in logged]
+    if max(found) < 0 or (min(found) < 0 and not actions.logged):
+        raise ValueError(
+            f"the log's action {logged[found.index(-1)]!r} is none of the policy's, which are "
+            f"{', '.join(actions.names[:12])}; rename it, or leave out its episodes"
+        )
+    return found
 
 
 class Row(dict):
