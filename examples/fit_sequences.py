@@ -26,6 +26,7 @@ from ifdd_jax.report.statistics import Interval, interval
 DISCOUNT, HORIZON = 0.95, 120
 LOGS = {0.05: (2000, 20_000), 0.3: (5000, 100_000), 1.0: (2000, 20_000)}  # the rows, by ε
 TRUTH_STEPS, TRUTH_EPISODES = 60_000, 500
+ROUNDING = 1e-5  # Equal returns differ by so much, since one is summed in single precision.
 
 
 class Queue(gymnasium.Env):
@@ -109,7 +110,7 @@ def fits(make: Callable, key: jax.Array) -> Iterator[dict[str, bool]]:
             log = ifdd.record(env, teacher, next(keys), steps=rows, epsilon=epsilon)
             run = ifdd.fit(log, DISCOUNT, key=next(keys))
             ours = played(run.policy())
-            margin = math.hypot(ours.margin, logger.margin)
+            margin = math.hypot(ours.margin, logger.margin, ROUNDING * logger.mean)
             truth = ours._replace(mean=ours.mean - logger.mean, margin=margin)
             print(f"ε {epsilon}, {rows} rows: {run.gain}, truly {truth}", file=sys.stderr)
             yield outcome(run.gain, truth, max(best.mean, ours.mean) - logger.mean)

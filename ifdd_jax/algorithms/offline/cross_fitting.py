@@ -95,7 +95,7 @@ def _covered(estimate: OffPolicyEstimate, fold: Fold, actions: np.ndarray) -> Of
     return estimate._replace(
         off_log=np.array([off_log]),
         at_stake=np.array([fold.at_stake(off_log, value)]),
-        disagreement=np.array([max(0.0, apart) ** 0.5]),
+        disagreement=np.append(estimate.disagreement, max(0.0, apart) ** 0.5),
     )
 
 

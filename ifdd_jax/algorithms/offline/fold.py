@@ -229,6 +229,8 @@ class Fold:
             first = policies[0] and policies[0].train
             design = off_policy.features_for(train, self._weights(train, first), discount)
             usual = LinearModel(train, np.ones(len(train)), design, discount).solve()
+            logged = LinearModel(held, np.ones(len(held)), design, discount)
+            aftermath = logged.aftermath(usual)
         elif learned:
             q = Matrix(learned.table, held.steps.state.obs).times(learned.values)
         for choices in policies:
@@ -236,11 +238,12 @@ class Fold:
             ours = held.steps.action if choices is None else choices.held
             support = self.support[rows, ours] * (ours >= 0) if choices else np.ones(len(held))
             if discount:
-                found.append(LinearModel(held, weights, design, discount).estimate(usual, support))
+                model = LinearModel(held, weights, design, discount) if choices else logged
+                found.append(model.estimate(usual, support, aftermath))
             else:
-                untried, logged = support == 0, held.steps.action
-                leap = np.average((q[rows, ours] - q[rows, logged]) * untried, None, held.weight)
-                confirmed = np.count_nonzero(untried & (ours == logged))
+                untried, taken = support == 0, held.steps.action
+                leap = np.average((q[rows, ours] - q[rows, taken]) * untried, None, held.weight)
+                confirmed = np.count_nonzero(untried & (ours == taken))
                 estimate = off_policy.of_decisions(held, q[rows, ours], weights, support)
                 found.append(
                     estimate._replace(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...report.statistics import UNKNOWN, Interval, ratio
+from ...report.statistics import UNKNOWN, Interval, interval, ratio
 from ...settings import Plain
 from .behaviour import CONFIRMING
 from .off_policy import OffPolicyEstimate
@@ -28,10 +28,22 @@ DECLINED: list[Plain] = [
 
 def pooled(folds: Sequence[OffPolicyEstimate]) -> OffPolicyEstimate:
     estimate = OffPolicyEstimate(*map(np.concatenate, zip(*folds, strict=True)))
-    return estimate._replace(
+    return _with_delayed_losses(estimate)._replace(
         tail_correction=estimate.tail_correction.max(),
         ridge_sensitivity=estimate.ridge_sensitivity.mean(),
     )
+
+
+def _with_delayed_losses(estimate: OffPolicyEstimate) -> OffPolicyEstimate:
+    """If the policy's actions are followed by clearly less than the model expects, that counts.
+
+    In a right model, the errors of later steps do not depend on an action. A coarse one sees the
+    pay of a step, but not a cost that builds up within a bin, and a policy learns to exploit that.
+    """
+    if not interval(-estimate.delayed[:, 0]).is_positive:
+        return estimate
+    losses = min(estimate.delayed.T, key=np.mean)
+    return estimate._replace(sums=estimate.sums + losses, disagreement=-losses.mean(keepdims=True))
 
 
 def why_declined(estimate: OffPolicyEstimate) -> str | None:

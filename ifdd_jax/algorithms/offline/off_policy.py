@@ -23,6 +23,7 @@ ROUNDS, MOST_ROWS = 5, 120_000
 ROWS_A_FEATURE, MOST_FEATURES = 60, 300
 RIDGE, MOST_RIDGE = 1 / 300, 25.0  # a share of the steps; a number of them
 LONGEST, STAGES = 20_000, 32  # steps that the model is followed; parts of a time limit
+TRACE_DECAYS = 0.7, 1.0  # The first shows a bias of the model soonest, and the last all of it.
 
 
 class OffPolicyEstimate(NamedTuple):
@@ -37,11 +38,13 @@ class OffPolicyEstimate(NamedTuple):
     ridge_sensitivity: np.ndarray
     off_log: np.ndarray = np.zeros(1)  # the share of its time in which no row shows what follows
     at_stake: np.ndarray = np.zeros(1)  # what it would lose if that time were like the log's worst
-    disagreement: np.ndarray = np.zeros(1)  # with the nearest neighbours, beyond their noise
+    disagreement: np.ndarray = np.zeros(1)  # with the nearest neighbours, or with later steps
     extrapolated: np.ndarray = np.zeros(1)  # [fold]: what the model alone adds to the gain
     confirmed: np.ndarray = np.zeros(1)  # [fold]: rows with its action where that was unlikely
     # [fold]: steps with another outcome than the commonest; unlimited if it always acts as logged
     telling: np.ndarray = np.full(1, np.inf)
+    # [episode, trace decay]: what the model's errors in later steps add to the gain
+    delayed: np.ndarray = np.zeros((0, len(TRACE_DECAYS)))
 
 
 def _by_episode(log: Log, values: np.ndarray, steps: np.ndarray | slice = np.s_[:]) -> np.ndarray:
@@ -91,6 +94,13 @@ class OccupancyAndValues(NamedTuple):
         return self.spread @ np.array([self.occupancy[t].sum(0) for t in stages]).T, now, later
 
 
+class Aftermath(NamedTuple):
+    """What followed each step of a log, beyond what the model of the behaviour policy expects."""
+
+    errors: np.ndarray  # [step, trace decay]: the later TD errors, discounted and decayed
+    influence: np.ndarray  # [step]: on the behaviour policy's value
+
+
 class LinearModel:
     """The linear model, from the steps of a log that have these `weights`."""
 
@@ -133,21 +143,40 @@ class LinearModel:
         errors = self.reward[:, None].astype("f4") + self.going_on * self.then.times(later)
         return errors - self.now.times(now)
 
-    def estimate(self, usual: OccupancyAndValues, support: np.ndarray) -> OffPolicyEstimate:
+    def _influence(self, solved: OccupancyAndValues) -> np.ndarray:
+        """[step, stage]. The errors give back some of what the ridge took, which adds weight."""
+        visits, shrunk = solved.stages()[0], solved.spread * solved.ridge
+        return self.weights[:, None] * self.now.times(visits + shrunk @ visits)
+
+    def aftermath(self, usual: OccupancyAndValues) -> Aftermath:
+        """For the model of all steps."""
+        solved = self.solve(usual)
+        decay = (self.going_on * ~self.log.steps.cut[:, None]) * TRACE_DECAYS
+        errors, span = decay * np.roll(self.errors(solved)[:, :1], -1, 0), 1
+        while span < len(errors) and decay.max() > 1e-6:  # Each pass doubles the steps in a sum.
+            errors += decay * np.roll(errors, -span, 0)
+            decay, span = decay * np.roll(decay, -span, 0), 2 * span
+        return Aftermath(errors, self._influence(solved).sum(1))
+
+    def estimate(
+        self, usual: OccupancyAndValues, support: np.ndarray, aftermath: Aftermath | None = None
+    ) -> OffPolicyEstimate:
         solved, count = self.solve(usual), len(self.steps)
         errors, first = self.errors(solved), self.starts.times(solved.values[-1])
-        visits, shrunk = solved.stages()[0], solved.spread * solved.ridge
+        visits, influence = solved.stages()[0], self._influence(solved)
         value = first.mean() + self.weights @ (errors * self.now.times(visits)).sum(1)
-        # The errors give back some of what the ridge took, and so each step weighs more.
-        influence = self.weights[:, None] * self.now.times(visits + shrunk @ visits)
         parts = _by_episode(self.log, len(first) * (errors * influence).sum(1), self.steps)
         # The model was fitted to these steps, so their errors are smaller than the true ones.
-        left = max(count - len(shrunk) + np.trace(shrunk), 1 + count / 4)
+        left = max(count - (1 - np.diag(solved.spread) * solved.ridge).sum(), 1 + count / 4)
         sums = value + first - first.mean() + count / left * (parts - parts.mean())
         ridge_sensitivity = np.array([self.solve(usual, 0.1).value - value + 0 * solved.value])
         found = OffPolicyEstimate(
             sums, np.ones(len(sums)), influence.sum(1), support, np.zeros(1), ridge_sensitivity
         )
+        if aftermath:
+            shift = np.bincount(self.steps, influence.sum(1), len(self.log)) - aftermath.influence
+            delayed = [_by_episode(self.log, len(first) * shift * x) for x in aftermath.errors.T]
+            found = found._replace(delayed=np.transpose(delayed))
         reward, terminated = self.log.steps.reward, self.log.steps.terminated
         telling = np.array([((reward != np.median(reward)) | terminated).sum()])
         return found if count == len(self.log) else found._replace(telling=telling)
