@@ -258,7 +258,7 @@ def functional(
     """The learner as pure functions, which work under `jit`, `vmap` and `scan`.
 
     Args:
-        sizes: each variable's number of values, or `Variable`s.
+        sizes: each variable's number of values, or a `Variable` for each.
         num_actions: their number, or their names.
         agent: the settings, with a `discount` and a `threshold`. Its numbers may be traced.
         steps: the length of run that the default capacities are for.
