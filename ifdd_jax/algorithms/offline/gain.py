@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...experience.logs.log import FEWEST_EPISODES
 from ...report.statistics import UNKNOWN, Interval, interval, ratio
 from ...settings import Plain
 from .behaviour import CONFIRMING
 from .off_policy import OffPolicyEstimate
 
-FEWEST_EPISODES, FEWEST_STEPS = 10, 30  # the latter weighted by their influence
+FEWEST_STEPS = 30  # weighted by their influence
 UNTRIED = 0.05  # the share of the states in which the policy may leave the log's support
 OFF_LOG = 0.1  # the share of its discounted time that it may spend off the log
 MORE_EPISODES = "more rows like these; four times as many halve the margin"

@@ -173,6 +173,7 @@ def learn_from_log(
         room = max(int(learned.table.count), learned.table.capacity - 32)
         fitted = fitted.replace(features=Conditions(max_features=room))
     facts = facts_of(log, learned, tables | {"rounds": rounds}, caps) | {"planned": bool(plan)}
+    facts["in blocks"] = bool(fold.train.first.sum() + fold.held.first.sum() > log.first.sum())
     request = Request(agent=fitter.to_dict(), num_envs=1, eval_episodes=0, log=facts)
     seconds = Timing(
         train=trained - began, host=trained - began, evaluate=time.perf_counter() - trained

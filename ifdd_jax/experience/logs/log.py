@@ -15,7 +15,8 @@ from ..transitions import Transitions
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-FEWEST_EPISODES, BLOCKS = 25, 100  # A log with fewer episodes is cut into blocks.
+FEWEST_EPISODES, BLOCKS = 10, 100  # An estimate needs so many. A log with fewer is cut into blocks.
+MANY_EPISODES = 25  # So many can spare a share, and show a time limit.
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -116,10 +117,13 @@ class Log:
             self, steps=steps, **lane({x: vars(self)[x] for x in names}, which)
         )
 
-    def shuffled(self, generator: np.random.Generator) -> tuple["Log", np.ndarray]:
-        """The log, in blocks if it has few episodes, and each step's episode in a random order."""
+    def shuffled(self, generator: np.random.Generator, fewest: int) -> tuple["Log", np.ndarray]:
+        """The log, in blocks if it has too few episodes, and each step's episode in a random order.
+
+        Values then count from the start of a block, which may be unlike that of an episode.
+        """
         log = self
-        if self.first.sum() < FEWEST_EPISODES:
+        if self.first.sum() < fewest:
             edges = np.arange(len(self)) % max(20, len(self) // BLOCKS) == 0
             log = dataclasses.replace(self, episode=np.cumsum(self.first | edges) - 1)
         places = np.argsort(generator.permutation(int(log.first.sum())))
@@ -127,13 +131,13 @@ class Log:
 
     def split(self, generator: np.random.Generator, share: float) -> tuple["Log", "Log"]:
         """The episodes to learn from, and that `share` of them to hold out."""
-        log, place = self.shuffled(generator)
+        log, place = self.shuffled(generator, MANY_EPISODES if share else FEWEST_EPISODES)
         held = place < int(share * log.first.sum())
         return log.part(np.flatnonzero(~held)), log.part(np.flatnonzero(held))
 
     def folds(self, generator: np.random.Generator, count: int) -> tuple["Log", list[np.ndarray]]:
         """The log to be cut, and so many `bool[step]`, which hold out each episode once."""
-        log, place = self.shuffled(generator)
+        log, place = self.shuffled(generator, FEWEST_EPISODES)
         return log, [place % count == fold for fold in range(min(count, place.max() + 1))]
 
     def sample(
@@ -143,7 +147,7 @@ class Log:
         rows = np.arange(len(self)) if among is None else np.flatnonzero(among)
         if len(rows) <= 1.2 * most:
             return self.part(rows)
-        log, place = self.shuffled(generator)
+        log, place = self.shuffled(generator, MANY_EPISODES)
         return log.part(rows[place[rows] < int(most / len(rows) * log.first.sum())])
 
 
@@ -152,5 +156,5 @@ def time_limit(first: np.ndarray, terminated: np.ndarray) -> int | None:
     starts = np.flatnonzero(first)
     lengths = np.diff(starts, append=len(first))
     cut = lengths[~terminated[starts + lengths - 1]]
-    limited = len(starts) >= FEWEST_EPISODES and len(cut) > 1
+    limited = len(starts) >= MANY_EPISODES and len(cut) > 1
     return int(lengths.max()) if limited and np.median(cut) == lengths.max() else None

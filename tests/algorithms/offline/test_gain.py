@@ -41,3 +41,22 @@ def test_a_policy_is_valued_on_a_log_with_an_action_that_its_own_lacked():
     assert abs(gain.mean - 2 / 3) < gain.margin < 0.05
     with pytest.raises(ValueError, match="action 1 is none of the policy's, which are 10, 20"):
         ifdd.estimate(log.assign(action=log.action + 1), policy, 0)
+
+
+def backlog(episodes, steps=100):
+    """Work piles up for the first 10 steps of an episode. Only from then on does an action pay."""
+    generator, t = np.random.default_rng(0), np.tile(np.arange(steps), episodes)
+    action = generator.integers(2, size=len(t))
+    columns = {"pile": np.minimum(t, 10), "action": action, "truncated": t == steps - 1}
+    return pandas.DataFrame(columns | {"reward": action * (t >= 10) + generator.random(len(t))})
+
+
+def test_the_gain_of_a_dozen_episodes_counts_from_their_start():
+    gain = ifdd.estimate(backlog(12), lambda row: 1, DISCOUNT)["gain"][0]
+    assert abs(gain.mean - 0.5 * DISCOUNT**10 / (1 - DISCOUNT)) < gain.margin < 1.5
+
+
+def test_the_gain_of_one_long_episode_is_said_to_count_from_a_typical_row():
+    run = ifdd.fit(backlog(1, 1500), DISCOUNT, model=False)
+    assert abs(run.gain.mean - 0.5 / (1 - DISCOUNT)) < run.gain.margin
+    assert "from a typical row on" in run.findings()[0]
