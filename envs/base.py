@@ -117,7 +117,8 @@ class Range:
         if not -1e38 < self.low <= self.high < 1e38:
             raise ValueError(
                 f"the action {self.name!r} must have finite, rising bounds, not {self.low:g} to "
-                f"{self.high:g}; give it some, as Gymnasium's RescaleAction does"
+                f"{self.high:g}; give it some, with Gymnasium's RescaleAction or RDDL's "
+                "action-preconditions"
             )
         if self.integer and (self.low % 1 or self.high % 1):
             raise ValueError(f"the action {self.name!r} is an integer, so its bounds must be too")

@@ -22,7 +22,7 @@ CASES = {
     "LunarLander": (functools.partial(ifdd.from_gymnasium, "LunarLanderContinuous-v3"), 300_000),
     **{
         name: (functools.partial(ifdd.from_rddl, f"{name}_ippc2023", 1), 50_000)
-        for name in ("Reservoir", "PowerGen", "HVAC")
+        for name in ("Reservoir", "PowerGen", "MarsRover")
     },
 }
 

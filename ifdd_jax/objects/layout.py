@@ -73,7 +73,8 @@ def _moves(problem: Problem, kinds: list[Objects], spans: dict[str, range]) -> P
                 target[:, levels], is_own[:, levels] = own, True
                 continue
             heads = _numbers(what, given, parts.names)
-            if len({parts.parts[p].labels for p in heads}) > 1:
+            # Amounts get no shared rules, so each may have levels of its own.
+            if len({parts.parts[p].continuous or parts.parts[p].labels for p in heads}) > 1:
                 raise ValueError(f"{what} must have the same values in each of its parts")
             labels, target[heads], is_own[heads] = parts.parts[heads[0]].labels, own[:, None], True
             for level in range(1, len(labels)):

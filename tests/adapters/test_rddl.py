@@ -75,3 +75,19 @@ def test_a_step_is_that_of_pyrddlgym():
 def test_what_cannot_be_opened_is_refused(domain, instance, cause):
     with pytest.raises(ValueError, match=cause):
         ifdd.from_rddl(domain, instance)
+
+
+@pytest.mark.slow
+def test_objects_with_amounts_of_their_own_ranges_are_learned_without_shared_rules():
+    env = ifdd.from_rddl("Reservoir_ippc2023", 1)
+    run = ifdd.solve(env, keys(1), steps=2000, model=False, eval_episodes=0)
+    reasons = dict(zip(run.decisions["choice"], run.decisions["evidence"], strict=True))
+    assert reasons["shared rules"] == "its action has amounts"
+
+
+@pytest.mark.slow
+def test_a_saved_run_is_checked_on_its_instance(ifdd_command, tmp_path):
+    solve = "solve rddl:SysAdmin_MDP_ippc2011:1 --steps 500 --seeds 1 --no-model --out"
+    assert ifdd_command(solve, tmp_path)[0] == 0
+    status, out, _ = ifdd_command("explain --check", tmp_path)
+    assert status == 0 and "random" in out
