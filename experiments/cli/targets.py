@@ -127,12 +127,12 @@ def saved_environment(problem: Problem, path: Path, options: Plain) -> AnyEnviro
     summary = (path if path.is_dir() else path.parent) / SUMMARY_FILE
     facts = json.loads(summary.read_bytes()) if summary.exists() else {}
     # Gymnasium imports a module that an ID names, and an option's text may be a path.
-    registered = re.fullmatch(r"(gym|gymnax):[\w/-]+", facts.get("domain", ""))
+    registered = re.fullmatch(r"(gym|gymnax):[\w/-]+|rddl:\w+:\w+", facts.get("domain", ""))
     if not registered or public(facts.get("environment", {})) != problem.environment:
         return saved_domain(problem)
     stored = facts.get("options", {})
     options = {k: x for k, x in stored.items() if isinstance(x, bool | int | float)} | options
     if not {*stored, *facts.get("option_names", ())} <= options.keys():
         return None
-    given = {name: problem.environment[name] for name in ("horizon", "discount")}
-    return environment(facts["domain"], options, given)
+    names = ("horizon", "discount") if registered[1] else ("discount",)  # RDDL has its own horizon.
+    return environment(facts["domain"], options, {x: problem.environment[x] for x in names})
