@@ -140,7 +140,7 @@ class FittedRun(Run):
         gain, facts = self.gain, self.request["log"]
         single, reward = self.request["agent"]["discount"] == 0, facts.get("reward", "reward")
         span = "from a typical row on" if facts.get("in blocks") else "an episode"
-        size = f"{gain} in {reward!r} " + ("a decision" if single else f"{span}, discounted")
+        size = f"{gain} in {reward!r} " + ("a decision" if single else f"{span} (discounted)")
         more = "".join(
             f" What would tell: {x}." for x in facts.get("advice", {}).get("more data", ())
         )
