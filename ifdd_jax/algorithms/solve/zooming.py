@@ -45,7 +45,10 @@ def _mean_rewards(transitions: Transitions) -> np.ndarray:
 
 
 def with_a_formula(found: WarmUp, steps: int, may_zoom: bool) -> WarmUp:
-    """The warm-up of a budget of so many steps, continued if they afford a search."""
+    """The warm-up of a budget of so many steps, continued if they afford a search.
+
+    A formula that is not clearly ahead of random amounts gets no further steps, and moves no bin.
+    """
     env, first, budget = found.env, found.sampled, min(int(SHARE * steps), MOST_STEPS)
     problem, longest = Problem.of(env), longest_episode(env)
     length = min(longest, len(first.first) / first.first.sum())
@@ -70,15 +73,14 @@ def with_a_formula(found: WarmUp, steps: int, may_zoom: bool) -> WarmUp:
         legal = np.broadcast_to(new.exists.ravel(), (len(taken.action), new.exists.size))
         after = taken.after._replace(legal=np.ones((len(legal), env.num_actions), bool))
         taken = taken._replace(state=taken.state._replace(legal=legal), after=after)
-    if found.placed_bins and isinstance(env, Rebinnable):
+    if gain.is_positive and found.placed_bins and isinstance(env, Rebinnable):
         env = env.fitted_to(taken.state.obs)
+    weights = [formula.weights[0].tolist() for formula in search.formulas]
+    formula = {"weights": weights, "gain": gain.mean * search.length} if gain.is_positive else None
     return found._replace(
         env=env,
         sampled=sampled._replace(steps=taken),
         random=np.pad(found.random, (0, len(sampled.first) - len(first.first))),
         labels=None if found.labels is None else _moved(found.labels, old, new),
-        formula={
-            "weights": [formula.weights[0].tolist() for formula in search.formulas],
-            "gain": gain.mean * search.length if gain.is_positive else 0.0,
-        },
+        formula=formula,
     )
