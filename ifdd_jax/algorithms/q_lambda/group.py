@@ -106,10 +106,12 @@ class SolvingGroup(SeedGroup):
             heads and (heads.table, heads.seen, heads.credit),
         )
         if plan.warm_up:
-            self._take_in([plan.warm_up] * len(seeds))
+            self._take_in([plan.warm_up] * len(seeds), plan.is_uniform)
 
-    def _take_in(self, each: Sequence[Transitions]) -> None:
+    def _take_in(self, each: Sequence[Transitions], is_uniform: bool = False) -> None:
         """Put equally many steps of another policy into each seed's replay buffer."""
+        if self.rule.needs_chances and not is_uniform:
+            return
         steps, width = Transitions.joined(each).encoded(self.budget.problem), self.budget.num_envs
         choices, legal = self.rule.given(steps.action.astype(np.int32), steps.state.legal)
         steps = steps._replace(

@@ -82,6 +82,7 @@ class SolvingPlan(Plan):
     planning: "SolvingPlan | None" = None  # in a model
     probe: Probe = UNPROBED
     warm_up: Transitions | None = None  # the steps before learning, which all seeds share
+    is_uniform: bool = False  # All actions of the warm-up were uniformly random.
 
     @classmethod
     def of(cls, budget: Budget, solver: Solver, binning: int = 0, probe: Probe = UNPROBED) -> Self:

@@ -31,6 +31,8 @@ class Record(NamedTuple):
 
 
 class UpdateRule(Protocol):
+    needs_chances: bool  # Of another policy's steps, it can then learn only from uniform ones.
+
     def actor(self, model: ValueModel) -> tuple:
         """The arrays of the model that `act` needs."""
 
@@ -74,6 +76,8 @@ def _sharing(spec: SolvingSpec) -> np.ndarray | None:
 
 class OneChoice:
     """Q(s, a) has a weight for each feature and action."""
+
+    needs_chances = False
 
     def __init__(self, spec: SolvingSpec) -> None:
         self.spec = spec
@@ -121,6 +125,8 @@ class OneChoice:
 
 class Autoregressive:
     """Q(s, a) is a value and an advantage for each part, which `autoregressive.py` learns."""
+
+    needs_chances = True  # A part moves by the level that was taken, less each level's chance.
 
     def __init__(self, spec: SolvingSpec) -> None:
         self.spec = spec

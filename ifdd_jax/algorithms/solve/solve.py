@@ -139,6 +139,7 @@ def plan_run(
         request=Request(plan.request | facts),
         trials=decisions.trials,
         warm_up=decisions.transitions,
+        is_uniform=bool(decisions.warm_up and decisions.warm_up.random.all()),
     )
     plan = _with_a_model(plan, solver) if decisions.model else plan
     policy = begin and _start_policy(begin, plan, decisions, saved, solver)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ifdd_jax as ifdd
+from ifdd_jax.algorithms.q_lambda import loop
 
 
 def counting(high=1.0, horizon=20):
@@ -74,3 +75,15 @@ def test_a_trial_takes_exactly_its_steps():
     given = {"steps": 1000, "eval_episodes": 0, "model": False, "start": lambda x: 0}
     run = ifdd.solve(env, jax.random.key(0), **given)
     assert len(calls) == 1000 and run.real_steps["trial"] == 200
+
+
+@pytest.mark.parametrize(
+    ("start", "taken_in"), [(None, True), (lambda obs: np.zeros(6, int), False)]
+)
+def test_parts_in_turn_take_in_only_uniformly_random_steps(monkeypatch, start, taken_in):
+    calls, take_in = [], loop.take_in
+    monkeypatch.setattr(loop, "take_in", lambda *given: calls.append(1) or take_in(*given))
+    env = ifdd.envs.make("depot", num_products=6, horizon=20)
+    options = {"model": False, "objects": False, "eval_episodes": 0}
+    ifdd.solve(env, jax.random.key(0), steps=2000, start=start, **options)
+    assert bool(calls) == taken_in
