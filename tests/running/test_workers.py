@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
+from gymnasium.envs.toy_text import frozen_lake
 from helpers import assert_same, keys
 
 import ifdd_jax as ifdd
@@ -123,7 +124,7 @@ def test_what_cannot_be_sent_is_refused_by_name(tmp_path):
 
 
 def test_a_module_that_was_changed_after_its_import_is_noticed(monkeypatch):
-    monkeypatch.setitem(gym.envs.toy_text.frozen_lake.MAPS, "4x4", ["FFFF", "FSFF", "FFFF", "FFFG"])
+    monkeypatch.setitem(frozen_lake.MAPS, "4x4", ["FFFF", "FSFF", "FFFF", "FFFG"])
     with pytest.raises(ValueError, match="takes other steps in a worker"):
         ifdd.record(ifdd.from_gymnasium("FrozenLake-v1", workers=1), steps=10)
 
