@@ -53,26 +53,26 @@ def _of_policy(
     """For rows in their order. A memory is of what the logger did, which led to those rows."""
     own, actions = policy.problem, log.problem.actions
 
-    def states(mine: list[int], legal: np.ndarray) -> View:
+    def states(mine: np.ndarray, legal: np.ndarray) -> View:
         numbers = own.observations.numbers(frame) if policy.has_memory else None
         codes = policy.encode(frame)
-        return View(own.derivation.along(codes, numbers, np.array(mine)[taken], t), legal)
+        return View(own.derivation.along(codes, numbers, mine[taken], t), legal)
 
     if actions.parts:
         known = legal if len(own.actions) == len(actions) else None
         if policy.has_memory:
-            mine = list(map(own.actions.number, actions.values))
+            mine = np.array(list(map(own.actions.number, actions.values)))
             known = np.ones((len(frame), len(own.actions)), bool) if known is None else known
             chosen = own.actions.own(policy.choose(states(mine, known)), (len(frame),))
         else:
             chosen = policy.predict(frame, known)
         return np.array(list(map(actions.number, _by_part(policy, chosen, len(frame)))))
     mine = _policys_numbers(actions.values.tolist(), policy)
-    shared = np.flatnonzero(np.array(mine) >= 0)
+    shared = np.flatnonzero(mine >= 0)
     allowed = np.full((len(frame), len(own.actions)), legal.all())
-    allowed[:, np.take(mine, shared)] = legal[:, shared]
+    allowed[:, mine[shared]] = legal[:, shared]
     places = np.full(len(own.actions), -1)  # An action that the log lacks matches no step.
-    places[np.take(mine, shared)] = shared
+    places[mine[shared]] = shared
     return places[policy.choose(states(mine, allowed))]
 
 
@@ -98,7 +98,7 @@ def levels_of(policy: Fixed, log: Log) -> np.ndarray:
     return nearest(decided(log.problem.actions, choose, sight, Legal(lambda _: masks))[1])
 
 
-def _policys_numbers(logged: list, policy: Policy) -> list[int]:
+def _policys_numbers(logged: list, policy: Policy) -> np.ndarray:
     """Those of a log's actions, by value or name; -1 for one that the policy's own log lacked."""
     actions, own = policy.problem.actions, policy.own_actions
     named = {name: a for a, name in enumerate(actions.names)}
@@ -108,7 +108,7 @@ def _policys_numbers(logged: list, policy: Policy) -> list[int]:
             f"the log's action {logged[found.index(-1)]!r} is none of the policy's, which are "
             f"{', '.join(actions.names[:12])}; rename it, or leave out its episodes"
         )
-    return found
+    return np.array(found)
 
 
 class Row(dict):
