@@ -81,3 +81,11 @@ def test_the_public_functions_jit_and_vmap():
 def test_impossible_conjunctions_are_refused(conjunctions):
     with pytest.raises(ValueError, match=r"conjunction|initial feature"):
         ifdd.feature_table([2, 2], conjunctions)
+
+
+@pytest.mark.parametrize("variables", [4, 40])
+def test_the_accelerators_search_leaves_out_the_rows_beyond_the_count(variables, monkeypatch):
+    monkeypatch.setenv("IFDD_JAX_LOOPS", "fixed")
+    table, obs = ifdd.feature_table([2] * variables, [(0, 2)]), jnp.zeros(variables, jnp.int32)
+    assert table.activate(obs).index[:2].tolist() == [2 * variables, -1]
+    assert table.replace(count=table.count - 1).activate(obs).index[:2].tolist() == [0, 2]
