@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._backend.devices import Placement, program
-from .._backend.pytrees import is_traced, lane
+from .._backend.pytrees import T, is_traced, lane
 from ..experience.evaluation import PythonEvaluator, evaluate, greedy
 from ..experience.python_envs import PythonEnvironment, PythonEpisodes, beside_instances
 from ..experience.rollouts import Player, rollout, scores_of
@@ -85,6 +85,12 @@ class SeedGroup:
     def restore(self, saved: Snapshot, step: int) -> None:
         """Go on from a snapshot of the same seeds, whose tables may be smaller."""
         raise NotImplementedError
+
+    def by_lane(self, work: Callable[[int], T]) -> list[T]:
+        """`work(lane)` for each. A spare lane repeats a seed, whose real steps are taken once."""
+        _, lanes, back = np.unique(self.seeds, return_index=True, return_inverse=True)
+        found = list(map(work, lanes.tolist()))
+        return [found[k] for k in back]
 
     @contextlib.contextmanager
     def on_host(self) -> Iterator[None]:

@@ -66,6 +66,8 @@ class FormulaCandidate(Candidate):
 
     def _improve(self, number: int) -> None:
         race, weights = self.race, self._own("formula.weights")
+        if not self._own("formula.racing")[number]:
+            return
         env, key = self._player(number).env, np.asarray(race.budget.keys)[race.seeds[number]]
         longest = longest_episode(env)
         with opened(env) as batch:
@@ -83,8 +85,7 @@ class FormulaCandidate(Candidate):
         self._own("steps.formula")[number] = search.spent
 
     def settle(self) -> None:
-        for number in np.flatnonzero(self._own("formula.racing")).tolist():
-            beside_instances(self.race.budget.env, self._improve, number)
+        self.race.by_lane(lambda k: beside_instances(self.race.budget.env, self._improve, k))
         self._own("formula.kept")[:] = self._own("formula.racing") & (self._tried()[0] <= 0)
         for number in np.flatnonzero(self._own("formula.kept")).tolist():
             self.race.outsiders[number] = self._player(number)

@@ -100,16 +100,20 @@ class ObjectCandidate(Candidate):
             "steps.objects": np.zeros(seeds, np.int64),
         }
 
+    def _learned(self, number: int) -> SharedLearner:
+        assert self.world
+        race, key = self.race, np.asarray(self.race.budget.keys)[self.race.seeds[number]]
+        given = race.plan.probe.objects, discount_of(race.plan), self.given
+        learner = SharedLearner([self.world], key, *given)
+        with learner.closing:
+            beside_instances(race.budget.env, learner.learn_to, learner.steps)
+        return learner
+
     def begin(self) -> None:
         race, problem, own = self.race, self.race.budget.problem, list[Transitions]()
         if self.rules or not self.world:
             return
-        for number, key in enumerate(np.asarray(race.budget.keys)[race.seeds]):
-            learner = SharedLearner(
-                [self.world], key, race.plan.probe.objects, discount_of(race.plan), self.given
-            )
-            with learner.closing:
-                beside_instances(race.budget.env, learner.learn_to, learner.steps)
+        for number, learner in enumerate(race.by_lane(self._learned)):
             self.rules.append(learner.policy())
             np.asarray(self.outcome["steps.objects"])[number] = learner.spent
             if learner.own:

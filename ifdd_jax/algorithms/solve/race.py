@@ -162,10 +162,8 @@ class Race(SolvingGroup):
         """The leader's lead over a rival, from so many real steps of each seed."""
         ours = [Player(self.budget.env, choose) for choose in self.choosers(self.leader)]
         ours = [self.outsiders.get(number, player) for number, player in enumerate(ours)]
-        each = zip(
-            ours, rivals, np.asarray(self.budget.keys)[self.seeds], steps.tolist(), strict=True
-        )
-        verdicts = [play_off(*given) for given in each]
+        keys = np.asarray(self.budget.keys)[self.seeds]
+        verdicts = self.by_lane(lambda k: play_off(ours[k], rivals[k], keys[k], int(steps[k])))
         self.trial_steps = self.trial_steps + np.array([x.steps for x in verdicts], np.int64)
         return verdicts
 

@@ -69,7 +69,9 @@ def test_the_warm_up_is_learned_from(start):
     assert run.arrays["memory.visits"].sum() == run.steps == 500
 
 
-def test_a_trial_takes_exactly_its_steps():
+@pytest.mark.parametrize("fuse", "10", ids=["alone", "beside a spare lane"])
+def test_a_trial_takes_exactly_its_steps(fuse, monkeypatch):
+    monkeypatch.setenv("IFDD_JAX_FUSE", fuse)
     env, calls = counting(horizon=7)
     calls.clear()
     given = {"steps": 1000, "eval_episodes": 0, "model": False, "start": lambda x: 0}
