@@ -12,6 +12,7 @@ from ifdd_jax.experiments.cli.process import configure_jax
 # Tests, commands and subprocesses share one new cache, and leave the user's alone.
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("IFDD_TEST_CACHE", tempfile.mkdtemp())
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # for the workers, whose pools would spin on each other
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # They also share any GPU.
 configure_jax()  # A command that a test runs would otherwise do this for the tests after it.
 gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them are cycles.
 QUICK = "jax_disable_most_optimizations"
@@ -52,3 +53,10 @@ def ifdd_command(capsys):
 def solved():
     """Two seeds of `solve` on the shelf."""
     return solve_shelf()
+
+
+@pytest.fixture
+def on_cpu():
+    """For tests of the CPU's kernels, even where `JAX_DEFAULT_DEVICE` names an accelerator."""
+    with jax.default_device("cpu"):
+        yield

@@ -67,7 +67,7 @@ def _measured(case: Case, until: int | None = None) -> Measured:
 
     env, keys = cast(AnyEnvironment, problems.named(case.domain)), flags.keys_of(0, case.seeds)
     given = Plain(steps=case.steps, num_envs=case.num_envs, checkpoints=STAGES, callback=enough)
-    given["eval_episodes"] = 4 * case.checked
+    given |= {"eval_episodes": 4 * case.checked, "devices": jax.local_devices()}
     with quietly():
         if case.learner == "solve":
             run = solve(env, keys, model=False, **given)

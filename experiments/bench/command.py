@@ -12,7 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 import jax
 import psutil
 
-from ..._backend.devices import cores
+from ..._backend.defaults import cores, default_devices
 from ...algorithms.paper.agent import Agent
 from ...envs.base import whole
 from ...experience.python_envs import PythonEnvironment
@@ -89,7 +89,7 @@ def _measure(case: Plain, agent: Agent, what: str) -> Plain:
         psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[: case["cores"]])
     result = TIMINGS[what](problems.named(case["domain"], case["workers"]), agent, case)
     memory = {} if what.startswith("whole") else {"peak MB": _peak_megabytes()}
-    return result | memory | {"on": jax.devices()[0].device_kind}
+    return result | memory | {"on": default_devices(case["seeds"])[0].device_kind}
 
 
 def _median(results: list[Plain]) -> Plain:

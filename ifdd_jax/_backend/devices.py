@@ -5,20 +5,16 @@ import functools
 from collections.abc import Callable, Sequence
 
 import jax
-import loky
 import numpy as np
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from .defaults import Device, cores, cpus, default_devices, on_platform_of
 from .executables import kept
-from .fusion import COMPILER_OPTIONS, Device, fused, fuses_on
+from .fusion import COMPILER_OPTIONS, fixed_loops, fused, fuses_on
 from .pytrees import T, lane
 
 CPU_GROUP = 32  # Seeds in a group on a CPU: more would push each other out of the cache.
-
-
-def cores() -> int:
-    """The CPU cores that this process may use, by its affinity and its container's quota."""
-    return loky.cpu_count()
+ACCELERATOR_GROUP = 512  # With fewer seeds, a step's time is that of starting its kernels.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,14 +29,22 @@ class Placement:
 
     @classmethod
     def on(cls, devices: Sequence[Device] | None = None, simple: bool = True) -> "Placement":
-        devices = tuple(jax.local_devices() if devices is None else devices)
-        if not devices or not set(devices) <= set(jax.local_devices()):
-            raise ValueError(f"devices must be some of jax.local_devices(), not {devices}")
+        """By default, on one device, for work that is small."""
+        devices = tuple(default_devices()[:1] if devices is None else devices)
+        if not devices or not any(set(devices) <= set(x) for x in (jax.local_devices(), cpus())):
+            raise ValueError(
+                f"devices must be some of jax.local_devices(), or of its CPUs, not {devices}"
+            )
         return cls(devices, simple and fuses_on(devices[0]))
 
     @property
     def on_cpu(self) -> bool:
         return self.devices[0].platform == "cpu"
+
+    @functools.cached_property
+    def has_fixed_loops(self) -> bool:
+        with on_platform_of(self.devices[0]):
+            return fixed_loops()
 
     def unfused(self) -> "Placement":
         """For code that sorts or scatters, and runs too seldom for its speed to matter."""
@@ -62,6 +66,11 @@ class Placement:
     def share(self, tree: T) -> T:
         """Send arrays that are the same for all seeds."""
         return jax.device_put(tree, NamedSharding(self.sharding.mesh, PartitionSpec()))
+
+    def served_groups(self, seeds: int) -> int:
+        """The groups for a learner that discovers on the host, which serves them in turn."""
+        each = seeds // (jax.process_count() * len(self.devices) * ACCELERATOR_GROUP)
+        return 2 if self.on_cpu else max(2, min(cores(), each))
 
     def deal(self, seeds: int, processes: int, groups: int | None) -> np.ndarray:
         """[process, group, lane]: the seed in each lane. Spare lanes repeat the last seed."""
@@ -133,7 +142,8 @@ def _jitted(
             mesh, spec = placement.sharding.mesh, placement.sharding.spec
             specs = tuple(spec if axis == 0 else PartitionSpec() for axis in axes)
             batch = jax.shard_map(batch, mesh=mesh, in_specs=specs, out_specs=spec, check_vma=False)
-        return batch(*arguments)
+        with on_platform_of(placement.devices[0]):
+            return batch(*arguments)
 
     over_seeds.__name__ = function.__name__ + suffix
     return jax.jit(

@@ -13,7 +13,6 @@ import functools
 import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -22,9 +21,8 @@ from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import ClosedJaxpr, Jaxpr
 from jax.typing import ArrayLike
 
+from .defaults import Device, platform
 from .pytrees import InPlace, T
-
-Device: TypeAlias = jax.Device  # type: ignore[valid-type]
 
 # What an environment may use and still be fused; anything else takes XLA's usual path.
 _SIMPLE = frozenset(
@@ -106,7 +104,7 @@ def fixed_loops() -> bool:
     `IFDD_JAX_LOOPS=fixed` in the environment selects that form on a CPU.
     """
     asked = os.environ.get("IFDD_JAX_LOOPS") == "fixed"
-    return not in_kernel() and (asked or jax.default_backend() != "cpu")
+    return not in_kernel() and (asked or platform() != "cpu")
 
 
 @jax.jit

@@ -11,7 +11,7 @@ import numpy as np
 import psutil
 from numpy.typing import DTypeLike
 
-from .fusion import Device
+from .defaults import Device
 
 # The files with a group's limit and its use, in versions 2 and 1 of Linux's control groups.
 _CGROUPS = {

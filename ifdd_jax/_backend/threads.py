@@ -8,9 +8,10 @@ from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import TypeVar
 
+import jax
 from threadpoolctl import threadpool_limits
 
-from .devices import cores
+from .defaults import cores
 from .pytrees import T
 
 Item = TypeVar("Item")
@@ -24,7 +25,13 @@ def _started(
     work: Callable[[Item], T], items: list[Item], threads: int, errands: Errands | None = None
 ) -> list[Future[T]]:
     pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_thread, "errands", errands))
-    futures = [pool.submit(work, item) for item in items]
+    device = jax.default_device.value  # Each thread has its own.
+
+    def on_that_device(item: Item) -> T:
+        with jax.default_device(device):
+            return work(item)
+
+    futures = [pool.submit(on_that_device, item) for item in items]
     pool.shutdown(wait=False)
     return futures
 

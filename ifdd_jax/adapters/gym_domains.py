@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from .. import envs
+from .._backend.defaults import near_host
 from ..spaces.problem import Problem
 
 
@@ -27,6 +28,7 @@ class LegalActions(gymnasium.spaces.Discrete):
         return super().sample(self.legal if unasked else mask, probability)
 
 
+@near_host
 @functools.partial(jax.jit, static_argnums=0)
 def _move(env: envs.Environment, seed: jax.Array, state: Any, action: Any) -> tuple:
     key = jax.random.key(seed)

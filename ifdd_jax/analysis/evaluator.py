@@ -135,10 +135,10 @@ class Evaluator:
 
     def scores(self, table: Table, weights: Array, episodes: int, batch: int | None) -> Scores:
         """[episode]: greedy episodes of a JAX environment, in compiled code."""
-        env, keys, device = self.env, self._key(batch)[None], jax.local_devices()[:1]
+        env, keys = self.env, self._key(batch)[None]
         model = lane(self.match.arranged(table, weights), None)
         world = cast(JaxBatch, self.batch).world
-        placement = Placement.on(device, world.is_simple() and table.is_simple)
+        placement = Placement.on(None, world.is_simple() and table.is_simple)
         run = program(placement, evaluate_each, (world, episodes, False), 2)
         scores, faults = jax.device_get(run(keys, *model, np.int32(0), np.int32(env.horizon)))
         status.raise_faults(faults, env.variables)
@@ -150,7 +150,7 @@ class Evaluator:
     ) -> tuple[Scores, View]:
         """`scores`, and some of the states. The code is compiled for the `form` of `watched`."""
         world, given = cast(JaxBatch, self.batch).world, self.match.arranged(*model)
-        placement = Placement.on(jax.local_devices()[:1], world.is_simple() and model[0].is_simple)
+        placement = Placement.on(None, world.is_simple() and model[0].is_simple)
         run = program(dataclasses.replace(placement, alone=True), watched, (world, *form), 1)
         found = run(*lane((self._key(batch), *given), None), np.int32(episodes))
         scores, faults, states, real = lane(jax.device_get(found), 0)

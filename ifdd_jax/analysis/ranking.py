@@ -5,6 +5,7 @@ import functools
 import jax
 import numpy as np
 
+from .._backend.defaults import near_host
 from ..envs.base import whole
 from ..experience.choosing import states_of_head
 from ..experience.steps import View
@@ -19,6 +20,7 @@ MOST_STATES, BATCH = 4096, 128
 MET = 512  # the states that a printed policy goes by
 
 
+@near_host
 @jax.jit
 def activated(table: Table, obs: jax.Array) -> Active:
     """[row, k]"""

@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol, TypeVar, cast
 import jax
 import numpy as np
 
+from .._backend.defaults import near_host
 from .._backend.keys import EVALUATION, stream
 from .._backend.ops import arange
 from .._backend.pytrees import lane, select
@@ -67,6 +68,7 @@ def _values(
     return np.asarray(space.values(codes, numbers_of(space, codes, own)))
 
 
+@near_host
 @functools.partial(jax.jit, static_argnums=0)
 def _start(world: Simulator, key: jax.Array, numbers: jax.Array) -> tuple:
     keys = jax.vmap(jax.random.fold_in, (None, 0))(stream(key, EVALUATION, arange(1))[0], numbers)
@@ -74,6 +76,7 @@ def _start(world: Simulator, key: jax.Array, numbers: jax.Array) -> tuple:
     return keys, states, jax.vmap(world.view, axis_size=len(keys))(states)
 
 
+@near_host
 @functools.partial(jax.jit, static_argnums=0)
 def _move(
     world: Simulator, keys: jax.Array, states: EnvState, actions: jax.Array, t: jax.Array
@@ -87,6 +90,7 @@ def _move(
     return jax.vmap(one)(keys, states, actions)
 
 
+@near_host
 @functools.partial(jax.jit, static_argnums=0)
 def _masks(world: Simulator, states: EnvState, chosen: jax.Array) -> jax.Array:
     return jax.vmap(world.masks)(states, chosen)

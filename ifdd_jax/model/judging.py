@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._backend.defaults import near_host
 from .._backend.keys import typed
 from .._backend.pytrees import lane
 from .._backend.regression import fitted_values
@@ -47,6 +48,7 @@ class Judgement(NamedTuple):
         return DOUBTS[int(self.fault)]
 
 
+@near_host
 @functools.partial(jax.jit, static_argnums=(0, 5))
 def _sampled(
     inputs: Inputs,

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._backend.defaults import near_host
 from .._backend.devices import Placement, program
 from .._backend.pytrees import Array, lane
 from ..envs.base import whole
@@ -29,6 +30,7 @@ from .formula import Formula, legal_places
 BATCHES, CHUNK = (8, 128, 4096), 1 << 16  # rows: few shapes to compile; what is held at once
 
 
+@near_host
 @jax.jit
 def _look(table: Table, weights: jax.Array, obs: jax.Array) -> tuple[Active, jax.Array]:
     return table.look(weights, obs)
@@ -53,7 +55,7 @@ class LinearPolicy:
     ) -> None:
         self.problem, self._parts = problem, list(parts)
         self.model: tuple[Table, np.ndarray] = jax.tree.map(np.array, (table, weights))
-        self._on_device: tuple[Table, jax.Array] = jax.device_put(self.model)
+        self._on_device: tuple[Table, jax.Array] = near_host(jax.device_put)(self.model)
 
     @property
     def heads(self) -> list["LinearPolicy"]:
@@ -109,7 +111,7 @@ class LinearPolicy:
 
     @functools.cached_property
     def _batch(self) -> Callable[[np.ndarray], jax.Array]:
-        placement = Placement.on(jax.local_devices()[:1], self.model[0].is_simple)
+        placement = Placement.on(None, self.model[0].is_simple)
         model = placement.put(lane(self.model, None))
         return functools.partial(program(placement, _q_values, ()), *model)
 

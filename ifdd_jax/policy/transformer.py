@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Self
 import jax
 import numpy as np
 
+from .._backend.defaults import near_host
 from ..features.active import Active
 from ..features.base import Table
 from ..spaces.forms import Observation
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 ROWS = 1024  # that are activated at once
 
 
+@near_host
 @jax.jit
 def _activate(table: Table, obs: jax.Array) -> Active:
     return jax.vmap(table.activate)(obs)

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from .. import status
-from .._backend.devices import cores
+from .._backend.defaults import cores
 from .._backend.keys import Keys
 from .._backend.pytrees import Array, T, arrays, lane, static
 from ..analysis import checks

@@ -11,8 +11,8 @@ import jax
 import numpy as np
 
 from .. import status
+from .._backend.defaults import Device
 from .._backend.devices import Placement
-from .._backend.fusion import Device
 from .._backend.pytrees import T, lane
 from .._backend.threads import each
 from ..experience.python_envs import workers_of
@@ -261,7 +261,7 @@ class Driver:
 
 def tell_if_slow(plan: Plan, devices: Sequence[Device] | None) -> None:
     """Say before a run if it cannot take the fast path that its devices have."""
-    if Placement.on(devices).fuse and (causes := plan.obstacles()):
+    if Placement.on(plan.devices(devices)).fuse and (causes := plan.obstacles()):
         log.warning(
             f"the loop is not compiled as one kernel, because of {', '.join(causes)}; "
             "that can be several times slower"

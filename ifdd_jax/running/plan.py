@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from .._backend import memory
+from .._backend.defaults import Device, default_devices
 from .._backend.devices import Placement
-from .._backend.fusion import Device
 from .._backend.pytrees import Array
 from ..envs.base import whole
 from ..envs.check import check_attributes, check_shapes
@@ -129,13 +129,18 @@ class Plan:
         found = world.obstacles() if isinstance(world, Simulator) else []
         return [f"{' and '.join(found)} in the environment"] if found else []
 
+    def devices(self, asked: Sequence[Device] | None) -> Sequence[Device]:
+        """Seeds that Python steps take turns, however many they are."""
+        in_jax = isinstance(self.budget.world, Simulator)
+        return default_devices(len(self.budget.keys) if in_jax else 1) if asked is None else asked
+
     def spread(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:
         """Where this process works, and the seeds as [process, group, lane]."""
         raise NotImplementedError
 
     def deal(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:
         """This process's seeds as [group, lane]. Refuses what would not fit."""
-        placement, lanes = self.spread(devices)
+        placement, lanes = self.spread(self.devices(devices))
         self.require_memory(lanes[0].size, placement.devices)
         return placement, lanes[jax.process_index()]
 

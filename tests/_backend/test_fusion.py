@@ -18,6 +18,7 @@ from ifdd_jax.algorithms.solve.solve import plan_run
 from ifdd_jax.running.driver import tell_if_slow
 from ifdd_jax.running.plan import Budget
 
+pytestmark = pytest.mark.usefixtures("on_cpu")
 AGENT = ifdd.Agent(ifdd.IFDD(5.0), epsilon=0.5)
 
 
@@ -87,7 +88,11 @@ def test_the_usual_path_learns_the_same(monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_accelerators_form_of_train_learns_the_same_and_never_waits(fixed_loops):
+def test_the_accelerators_form_of_train_learns_the_same_and_never_waits(fixed_loops, monkeypatch):
+    monkeypatch.setattr(
+        "ifdd_jax.algorithms.paper.group.SEARCHED", (32, 64)
+    )  # The features outgrow both.
+
     def train():
         return ifdd.train(Shelf(), AGENT.replace(threshold=2), keys(2), steps=1500, eval_episodes=0)
 

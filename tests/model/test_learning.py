@@ -130,7 +130,7 @@ def test_what_if_takes_one_observation():
         ifdd.plot.dependencies(None)
 
 
-def test_the_accelerators_form_of_a_step_draws_the_same_and_never_waits(monkeypatch):
+def test_the_accelerators_form_of_a_step_draws_the_same_and_never_waits(monkeypatch, on_cpu):
     def step(random, action, x, n):
         after = {"x": 0.9 * x + action * n / 10 + random.normal() / 50, "n": random.integers(6)}
         return after, x * n * action, False

@@ -52,7 +52,7 @@ def test_a_tree_is_judged_by_its_return_and_not_by_its_teacher():
     assert env.share(tree) > 0.999 and tree.sizes["lost"][0].mean < -0.2
 
 
-def test_compiled_trials_play_a_tree_with_sums_as_stepping_does():
+def test_compiled_trials_play_a_tree_with_sums_as_stepping_does(on_cpu):
     env = ifdd.envs.make("inventory")
     problem = Problem.of(env)
     table, weights, _ = Node([0]).as_table(problem)

@@ -53,7 +53,7 @@ class LogPlanner:
     def _plan(self, fold: Fold, rules: ModelParameters, rows: int) -> Learned:
         keys = fold.generator.integers(1 << 32, size=(1, 2), dtype=np.uint32)
         plan, each = planner_plan(self.problem, False, keys, rows, Solver()), lane(rules, None)
-        placement, lanes = plan.spread(jax.local_devices()[:1])
+        placement, lanes = plan.spread(None)
         each = lane(each, (seeds := lanes[0, 0]))
         planner = Planner(plan, placement, seeds, each)
         planner.improve(each, np.full(len(seeds), span_of(fold.train.steps.reward)), 1)

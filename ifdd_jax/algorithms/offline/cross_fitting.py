@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._backend.devices import cores
+from ..._backend.defaults import cores
 from ..._backend.pytrees import T
 from ..._backend.threads import each
 from ...analysis.trees.pruning import HeldOut

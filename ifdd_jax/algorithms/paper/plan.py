@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import jax
 import numpy as np
 
+from ..._backend.defaults import Device
 from ..._backend.devices import Placement
-from ..._backend.fusion import Device
 from ..._backend.pytrees import is_traced
 from ...experience.simulator import Simulator
 from ...results.run import Request
@@ -80,8 +80,10 @@ class TrainingPlan(Plan):
         placement = Placement.on(devices, not self.obstacles())
         if not isinstance(world, Simulator):
             groups = 1  # Python steps these environments, so threads would only queue.
-        elif not placement.on_cpu:  # The host serves one group while the other runs.
-            groups = 2 if self.agent.features.on_host else 1
+        elif not placement.on_cpu:
+            groups = (
+                placement.served_groups(len(self.budget.keys)) if self.agent.features.on_host else 1
+            )
         elif not placement.fuse:
             groups = 1  # Unfused code pays for each operation, and so needs wide batches.
         return placement, placement.deal(len(self.budget.keys), jax.process_count(), groups)

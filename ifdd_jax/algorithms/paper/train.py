@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._backend.fusion import Device
+from ..._backend.defaults import Device
 from ..._backend.keys import Keys, raw_keys, typed
 from ..._backend.pytrees import Array, is_traced, lane
 from ..._backend.threads import meanwhile
@@ -69,7 +69,7 @@ def train(
         save: a file to save the run in as it goes, at the end, and on Ctrl-C or SIGTERM.
         resume: go on from `save` if it exists. Only `steps` may differ.
         progress: show a progress bar.
-        devices: the devices to spread the seeds over; by default, all of this process.
+        devices: the devices to spread the seeds over; by default, the CPU unless they are many.
         callback: called with the `Run` so far at each checkpoint; returning True stops it.
         start: a list of conjunctions to begin with, or an earlier `Policy` with these variables.
 

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import jax
 import numpy as np
 
+from ..._backend.defaults import Device
 from ..._backend.devices import Placement
-from ..._backend.fusion import Device
 from ...analysis.rarity import Rarity
 from ...envs.base import Variable
 from ...experience.transitions import Transitions
@@ -205,4 +205,5 @@ class SolvingPlan(Plan):
         placement = Placement.on(devices)
         simple = placement.fuse and not self.obstacles()
         placement = Placement(placement.devices, simple, placement.fuse, alone=placement.fuse)
-        return placement, placement.deal(len(self.budget.keys), jax.process_count(), 2)
+        seeds = len(self.budget.keys)
+        return placement, placement.deal(seeds, jax.process_count(), placement.served_groups(seeds))

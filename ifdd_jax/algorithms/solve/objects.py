@@ -9,8 +9,8 @@ from typing import cast
 import jax
 import numpy as np
 
+from ..._backend.defaults import Device
 from ..._backend.devices import Placement
-from ..._backend.fusion import Device
 from ..._backend.pytrees import lane
 from ...analysis.recording import acting
 from ...envs.base import MAX_VARIABLES, whole

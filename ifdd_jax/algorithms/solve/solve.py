@@ -9,8 +9,8 @@ from typing import cast
 import jax
 import numpy as np
 
+from ..._backend.defaults import Device
 from ..._backend.devices import Placement
-from ..._backend.fusion import Device
 from ..._backend.keys import Keys, raw_keys
 from ..._backend.pytrees import is_traced
 from ...analysis.functions import policy_behind
@@ -181,7 +181,7 @@ def solve(
         save: a file to save the run in as it goes, at the end, and on Ctrl-C or SIGTERM.
         resume: go on from `save` if it exists.
         progress: show a progress bar.
-        devices: the devices to spread the seeds over; by default, all of this process.
+        devices: the devices to spread the seeds over; by default, the CPU unless they are many.
         callback: called with the `Run` so far at each checkpoint; returning True stops it.
         model: whether to plan in a learned model too; by default, below a million steps.
         start: a function of the observation, a `Policy` or a log. It leads the first steps, and is

@@ -168,7 +168,7 @@ class Conjunctions(InitialTable):
         tables, active = (self.allowed, self.line, self.roles), super().activate(obs).index
         if fixed_loops() and len(obs) <= WIDE:
             fixed = _fixed_search if len(obs) <= NARROW else _wide_search
-            in_use = arange(self.capacity)[:, None] < self.count
+            in_use = arange(len(self.members))[:, None] < self.count
             active = fixed(jnp.where(in_use, self.members, -1), obs, active)
         else:
             search = functools.partial(_search, sum(self.sizes))
