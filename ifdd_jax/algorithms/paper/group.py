@@ -11,6 +11,7 @@ from ..._backend.devices import Placement, copied, program
 from ..._backend.packing import Layout, pack
 from ..._backend.pytrees import lane
 from ...features.base import Records, Snapshot, Table
+from ...features.ifdd.on_host import HostDictionary
 from ...running.seed_group import SeedGroup, Standing
 from ...saving import snapshots
 from ...saving.snapshots import reindexed
@@ -19,6 +20,8 @@ from .held import hold, layout_of, release
 from .loop import TrainingState
 from .model import receive
 from .plan import MAX_ROUNDS, TrainingPlan
+
+SEARCHED = 256, 1024, 4096, 16_384
 
 
 class TrainingGroup(SeedGroup):
@@ -45,9 +48,19 @@ class TrainingGroup(SeedGroup):
             self._pack = program(placement.unfused(), pack, ())
             self._unpack = program(placement.unfused(), Layout.unpack, (layout,))
         else:
-            step = loop.collect if self.host else loop.advance
-            self._loop = program(placement, step, (spec,), 2, 2)
+            self._loop = self._loop_for(self._searched())
         self._receive = program(placement, receive, (), 0, 0)
+
+    def _searched(self) -> int | None:
+        """The rows that hold every published feature, in few sizes, since each is compiled."""
+        if not self.placement.has_fixed_loops or not isinstance(self.host, HostDictionary):
+            return None
+        used, capacity = self.host.published.max(), self.host.members.shape[1]
+        return next((n for n in SEARCHED if used <= n <= capacity // 2), None)
+
+    def _loop_for(self, searched: int | None) -> Callable:
+        self._rows, spec = searched, dataclasses.replace(self.spec, searched=searched)
+        return program(self.placement, loop.collect if self.host else loop.advance, (spec,), 2, 2)
 
     def _beside(self) -> tuple:
         return self.agent, self.keys, self.state.clipped
@@ -86,6 +99,8 @@ class TrainingGroup(SeedGroup):
     def _chunk(self, begin: int, end: int) -> int:
         """Learn up to `end` or until the host has its turn, and return where that was."""
         end = loop.chunk_end(self.spec, begin, end) if self.host else end
+        if (searched := self._searched()) != self._rows:
+            self._loop = self._loop_for(searched)
         result = self._loop(self.agent, self.keys, self.state, np.int32(begin), np.int32(end))
         self.state = result[0] if self.host else result
         if self.host:

@@ -45,6 +45,7 @@ class TrainingSpec:
     history: int  # the steps that traces remember
     every: int  # the transitions in a chunk, a multiple of `num_envs`
     rounds: int  # the most rounds that one call of `collect` takes
+    searched: int | None = None  # the first rows of `Conjunctions`, if no later one is in use
 
 
 class TrainingState(NamedTuple):
@@ -144,6 +145,16 @@ def _round(
     return TrainingState(model._replace(traces=traces), episodes, clipped), records
 
 
+def _with_members(
+    state: TrainingState, members: jax.Array | None, rows: int | None
+) -> TrainingState:
+    """A search of fixed length reads every row that it is given, used or not."""
+    if members is None:
+        return state
+    table = state.model.table.replace(members=members[:rows])
+    return state._replace(model=state.model._replace(table=table))
+
+
 def collect(
     spec: TrainingSpec,
     agent: Agent,
@@ -171,7 +182,10 @@ def collect(
         return _round(spec, agent, state, mine, step, live)
 
     if fixed_loops():  # Unrolled rounds share the kernels that keep the loop's books.
-        return jax.lax.scan(one_round, state, arange(spec.rounds), unroll=4)
+        members = state.model.table.members if spec.searched else None  # type: ignore[attr-defined]
+        state = _with_members(state, members, spec.searched)
+        state, records = jax.lax.scan(one_round, state, arange(spec.rounds), unroll=4)
+        return _with_members(state, members, None), records
 
     def body(i: jax.Array, carry: tuple[TrainingState, Records]) -> tuple[TrainingState, Records]:
         state, record = one_round(carry[0], i)
