@@ -153,3 +153,16 @@ def test_they_lose_a_race_where_the_objects_hide_what_matters():
     run = ifdd.solve(env, keys(1), steps=20_000, model=False, checkpoints=1, eval_episodes=20)
     assert run.returns[0, -1] > 18 and not isinstance(run.policy(), ifdd.PriorityRule)
     assert run.priority_rule().evaluate(env).returns.mean() < 15
+    assert run.real_steps["objects"] <= 4000 and run.real_steps["trial"] == 800
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stop", [2, 4], ids=["before their later steps", "after them"])
+def test_a_race_goes_on_from_its_file(stop, tmp_path):
+    env, given = Ring(12), {"steps": 6000, "checkpoints": 5, "eval_episodes": 0, "model": False}
+    whole = ifdd.solve(env, keys(2), **given)
+    given["save"] = tmp_path / "run.npz"
+    ifdd.solve(env, keys(2), callback=lambda run: len(run.checkpoints) == stop, **given)
+    resumed = ifdd.solve(env, keys(2), resume=True, **given)
+    assert 3500 < resumed.real_steps["objects"] == whole.real_steps["objects"] <= 3600
+    assert str(resumed.priority_rule(1)) == str(whole.priority_rule(1))

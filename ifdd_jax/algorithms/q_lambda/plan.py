@@ -43,7 +43,7 @@ class Probe(NamedTuple):
     length: float = 0.0  # the mean of an episode
     clock: str = ""  # a variable that counts the steps, if episodes are cut off
     formula: Plain | None = None  # a first one's `weights`, and its `gain` over random amounts
-    objects: int = 0  # the steps that shared rules take, after the warm-up
+    objects: int = 0  # the steps that shared rules take first, after the warm-up
 
     @classmethod
     def of_run(cls, run: Run) -> "Probe":
@@ -62,7 +62,7 @@ class TrialSteps(NamedTuple):
     model: int = 0
     start: int = 0
     formula: int = 0  # with those of its search
-    objects: int = 0
+    objects: int = 0  # with their later steps
 
 
 UNPROBED = Probe()

@@ -16,7 +16,7 @@ from ...experience.transitions import Transitions
 from ...features.conditions.table import MAX_VALUES
 from ...model.environment import Model
 from ...model.inputs import obstacle
-from ...objects.instances import arrangements
+from ...objects.instances import arrangements, laid_out
 from ...results.run import Run
 from ...settings import Plain, Settings
 from ...spaces.parts import PartsSpace
@@ -24,7 +24,7 @@ from ...spaces.problem import Problem
 from ..q_lambda.plan import Probe, TrialSteps
 from ..q_lambda.solver import Solver
 from ..shared.learner import World
-from .objects import own_steps, racing_world
+from .objects import LATER, first_steps, racing_world
 from .race import saved_warm_up
 from .starts import Start
 from .trials import FEWEST_PAIRS
@@ -56,7 +56,7 @@ class Decisions(NamedTuple):
     settings: Plain  # that suit the problem better than those of `Solver`
     trials: TrialSteps
     reasons: list[Plain]  # a row for each choice, with its evidence
-    world: World | None = None  # if shared rules are still to take their steps
+    world: World | None = None  # if shared rules race
 
 
 def arranged(env: AnyEnvironment, earlier: Problem | None) -> AnyEnvironment:
@@ -132,7 +132,7 @@ def _trials(env: AnyEnvironment, steps: int, probe: Probe, model: bool, start: b
         share * (model and affords),
         min(MOST_TRIAL, int(START_TRIAL * steps)) * start,
         min(MOST_FORMULA, int(FORMULA_SHARE * steps / (1 + start))) if probe.formula else 0,
-        min(MOST_TRIAL, int(OBJECT_TRIAL * steps)) if probe.objects else 0,
+        min(MOST_TRIAL, int(OBJECT_TRIAL * steps)) + LATER * probe.objects if probe.objects else 0,
     )
 
 
@@ -222,7 +222,7 @@ def decide(
     has_objects = "objects" not in without and arrangements(env)
     world = racing_world(env, found.sampled, steps) if has_objects else None
     if isinstance(world, World):
-        probe = probe._replace(objects=own_steps(steps) // (1 if start is None else 2))
+        probe = probe._replace(objects=first_steps(steps) // (1 if start is None else 2))
     elif world:
         reasons.append({"choice": "shared rules", "outcome": "no", "evidence": world})
     trials = _trials(env, steps, probe, not against, start is not None)
@@ -239,6 +239,10 @@ def decided_before(
     env, probe = with_bins_of(saved.variables, env), Probe.of_run(saved)
     agent = Settings.from_dict(saved.request["agent"])
     model = bool(saved.request.get("model")) if model is None else model
+    world = None
+    if probe.objects:
+        arrangement = saved.priority_rule()._arrangement
+        world = World(*found, arrangement) if (found := laid_out(env, arrangement)) else None
     return Decisions(
         env,
         None,
@@ -249,4 +253,5 @@ def decided_before(
         {name: getattr(agent, name) for name in DECIDED},
         _trials(env, steps, probe, model, start is not None),
         saved.request.get("decisions", []),
+        world,
     )

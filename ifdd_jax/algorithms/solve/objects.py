@@ -1,49 +1,39 @@
-"""Shared rules in `solve`: as a candidate, or alone where no flat learner can take the problem."""
+"""Shared rules as a candidate in the race."""
 
-import dataclasses
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import cast
 
-import jax
 import numpy as np
 
-from ..._backend.defaults import Device
-from ..._backend.devices import Placement
 from ..._backend.pytrees import lane
 from ...analysis.recording import acting
-from ...envs.base import MAX_VARIABLES, whole
 from ...experience import sampling
-from ...experience.choosing import at_random
 from ...experience.python_envs import AnyEnvironment, beside_instances
-from ...experience.rollouts import Player, longest_episode, opened
-from ...experience.steps import Scores
+from ...experience.rollouts import Player
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
-from ...features.conditions.table import MAX_VALUES
 from ...objects.instances import arrangements, laid_out, plainness
 from ...objects.lifting import obstacle
 from ...report.statistics import UNKNOWN
 from ...results.priority import PriorityRule
-from ...results.run import Request, Run
-from ...running.plan import Budget, Plan
-from ...running.seed_group import SeedGroup
+from ...running.plan import Plan
 from ...saving import snapshots
 from ...spaces.problem import Problem
 from ..q_lambda.solver import Solver
-from ..shared.evidence import STEP_ROWS
-from ..shared.learner import KEPT_VALUES, SharedLearner, World
+from ..shared.learner import SharedLearner, World
 from .race import Candidate, Race
 
-SHARE, LATER_SHARE, FIRST_STEPS, MOST_STEPS = 0.6, 0.1, 24_000, 60_000  # See `own_steps`.
-FLAT_PARTS = 256  # With more, a flat learner would only cost time.
-MOST_INSTANCES, FEWEST_STEPS = 32, 300
+SHARE, LATER_SHARE, FIRST_STEPS, MOST_STEPS = 0.6, 0.1, 24_000, 60_000  # See `first_steps`.
+FEWEST_STEPS = 300
+LATER = 2  # times their first steps, which they take halfway if they are still in the race
+TRYING = 0.5  # the share of their trials' steps that is taken then
 
 
-def own_steps(steps: int) -> int:
+def first_steps(steps: int) -> int:
     """Those of shared rules in a race. They need few, and a flat learner catches up with many."""
-    return int(min(SHARE * steps, FIRST_STEPS + LATER_SHARE * steps, MOST_STEPS))
+    return int(min(SHARE * steps, FIRST_STEPS + LATER_SHARE * steps, MOST_STEPS)) // (1 + LATER)
 
 
 def likeliest_world(env: AnyEnvironment, real: Transitions | None) -> World | str:
@@ -68,222 +58,99 @@ def racing_world(env: AnyEnvironment, real: Transitions | None, steps: int) -> W
     return world if steps >= FEWEST_STEPS else f"they need {FEWEST_STEPS} steps"
 
 
-def is_too_large(env: AnyEnvironment) -> bool:
-    """Whether it has objects, and too many for a flat learner."""
-    problem = Problem.of(env)
-    is_wide = len(problem.sizes) > MAX_VARIABLES or sum(problem.sizes) > MAX_VALUES
-    return (is_wide or len(problem.actions.heads) > FLAT_PARTS) and bool(arrangements(env))
-
-
 def discount_of(plan: Plan) -> float:
     return float(np.mean(cast(Solver, plan.agent).discount))  # type: ignore[arg-type]
 
 
-def _embedded(rules: Sequence[PriorityRule]) -> Snapshot:
+def embedded(rules: Sequence[PriorityRule]) -> Snapshot:
     """Each seed's rule as JSON. They share all but their priorities."""
     headers = (json.dumps(rule.contents()[0] | {"problem": None}).encode() for rule in rules)
     return snapshots.join([{"objects.rule": np.frombuffer(x, np.uint8)[None]} for x in headers])
 
 
 class ObjectCandidate(Candidate):
-    """It takes all its steps first, and the other learners learn from those too.
+    """It takes a third of its steps first, and the rest halfway unless it is clearly behind.
 
-    It is the result unless it is behind, since it is short and plays other instances.
+    The other learners learn from those steps too. It is the result unless it is behind in the end,
+    since it is short and plays other instances.
     """
 
-    def __init__(self, world: World | None, given: Transitions | None, race: Race) -> None:
+    def __init__(self, world: World, given: Transitions | None, race: Race) -> None:
         self.world, self.given, self.race, seeds = world, given, race, len(race.seeds)
-        self.steps, self.rules = race.plan.trials.objects, list[PriorityRule]()
+        self.first, self.rules = race.plan.probe.objects, list[PriorityRule]()
+        self.trial_steps = race.plan.trials.objects - LATER * self.first
+        self.learners: Snapshot = {}  # after their first steps
         self.outcome: Snapshot = {
+            "objects.waiting": np.ones(seeds, bool),
+            "objects.racing": np.ones(seeds, bool),
             "objects.kept": np.zeros(seeds, bool),
             "trial.objects": np.array([UNKNOWN] * seeds),
             "steps.objects": np.zeros(seeds, np.int64),
         }
 
     def _learned(self, number: int) -> SharedLearner:
-        assert self.world
-        race, key = self.race, np.asarray(self.race.budget.keys)[self.race.seeds[number]]
-        given = race.plan.probe.objects, discount_of(race.plan), self.given
-        learner = SharedLearner([self.world], key, *given)
+        race, is_later = self.race, bool(self.rules)
+        key = np.append(np.asarray(race.budget.keys)[race.seeds[number]], [1] * is_later)
+        given = self.first * (1 + LATER * is_later), discount_of(race.plan), self.given
+        learner = SharedLearner([self.world], key.astype(np.uint32), *given)
+        if is_later:
+            learner.restore(lane(self.learners, number))
+            learner.entrants = [self.rules[number].priorities]
         with learner.closing:
             beside_instances(race.budget.env, learner.learn_to, learner.steps)
         return learner
 
-    def begin(self) -> None:
-        race, problem, own = self.race, self.race.budget.problem, list[Transitions]()
-        if self.rules or not self.world:
-            return
-        for number, learner in enumerate(race.by_lane(self._learned)):
-            self.rules.append(learner.policy())
-            np.asarray(self.outcome["steps.objects"])[number] = learner.spent
-            if learner.own:
-                own.append(sampling.in_bins(Transitions.joined(learner.own), problem.observations))
+    def _learn(self) -> list[SharedLearner]:
+        learners, problem = self.race.by_lane(self._learned), self.race.budget.problem
+        self.rules = [learner.policy() for learner in learners]
+        self.outcome["steps.objects"] = np.array([learner.spent for learner in learners], np.int64)
         is_alike = self.rules[0].problem.actions.shape == problem.actions.shape
-        if len(own) == len(race.seeds) and is_alike:
-            race.take_in(own)
+        if is_alike and all(learner.own for learner in learners):
+            own = (Transitions.joined(learner.own) for learner in learners)
+            self.race.take_in([sampling.in_bins(x, problem.observations) for x in own])
+        return learners
+
+    def begin(self) -> None:
+        if not self.rules:
+            self.learners = snapshots.join([lane(x.arrays(), None) for x in self._learn()])
 
     def _players(self) -> list[Player]:
         return [acting(self.race.budget.env, rule, np.zeros(2, np.uint32)) for rule in self.rules]
 
     def _leads(self, steps: int) -> np.ndarray:
+        """[seed]: the leader's lead in the return, with its margin."""
         verdicts = self.race.play_off(self._players(), np.full(len(self.rules), steps))
         self.outcome["trial.objects"] = np.array([verdict.total for verdict in verdicts])
         return np.asarray(self.outcome["trial.objects"]).T[:2]
 
+    def _give_up_if_out(self) -> None:
+        if not self.outcome["objects.racing"].any():
+            self.race.give_up(objects=math.floor(TRYING * self.trial_steps))
+
     def review(self) -> None:
-        if self.race.led.any():  # Only a plan can be spared.
-            lead, margin = self._leads(self.steps // 3)
-            self.race.outrun |= lead < -margin
+        """Seeds that share a group go on together."""
+        if not self.outcome["objects.waiting"].any():
+            return
+        lead, margin = self._leads(math.floor(TRYING * self.trial_steps))
+        self.outcome["objects.waiting"] = np.zeros(len(lead), bool)
+        self.outcome["objects.racing"] = np.full(len(lead), not (lead > margin).all())
+        if self.outcome["objects.racing"].any():
+            self._learn()
+        self._give_up_if_out()
 
     def settle(self) -> None:
-        lead, margin = self._leads(self.steps - self.steps // 3)
-        self.outcome["objects.kept"] = kept = ~(lead > np.nan_to_num(margin) / 2)
-        self.race.outsiders |= {k: x for k, x in enumerate(self._players()) if kept[k]}
+        if self.outcome["objects.racing"].any():
+            lead, margin = self._leads(self.trial_steps - math.floor(TRYING * self.trial_steps))
+            self.outcome["objects.kept"] = kept = ~(lead > np.nan_to_num(margin) / 2)
+            self.race.outsiders |= {k: x for k, x in enumerate(self._players()) if kept[k]}
 
     def arrays(self) -> Snapshot:
-        return self.outcome | (_embedded(self.rules) if self.rules else {})
+        return self.outcome | self.learners | (embedded(self.rules) if self.rules else {})
 
     def restore(self, saved: Snapshot) -> None:
         self.outcome |= {name: np.array(saved[name]) for name in self.outcome}
         self.outcome["objects.kept"] &= self.race.finished
+        self.learners = {name: x for name, x in saved.items() if name.startswith("shared.")}
         problem = self.race.budget.problem
         self.rules = [PriorityRule.embedded(problem, x) for x in saved.get("objects.rule", ())]
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class SharingPlan(Plan):
-    """Shared rules alone, on one instance or several. A given `start` is set against them."""
-
-    worlds: Sequence[World] = ()
-    given: Transitions | None = None  # random steps of the first instance
-    start: PriorityRule | None = None
-
-    @property
-    def every(self) -> int:
-        return max(1, self.budget.steps // 50)
-
-    def footprint(self) -> dict[str, int]:
-        kept = sum(min(KEPT_VALUES, self.budget.steps * len(x.env.variables)) for x in self.worlds)
-        return {"steps": 40 * kept + 1000 * STEP_ROWS}
-
-    def obstacles(self) -> list[str]:
-        return []
-
-    def spread(self, devices: Sequence[Device] | None) -> tuple[Placement, np.ndarray]:
-        placement = Placement(Placement.on(devices).devices[:1], False, False, alone=True)
-        return placement, placement.deal(len(self.budget.keys), jax.process_count(), 2)
-
-
-def plan_sharing(
-    envs: Sequence[AnyEnvironment],
-    budget_in: Callable[[AnyEnvironment], Budget],
-    solver: Solver,
-    start: object,
-    saved: Run | None,
-) -> SharingPlan:
-    """Check the instances, and take some random steps of the first."""
-    whole("the number of instances", len(envs), 1, MOST_INSTANCES)
-    if start is not None and not isinstance(start, PriorityRule):
-        raise ValueError("where shared rules learn alone, start must be a PriorityRule")
-    if isinstance(first := likeliest_world(envs[0], None), str):
-        raise ValueError(
-            f"only shared rules learn from several instances or very large ones, but {first}"
-        )
-    budget, given = budget_in(first.env), None
-    if saved and "objects.rule" in saved.arrays:
-        arrangement = saved.priority_rule()._arrangement
-    else:
-        with opened(first.env) as batch:
-            count = min(sampling.STEPS, math.ceil(budget.steps / (10 * len(envs))))
-            given = sampling.sampled_steps(batch, at_random(0), count, longest_episode(first.env))
-        arrangement = cast(World, likeliest_world(envs[0], given)).arrangement
-    like = start.layout if start else first.layout, start.problem if start else budget.problem
-    worlds = []
-    for number, env in enumerate(envs):
-        if not (found := laid_out(env, arrangement, *like)):
-            raise ValueError(f"instance {number} declares no objects")
-        worlds.append(World(*found, arrangement))
-    request = Request({"agent": solver.to_dict()} | budget.request)
-    request |= {"instances": [world.layout.digest for world in worlds]}
-    discount = first.env.discount if solver.discount is None else solver.discount
-    return SharingPlan(
-        budget, solver.replace(discount=discount, max_features=1), request, worlds, given, start
-    )
-
-
-class SharingGroup(SeedGroup):
-    """Its curves are those of the first instance."""
-
-    def __init__(self, plan: SharingPlan, placement: Placement, seeds: np.ndarray) -> None:
-        super().__init__(plan.budget, placement, seeds)
-        self.before = len(plan.given.first) if plan.given else 0
-        given = max(1, plan.budget.steps - self.before), discount_of(plan), plan.given
-        self.learners = [
-            SharedLearner(plan.worlds, key, *given) for key in np.asarray(plan.budget.keys)[seeds]
-        ]
-        for learner in self.learners:
-            learner.starts = [plan.start.priorities] if plan.start else []
-
-    def rehearsals(self) -> list[Callable[[], object]]:
-        return []
-
-    def learn(self, begin: int, end: int) -> None:
-        with self.on_host():
-            for learner in self.learners:
-                beside_instances(self.budget.env, learner.learn_to, end - self.before)
-
-    def status(self) -> jax.Array:
-        return jax.numpy.zeros(len(self.seeds), np.int32)
-
-    def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
-        if not episodes or not horizon:
-            return self.no_scores()
-        players = (Player(self.budget.env, x.policy().choose) for x in self.learners)
-        played = [self.mean_scores(k, player, step, episodes) for k, player in enumerate(players)]
-        return Scores(*np.array(played, np.float32).T), self.no_scores()[1]
-
-    def measure(self, step: int, horizon: int) -> Snapshot:
-        scores, faults = beside_instances(self.budget.env, self.rationed_scores, step, horizon)
-        counts = np.array([len(x.policy().priorities.scores.rules) for x in self.learners])
-        return scores._asdict() | {
-            "feature_counts": counts,
-            "td_errors": np.nan * counts,
-            "faults": faults,
-        }
-
-    def arrays(self) -> Snapshot:
-        zeros, sizes = np.zeros(len(self.seeds), np.int32), self.budget.problem.sizes
-        found = snapshots.join([lane(learner.arrays(), None) for learner in self.learners])
-        found |= {
-            name: zeros
-            for name in ("model.status", "model.table.full", "model.episodes", "steps.bins")
-        }
-        return (
-            found
-            | _embedded([learner.policy() for learner in self.learners])
-            | {
-                "objects.kept": zeros == 0,
-                "model.scale": zeros + 1,
-                "clipped": np.zeros((len(zeros), len(sizes)), np.int32),
-                "steps.probe": zeros + self.before,
-                "steps.evaluation": self.evaluated.round().astype(np.int64),
-            }
-        )
-
-    def restore(self, saved: Snapshot, step: int) -> None:
-        self.before, self.evaluated = (
-            int(saved["steps.probe"][0]),
-            np.array(saved["steps.evaluation"], float),
-        )
-        for number, learner in enumerate(self.learners):
-            learner.steps = max(1, self.budget.steps - self.before)
-            learner.restore(lane(saved, number))
-            if step == self.budget.steps:
-                learner.best = PriorityRule.embedded(
-                    self.budget.problem, saved["objects.rule"][number]
-                ).priorities
-
-    def close(self) -> None:
-        for learner in self.learners:
-            learner.closing.close()
-        super().close()
+        self._give_up_if_out()

@@ -150,7 +150,8 @@ class Race(SolvingGroup):
         """Let the learners have the steps that a candidate has taken for each seed."""
         each = [lane(own, np.s_[: min(len(x.first) for x in each)]) for own in each]
         self._take_in(each)
-        self.foreign = stacked(each) if self.archive else None
+        joined = (filter(None, [lane(self.foreign, k), own]) for k, own in enumerate(each))
+        self.foreign = stacked(list(map(Transitions.joined, joined))) if self.archive else None
 
     def give_up(self, **left: int) -> None:
         """The steps that were kept for a candidate go to the direct learner, but those `left`."""
@@ -213,6 +214,8 @@ class Race(SolvingGroup):
             foreign=self.foreign,
             visits={"led": self.led},
         )
+        if self.foreign:  # Those of other groups may be longer.
+            own["foreign_steps"] = np.full(len(self.seeds), self.foreign.first.shape[1])
         if self.archive and (before := self.plan.warm_up):
             own["warm_up"] = lane(lane(before, None), np.zeros(len(self.seeds), int))
         found = super().arrays() | snapshots.flatten(own) | {"steps.trial": self.trial_steps}
@@ -226,7 +229,9 @@ class Race(SolvingGroup):
         super().restore(saved, step)
         self.guide, self.state = self.state.model, self.state._replace(model=direct)
         self.archive = self.archive and snapshots.unflatten(self.archive, saved, "diary")
-        self.foreign = snapshots.transitions(saved, "foreign") if "foreign.first" in saved else None
+        if "foreign.first" in saved:
+            count = saved["foreign_steps"].min()
+            self.foreign = lane(snapshots.transitions(saved, "foreign"), np.s_[:, :count])
         self.led = np.array(saved["visits.led"]) & bool(self._stages)
         if self.finished:
             self.trial_steps = np.asarray(saved.get("steps.trial", self.trial_steps))

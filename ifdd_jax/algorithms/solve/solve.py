@@ -35,8 +35,9 @@ from ..q_lambda.solver import Solver
 from .decisions import Decisions, arranged, check_choices, decide, decided_before
 from .formulas import FormulaCandidate
 from .model_based import ModelBasedCandidate
-from .objects import ObjectCandidate, SharingGroup, SharingPlan, is_too_large, plan_sharing
+from .objects import ObjectCandidate
 from .race import Candidate, Race
+from .sharing import SharingGroup, SharingPlan, is_too_large, plan_sharing
 from .starts import Given, Start, StartCandidate, imitation
 from .warm_up import before_binning
 
@@ -143,7 +144,7 @@ def plan_run(
     )
     plan = _with_a_model(plan, solver) if decisions.model else plan
     policy = begin and _start_policy(begin, plan, decisions, saved, solver)
-    if decisions.probe.objects:
+    if decisions.world:
         given = decisions.world, decisions.warm_up and decisions.warm_up.sampled
         plan = plan.replace(objects=functools.partial(ObjectCandidate, *given))
     return plan.replace(start=begin, start_policy=policy)
