@@ -51,6 +51,26 @@ def test_the_recorded_learners_are_reproduced(name, on_device):
 
 
 @pytest.mark.parametrize("on_device", [False, True])
+def test_they_agree_with_plain_python(on_device):
+    features = ifdd.IFDD(2.0, relevance="plus", on_device=on_device)
+    every = 1 if on_device else 4  # The host's features appear when it is asked.
+    agent = ifdd.Agent(features, step_size=0.3, discount=0.9, trace_decay=0.8)
+    learner, generator = ifdd.functional([2, 3, 2], 2, agent), np.random.default_rng(0)
+    plain = ifdd.reference.PlainIFDD([2, 3, 2], 2, 2.0, 0.9, True, 0.8, every)
+    obs, actions = generator.integers([2, 3, 2], size=(201, 3)), generator.integers(2, size=201)
+    state, update = learner.init(KEY), jax.jit(learner.update)
+    for t in range(200):
+        reward, ends = 3.0 * (obs[t].sum() % 2) - actions[t], t % 7 == 6
+        state, error = update(state, obs[t], actions[t], reward, obs[t + 1], actions[t + 1], ends)
+        state = learner.discover(state) if t % 4 == 3 else state
+        target = reward + 0.9 * plain.q(obs[t + 1])[actions[t + 1]] * (not ends)
+        assert error == pytest.approx(plain.update(obs[t], actions[t], target, 0.3), abs=1e-4)
+        if ends:
+            plain.cut_traces()
+    assert learner.policy(state).features == plain.features and len(plain.features) > 12
+
+
+@pytest.mark.parametrize("on_device", [False, True])
 def test_a_scan_over_traced_thresholds_learns_parity_only_with_discovery(on_device):
     learner = of_bits(on_device=on_device)
     state = jax.vmap(lambda k, x: learner.init(k, threshold=x))(keys(2), jnp.array([3.0, 1e9]))
