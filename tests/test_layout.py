@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import subprocess
+import sys
 
 from helpers import ROOT
 
@@ -56,3 +58,10 @@ def test_the_doors_do_not_import_each_other():
     for name, path in modules():
         if name[0] == "algorithms":
             assert not {other[:2] for other in imports(name, path)} & doors - {name[:2]}, name
+
+
+def test_what_is_slow_to_import_waits_until_it_is_used():
+    code = "import sys, ifdd_jax; ifdd_jax.solve; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
+    slow = {"matplotlib", "numba", "pandas", "scipy.optimize", "scipy.signal", "scipy.stats"}
+    assert "jax" in loaded and not loaded & slow

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.optimize
+import scipy
 
 from ..._backend.regression import ridge_inverse
 from ...experience.logs.log import Log

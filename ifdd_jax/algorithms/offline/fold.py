@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-import scipy.ndimage
+import scipy
 
 from ..._backend import memory
 from ...analysis.trees.pruning import HeldOut

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
+import scipy
 
 from ..._backend.regression import ridge_inverse
 from ...experience.choosing import Chooser, PolicyInput
@@ -198,7 +198,7 @@ class FormulaSearch:
         each = [self._features(tried, noise, p) for p in range(len(self.parts))]
         gaps = (tried.rewards[::2] - tried.rewards[1::2])[:, ::-1]
         leads = [
-            lfilter([1], [1, -discount], gaps)[:, ::-1][:, :: self._block].ravel()
+            scipy.signal.lfilter([1], [1, -discount], gaps)[:, ::-1][:, :: self._block].ravel()
             for discount in (self.discount, *(x ** (1 / self._block) for x in SHORTER))
         ]
         columns = np.hstack([features.reshape(len(leads[0]), -1) for features, _ in each])
