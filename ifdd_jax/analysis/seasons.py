@@ -1,7 +1,8 @@
 """Episodes that show their time, such as a season of eight days.
 
 A time limit is usually no part of the problem, so a learner values what would follow it. If a
-variable counts the steps, the limit is in sight, and nothing follows it.
+variable counts the steps, the limit is in sight, and nothing follows it. Nor does anything if there
+is no discount and episodes can also terminate, since putting that off would then cost nothing.
 """
 
 import numpy as np
@@ -32,3 +33,9 @@ def ended_in_time(problem: Problem, transitions: Transitions) -> Transitions:
     ended = steps.cut & (lengths == longest) & (is_limit or longest == horizon)
     steps = steps._replace(terminated=steps.terminated | ended, cut=steps.cut & ~ended)
     return transitions._replace(steps=steps)
+
+
+def ends_both_ways(problem: Problem, transitions: Transitions) -> bool:
+    """Whether some episodes terminate, and others reach the time limit."""
+    ended = ended_in_time(problem, transitions).steps.terminated
+    return bool(0 < transitions.steps.terminated.sum() < ended.sum())

@@ -43,3 +43,20 @@ def test_an_unseen_limit_is_no_end():
 def test_a_variable_that_never_varies_is_not_among_the_leading_features():
     policy = ifdd.solve(Garden(0), keys(1), steps=4000, model=False, checkpoints=1).policy()
     assert "sown=" in str(policy) and "day=0" not in str(policy)
+
+
+class Offers(ifdd.envs.Environment):
+    """One of four offers can be taken. The best rule that cannot count them has 6.6."""
+
+    variables, num_actions, horizon, discount = (ifdd.Variable("offer", 10),), 2, 4, 1.0
+
+    def reset(self, key):
+        return jax.random.randint(key, (1,), 0, 10)
+
+    def step(self, key, state, take):
+        return self.reset(key), 1.0 * state[0] * take, take == 1
+
+
+def test_with_no_discount_it_does_not_wait_for_ever():
+    run = ifdd.solve(Offers(), keys(1), steps=8000, model=False, checkpoints=1, eval_episodes=1000)
+    assert run.returns[0, -1] > 6.2 and "waiting would be free" in str(run.decisions)

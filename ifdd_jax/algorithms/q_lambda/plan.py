@@ -44,6 +44,12 @@ class Probe(NamedTuple):
     clock: str = ""  # a variable that counts the steps, if episodes are cut off
     formula: Plain | None = None  # a first one's `weights`, and its `gain` over random amounts
     objects: int = 0  # the steps that shared rules take first, after the warm-up
+    undiscounted: bool = False  # γ is 1, and episodes terminate or are cut off
+
+    @property
+    def finite(self) -> bool:
+        """Whether nothing is earned after the time limit."""
+        return bool(self.clock) or self.undiscounted
 
     @classmethod
     def of_run(cls, run: Run) -> "Probe":
@@ -148,7 +154,7 @@ class SolvingPlan(Plan):
             raw_values=budget.raw_values * len(problem.observations.sizes),
             rare=self.probe.rare,
             offset=self.probe.offset,
-            finite=bool(self.probe.clock),
+            finite=self.probe.finite,
         )
 
     def rounds_by(self, step: int) -> int:

@@ -18,7 +18,7 @@ from ...model.environment import Model
 from ...model.inputs import obstacle
 from ...objects.instances import arrangements, laid_out
 from ...results.run import Run
-from ...settings import Plain, Settings
+from ...settings import Hyperparameter, Plain, Settings
 from ...spaces.parts import PartsSpace
 from ...spaces.problem import Problem
 from ..q_lambda.plan import Probe, TrialSteps
@@ -68,11 +68,15 @@ def arranged(env: AnyEnvironment, earlier: Problem | None) -> AnyEnvironment:
     return with_parts(env._as_ranges(parts) if hasattr(env, "_as_ranges") else parts, env)
 
 
-def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
+def probed(
+    found: WarmUp, steps: int, without: Collection[str] = (), discount: Hyperparameter = None
+) -> Probe:
     """What the warm-up shows of the problem."""
     problem, transitions = Problem.of(found.env), found.transitions
     reward, several = transitions.steps.reward, len(problem.actions.parts or ()) > 1
     clock = seasons.clock(problem, transitions)
+    undiscounted = bool(np.all(np.equal(found.env.discount if discount is None else discount, 1)))
+    undiscounted = undiscounted and seasons.ends_both_ways(problem, transitions)
     is_endless = not (clock or transitions.steps.terminated.any() or "offset" in without)
     usual, rare, random = prevailing(reward) * is_endless, None, transitions.part(found.random)
     if len(problem.actions.heads) == 1 and "directed_exploration" not in without:
@@ -90,7 +94,8 @@ def probed(found: WarmUp, steps: int, without: Collection[str] = ()) -> Probe:
     smooth = problem.is_smooth and bool(transitions.t.any()) and "smooth_settings" not in without
     taken, length = len(reward) * (not found.placed_bins), len(reward) / transitions.first.sum()
     offset = float(np.float32(offset))
-    return Probe(taken, rare, derived, smooth, offset, float(length), clock, found.formula)
+    facts = taken, rare, derived, smooth, offset, float(length), clock, found.formula
+    return Probe(*facts, undiscounted=undiscounted)
 
 
 def _settings(probe: Probe, problem: Problem, steps: int, without: Collection[str]) -> Plain:
@@ -154,8 +159,10 @@ def _reasons(probe: Probe, problem: Problem, settings: Plain, steps: int) -> lis
             "it is for one choice with rare rewards",
         ),
         "the time limit as an end": (
-            probe.clock and "yes",
-            f"{probe.clock!r} counts the steps",
+            "yes" if probe.finite else "",
+            f"{probe.clock!r} counts the steps"
+            if probe.clock
+            else "with no discount, waiting would be free",
             "no variable counts the steps, or episodes terminate anyway",
         ),
         "reward offset": (
@@ -202,6 +209,7 @@ def decide(
     model: bool | None,
     start: Start | None,
     without: Collection[str] = (),
+    discount: Hyperparameter = None,
 ) -> Decisions:
     """Take the steps of the warm-up, and decide. `without` names `ABILITIES`, for an ablation."""
     found = warm_up(env, steps, start)
@@ -209,7 +217,7 @@ def decide(
     if "formulas" not in without:
         may_zoom = "zooming" not in without and not (start and start.problem)
         found = with_a_formula(found, steps, may_zoom)
-    probe = probed(found, steps, without)
+    probe = probed(found, steps, without, discount)
     env, taken = found.env, found.transitions
     problem = Problem.of(env).deriving(probe.derived)
     settings = _settings(probe, problem, steps, without)
@@ -228,7 +236,7 @@ def decide(
     trials = _trials(env, steps, probe, not against, start is not None)
     binning = len(found.random) * found.placed_bins
     given = binning, probe, not against, settings, trials, reasons
-    taken = seasons.ended_in_time(problem, taken) if probe.clock else taken
+    taken = seasons.ended_in_time(problem, taken) if probe.finite else taken
     return Decisions(env, found, taken, *given, world if isinstance(world, World) else None)
 
 

@@ -129,7 +129,7 @@ def plan_run(
     if saved:
         decisions = decided_before(env, steps, model, begin, saved)
     else:
-        decisions = decide(env, steps, model, begin, without)
+        decisions = decide(env, steps, model, begin, without, solver.discount)
     budget = budget_in(extended(decisions.env, decisions.probe.derived))
     direct = Solver().replace(**decisions.settings | settings)
     plan = RacingPlan.of(budget, direct, decisions.binning, decisions.probe)
