@@ -5,26 +5,17 @@ import functools
 import jax
 import numpy as np
 
-from .._backend.defaults import near_host
 from ..envs.base import whole
 from ..experience.choosing import states_of_head
 from ..experience.steps import View
-from ..features.active import Active
-from ..features.base import Table
 from ..policy.linear import LinearPolicy
+from ..policy.transformer import activated
 from ..report.listing import Listing
 from ..spaces.choice import best_legal
 from .explaining import by_head, terms
 
 MOST_STATES, BATCH = 4096, 128
 MET = 512  # the states that a printed policy goes by
-
-
-@near_host
-@jax.jit
-def activated(table: Table, obs: jax.Array) -> Active:
-    """[row, k]"""
-    return jax.vmap(table.activate)(obs)
 
 
 def _lost(q: np.ndarray, legal: np.ndarray, other: np.ndarray) -> np.ndarray:

@@ -19,7 +19,8 @@ ROWS = 1024  # that are activated at once
 
 @near_host
 @jax.jit
-def _activate(table: Table, obs: jax.Array) -> Active:
+def activated(table: Table, obs: jax.Array) -> Active:
+    """[row, k]"""
     return jax.vmap(table.activate)(obs)
 
 
@@ -32,7 +33,7 @@ class Transformer(LinearPolicy):
         blocks = [sparse.csr_matrix((0, count), dtype=np.float32)]
         for first in range(0, len(obs), size):
             rows = np.resize(obs[first : first + size], (size, obs.shape[1]))
-            index, value = jax.device_get(_activate(self._on_device[0], rows))
+            index, value = jax.device_get(activated(self._on_device[0], rows))
             is_active = (index >= 0) & (index < count)
             values = (is_active if value is None else value)[is_active].astype(np.float32)
             places = is_active.nonzero()[0], index[is_active]
