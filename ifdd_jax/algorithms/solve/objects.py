@@ -78,7 +78,9 @@ class ObjectCandidate(Candidate):
     def __init__(self, world: World, given: Transitions | None, race: Race) -> None:
         self.world, self.given, self.race, seeds = world, given, race, len(race.seeds)
         self.first, self.rules = race.plan.probe.objects, list[PriorityRule]()
-        self.trial_steps = race.plan.trials.objects - LATER * self.first
+        both = race.plan.trials.objects - LATER * self.first
+        self.halfway_trial = math.floor(TRYING * both)
+        self.last_trial = both - self.halfway_trial
         self.learners: Snapshot = {}  # after their first steps
         self.outcome: Snapshot = {
             "objects.waiting": np.ones(seeds, bool),
@@ -125,13 +127,13 @@ class ObjectCandidate(Candidate):
 
     def _give_up_if_out(self) -> None:
         if not self.outcome["objects.racing"].any():
-            self.race.give_up(objects=math.floor(TRYING * self.trial_steps))
+            self.race.give_up(objects=self.halfway_trial)
 
     def review(self) -> None:
         """Seeds that share a group go on together."""
         if not self.outcome["objects.waiting"].any():
             return
-        lead, margin = self._leads(math.floor(TRYING * self.trial_steps))
+        lead, margin = self._leads(self.halfway_trial)
         self.outcome["objects.waiting"] = np.zeros(len(lead), bool)
         self.outcome["objects.racing"] = np.full(len(lead), not (lead > margin).all())
         if self.outcome["objects.racing"].any():
@@ -140,7 +142,7 @@ class ObjectCandidate(Candidate):
 
     def settle(self) -> None:
         if self.outcome["objects.racing"].any():
-            lead, margin = self._leads(self.trial_steps - math.floor(TRYING * self.trial_steps))
+            lead, margin = self._leads(self.last_trial)
             self.outcome["objects.kept"] = kept = ~(lead > np.nan_to_num(margin) / 2)
             self.race.outsiders |= {k: x for k, x in enumerate(self._players()) if kept[k]}
 
