@@ -145,13 +145,8 @@ def _round(
     return TrainingState(model._replace(traces=traces), episodes, clipped), records
 
 
-def _with_members(
-    state: TrainingState, members: jax.Array | None, rows: int | None
-) -> TrainingState:
-    """A search of fixed length reads every row that it is given, used or not."""
-    if members is None:
-        return state
-    table = state.model.table.replace(members=members[:rows])
+def _with_members(state: TrainingState, members: jax.Array) -> TrainingState:
+    table = state.model.table.replace(members=members)
     return state._replace(model=state.model._replace(table=table))
 
 
@@ -182,10 +177,13 @@ def collect(
         return _round(spec, agent, state, mine, step, live)
 
     if fixed_loops():  # Unrolled rounds share the kernels that keep the loop's books.
-        members = state.model.table.members if spec.searched else None  # type: ignore[attr-defined]
-        state = _with_members(state, members, spec.searched)
-        state, records = jax.lax.scan(one_round, state, arange(spec.rounds), unroll=4)
-        return _with_members(state, members, None), records
+        rounds_from = functools.partial(jax.lax.scan, one_round, xs=arange(spec.rounds), unroll=4)
+        if not spec.searched:
+            return rounds_from(state)
+        # A search of fixed length reads every row that it is given, used or not.
+        members = state.model.table.members  # type: ignore[attr-defined]
+        state, records = rounds_from(_with_members(state, members[: spec.searched]))
+        return _with_members(state, members), records
 
     def body(i: jax.Array, carry: tuple[TrainingState, Records]) -> tuple[TrainingState, Records]:
         state, record = one_round(carry[0], i)
