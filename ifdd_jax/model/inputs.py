@@ -15,6 +15,7 @@ from ..envs.base import Variable
 from ..experience.steps import Steps, View
 from ..features.wording import is_ordered
 from ..spaces import binning
+from ..spaces.observations import TINY
 from ..spaces.problem import Problem
 
 MOST_VARIABLES, MOST_SIZE = 256, 1024
@@ -170,6 +171,6 @@ class Coded(NamedTuple):
         starts = self.values[number]
         if exactly:
             return float(starts[low]), float(starts[high])
-        return -np.inf if low == 0 else float(starts[low]), float(
-            np.nextafter(starts[high + 1], -np.float32(np.inf))
-        )
+        most = float(np.nextafter(starts[high + 1], -np.float32(np.inf)))
+        most = -TINY if abs(most) < TINY else most  # XLA reads subnormals as 0.
+        return -np.inf if low == 0 else float(starts[low]), most

@@ -8,6 +8,7 @@ import numpy as np
 from ..features.conditions.table import holds
 from ..features.wording import condition_text
 from ..settings import Plain
+from ..spaces.observations import TINY
 from .inputs import Inputs
 from .rules import AMOUNT, DRAW, LEAF, Condition, ModelParameters
 
@@ -23,6 +24,7 @@ def names(inputs: Inputs) -> list[str]:
 def _interval_text(name: str, conditions: list[Condition]) -> str:
     low, high, holes = -np.inf, np.inf, []
     for _, least, most, negated in conditions:
+        most = 0 if abs(most) <= TINY else most
         if not negated:
             low, high = max(low, least), min(high, most)
         elif np.isinf(least) or np.isinf(most):

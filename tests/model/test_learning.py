@@ -70,6 +70,15 @@ def test_a_delivery_is_told_in_full_although_the_shelf_often_overflows():
     assert "+3 · coming" in model.to_text()
 
 
+def test_a_rule_for_values_below_0_does_not_hold_at_0():
+    def step(random, action, stock):
+        change = random.integers(-3, 4)
+        return {"stock": np.clip(stock + change, 0, 30)}, float(stock and change < 0), False
+
+    model = model_of(played(lambda _: {"stock": 15}, step, 3000, length=5))
+    assert mean(model, {"stock": 15}, 0)["the reward"] == pytest.approx(3 / 7, abs=0.04)
+
+
 def test_many_weak_causes_add_up():
     names = [f"x{i}" for i in range(9)]
 
