@@ -88,6 +88,16 @@ def _foretold(errors: np.ndarray, before: np.ndarray) -> np.ndarray:
     return errors.var(0) - left.var(0) * len(before) / (len(before) - 2 * before.shape[1])
 
 
+def _reward_error(drawn: np.ndarray, truth: np.ndarray) -> float:
+    """The mean squared error of the reward, in the draws that end where the real step did.
+
+    An end that is rare cannot be foreseen to the step, and that says nothing of the reward's rules.
+    """
+    alike = drawn[..., -2] == truth[:, -2]
+    errors = ((drawn[..., -1] - truth[:, -1]) * alike).sum(0) / np.maximum(alike.sum(0), 1)
+    return float((errors**2).mean())
+
+
 def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judgement:
     steps, count = unseen.steps, inputs.count
     rows = np.resize(np.random.default_rng(0).permutation(len(unseen.first)), ROWS)
@@ -112,7 +122,8 @@ def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judge
     shares = (_foretold(errors[follows], before) / np.maximum(spread, 1e-300))[:observed].clip(0, 1)
     hidden = shares.sum() / max(1, np.count_nonzero(spread[:observed]))
     wrong = explained[:count][inputs.real].clip(-1, 0).sum() < -WORSE * inputs.real.sum()
-    faults = {NON_MARKOV: hidden > HIDDEN, WRONG: wrong, WRONG_REWARD: explained[-1] < -WORSE}
+    misled = explained[-1] < -WORSE and _reward_error(drawn, truth) > (1 + WORSE) * spread[-1]
+    faults = {NON_MARKOV: hidden > HIDDEN, WRONG: wrong, WRONG_REWARD: misled}
     return Judgement(scores, np.int32(next(filter(faults.get, faults), SOUND)))
 
 

@@ -131,6 +131,17 @@ def test_a_reward_that_is_foreseen_worse_than_by_a_constant_is_a_doubt():
     assert poor and all("the reward worse than a constant" in model.doubt for model in poor)
 
 
+def test_a_rare_end_that_is_not_foreseen_to_the_step_is_no_doubt_of_the_reward():
+    def step(random, action, x, v):
+        after, _, _ = cart(random, action, x, v)
+        ends = after["x"] ** 2 + 3 * after["v"] ** 2 + 0.4 * random.normal() > 4
+        return after, float(ends), ends
+
+    models = [model_of(played(anywhere, step, rows, length=10)) for rows in range(500, 1500, 100)]
+    assert min(model.accuracy["share"][-1] for model in models) < -0.15
+    assert not any("worse than a constant" in model.doubt for model in models)
+
+
 def test_what_if_takes_one_observation():
     model = model_of(played(anywhere, cart, 100))
     with pytest.raises(ValueError, match="one observation, not a batch"):
