@@ -35,7 +35,7 @@ Selection = Listed | jax.Array
 def pack(mask: AnyArray) -> AnyArray:
     """bool[..., 32·n] as uint32[..., n]."""
     if isinstance(mask, np.ndarray):
-        return np.ascontiguousarray(np.packbits(mask, -1, bitorder="little")).view("<u4")
+        return np.packbits(np.ascontiguousarray(mask), -1, bitorder="little").view("<u4")
     bits = mask.reshape(*mask.shape[:-1], -1, 32).astype(jnp.uint32)
     return (bits << jnp.broadcast_to(_BITS, bits.shape)).sum(-1, dtype=jnp.uint32)
 

@@ -15,7 +15,7 @@ from .._backend.regression import LogisticFit, fitted_values, logistic_regressio
 from ..envs.base import Variable
 from ..features.conditions.codes import codebook
 from ..features.conditions.discovery import Discovery, Errors
-from ..features.conditions.table import Conditions, holds
+from ..features.conditions.table import Conditions, ConditionTable, holds
 from .inputs import Coded, Inputs
 from .rules import AMOUNT, Condition
 
@@ -100,15 +100,7 @@ class Sum:
             ordered, stride = d in self.counted, -(-size // STEPS)
             for code in range(stride - 1, size - 1, stride) if ordered else range(size == 2, size):
                 self._add(0, (d, 0 if ordered else code, code, 0))
-        if sizes and not plain:
-            variables = [
-                Variable(str(d), size, edges=range(size + 1) if smooth else None)
-                for d, (size, smooth) in enumerate(zip(sizes, self.smooth, strict=True))
-            ]
-            self.discovery = Discovery(variables, 1, least_z=-np.inf)
-            always = np.array([[0, -1, sizes[0] - 1, 0]])
-            self.table = Conditions(max_features=511).listed(tuple(sizes), np.zeros(1, int), always)
-            self.packed = codebook(tuple(sizes)).encode_rows(self.codes)
+        self.table: ConditionTable | None = None  # once there has been a round of discovery
 
     def _add(self, parent: int, condition: Sequence[int]) -> None:
         self.features.append(
@@ -124,15 +116,27 @@ class Sum:
                 column *= self.values[amount]
         return columns
 
+    def _begin_discovery(self) -> ConditionTable:
+        sizes = tuple(self.coded.sizes[self.asked].tolist())
+        variables = [
+            Variable(str(d), size, edges=range(size + 1) if smooth else None)
+            for d, (size, smooth) in enumerate(zip(sizes, self.smooth, strict=True))
+        ]
+        self.discovery = Discovery(variables, 1, least_z=-np.inf)
+        self.packed = codebook(sizes).encode_rows(self.codes)
+        always = np.array([[0, -1, sizes[0] - 1, 0]])
+        return Conditions(max_features=511).listed(sizes, np.zeros(1, int), always)
+
     def _discover(self, errors: np.ndarray) -> None:
         """A round on the largest errors, so that a rare one is seen, and on as many others."""
+        table = self.table or self._begin_discovery()
         rows = self.random.permutation(len(errors))[:SHOWN]
         if len(errors) > SHOWN:
             rows[: SHOWN // 2] = np.argpartition(-abs(errors), SHOWN // 2)[: SHOWN // 2]
         zeros, count = np.zeros(len(rows), int), len(self.features)
         ceiling = min(511, count + max(PROPOSED, len(self.asked) // 2))
         found = Errors(self.packed[rows], zeros, errors[rows], zeros)
-        self.table = self.discovery.round(self.table, found, ceiling, 1)[0].reindexed(np)
+        self.table = self.discovery.round(table, found, ceiling, 1)[0].reindexed(np)
         parents, conditions = jax.device_get((self.table.parent, self.table.condition))
         for feature in range(count, int(self.table.count)):
             self._add(parents[feature], conditions[feature].tolist())

@@ -75,9 +75,9 @@ def spread(count: int, low: float, high: float, seen: np.ndarray | None = None) 
     """The edges of bins with equal shares of what was `seen`, or else with equal widths."""
     if seen is None:
         return np.linspace(low, high, count + 1)
-    return np.array(
-        [low, *np.quantile(np.clip(seen, low, high), np.arange(1, count) / count), high]
-    )
+    rising = np.sort(np.clip(seen, low, high))  # `np.quantile` is slow for many shares.
+    places = np.arange(1, count) / count * (len(rising) - 1)
+    return np.array([low, *np.interp(places, np.arange(len(rising)), rising), high])
 
 
 def integers(name: str, low: float, high: float) -> Variable:

@@ -103,12 +103,14 @@ class ConditionTable(Table):
         of: Callable = np.ndarray.__getitem__ if xp is np else take
         owner = np.repeat(np.arange(len(self.sizes), dtype=np.int32), book.sizes + 1)[None]
         value = np.arange(owner.size, dtype=np.int32)[None] - book.first_slot[owner] - 1
-        variable, *bounds = self.condition.T[..., None]
-        used = (np.arange(self.capacity, dtype=np.int32) < self.count)[:, None]
-        allows, above = ((owner != variable) | holds(value, *bounds)) & used, self.parent
+        words = -(-int(self.count) // 32) if xp is np else self.capacity // 32  # that can be in use
+        variable, *bounds = self.condition[: 32 * words].T[..., None]
+        used = (np.arange(32 * words, dtype=np.int32) < self.count)[:, None]
+        allows = ((owner != variable) | holds(value, *bounds)) & used
+        above = self.parent[: 32 * words]
         for _ in range(MAX_DEPTH.bit_length() - 1):  # Each turn doubles the ancestors taken in.
             allows, above = allows & of(allows, above), of(above, above)
-        by_slot = bitsets.pack(allows.T)
+        by_slot = xp.pad(bitsets.pack(allows.T), ((0, 0), (0, self.capacity // 32 - words)))
         places = (of(by_slot, slots.astype(np.int32)) for slots in book.slots.T)
         return self.replace(allowed=functools.reduce(xp.bitwise_and, places))
 
