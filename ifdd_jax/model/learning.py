@@ -21,9 +21,10 @@ from .trees import WEAK, Forest, Leaf
 
 SMOOTH_ROWS, SUM_ROWS = 5000, 20_000  # for a continuous variable's sum, and for the others
 TREE_ROWS = 100_000
-# A wide problem gets fewer: rows times variables squared for trees, and variables with all theirs.
-TREE_WORK, SMOOTH_VARIABLES, FEWEST_ROWS = 5e7, 8, 1000
-REWARD_KINDS, RARE_ROWS = 8, 2000  # Each of so many ranges of rewards keeps so many rows.
+# A wide problem gets fewer. These bound rows times variables squared for the variables' trees, rows
+# times variables for the other sums, and the continuous variables that get all their rows.
+TREE_WORK, SUM_WORK, SMOOTH_VARIABLES, FEWEST_ROWS = 5e7, 1e6, 8, 1000
+REWARD_KINDS, RARE_SHARE = 8, 0.1  # Each of so many ranges of rewards has this share of the rows.
 NOISE_LEVELS = 15  # A continuous variable's noise takes so many values.
 MOST_DRIFTS, DRIFT_GAIN = 3, 0.1  # Each must save this share of a change's bits.
 SPLIT_COST = 6.0  # of a condition or a term, in nats
@@ -43,13 +44,14 @@ class Learning:
         self.blind = bool((real.steps.terminated & ~self.seen).any())
         self.causes = np.arange(inputs.width) < inputs.after  # the state and the action
         self.tree_rows = int(np.clip(TREE_WORK / inputs.count**2, FEWEST_ROWS, TREE_ROWS))
+        self.sum_rows = min(SUM_ROWS, int(SUM_WORK / inputs.count))
         self.effort = min(1, SMOOTH_VARIABLES / max(1, inputs.real.sum()))
         self.limits = self._limits()
         self.drifts = [self._drift(d) for d in range(inputs.count)]
         for d in np.flatnonzero(list(map(len, self.drifts))).tolist():
             given = self.z[:, d], self.z[:, inputs.after + d], self._drifted(d) * self.seen
             self.z[:, inputs.change + d] = own_change(*given, self.limits[d, 1], np)
-        self.masked = self._some(np.flatnonzero(real.steps.state.legal.any(1)), SUM_ROWS)
+        self.masked = self._some(np.flatnonzero(real.steps.state.legal.any(1)), self.sum_rows)
         self.coded = Coded.of(inputs, self.z)
         self.forest, self.factors = Forest(inputs, self.coded), list[Factor]()
 
@@ -154,7 +156,8 @@ class Learning:
         rewards, rows = self.real.steps.reward, np.arange(len(self.z))
         kinds = np.histogram_bin_edges(rewards, REWARD_KINDS)[1:-1].searchsorted(rewards)
         counts = np.bincount(kinds)
-        chance = np.minimum(1, np.maximum(SUM_ROWS / len(rows), RARE_ROWS / counts[kinds]))
+        share = np.maximum(1 / len(rows), RARE_SHARE / counts[kinds])
+        chance = np.minimum(1, self.sum_rows * share)
         rows = rows[self.random.random(len(rows)) < chance]
         found = Sum(self.inputs, self.coded, rows, np.ones(self.inputs.width, bool))
         found.regress(rewards[rows], 14, 200, chance[rows])
