@@ -29,6 +29,7 @@ NOISE_LEVELS = 15  # A continuous variable's noise takes so many values.
 MOST_DRIFTS, DRIFT_GAIN = 3, 0.1  # Each must save this share of a change's bits.
 SPLIT_COST = 6.0  # of a condition or a term, in nats
 FEWEST_EVENTS = 15  # of a leaf's rarer outcome, for weak causes to be looked for
+RARE_ENDS = 2  # So few cannot pay for a condition, but a plan must know where to find them again.
 MARGIN = 0.1  # of the range that was seen, by which a continuous value may leave it
 
 
@@ -133,19 +134,25 @@ class Learning:
         self.forest.drawn(root := self.forest.new(), noise, True)
         return root
 
-    def end(self) -> int:
-        """A limit on continuous values is often oblique, which a sum alone tells better."""
-        asked = self.causes if self.blind else np.arange(self.inputs.width) < self.inputs.ended
+    def _oblique_end(self, asked: np.ndarray, leaves: list[Leaf]) -> list[Factor]:
+        """A limit on continuous values as a sum, if that tells it better than these leaves do."""
         rows, ended = np.arange(len(self.z)), self.z[:, -1]
-        if not self.inputs.real.any() or not 2 < ended.sum() < len(ended):
-            return self._discrete(rows, asked, ended, None, True)
-        root, leaves = self.forest.grown(rows, asked, ended)
         loss = sum(len(leaf.rows) * _entropy(leaf.outcomes) + SPLIT_COST for leaf in leaves)
         some = np.union1d(self._some(rows, 2 * SMOOTH_ROWS), np.flatnonzero(ended))
-        flags, slanted = ended[some], Sum(self.inputs, self.coded, some, asked)
-        found = slanted.tilt(flags, np.full(len(some), logit(flags.mean())), 10, 24)
-        if found * len(rows) / len(some) + SPLIT_COST * len(slanted.terms) < loss:
-            self.factors += slanted.factors()
+        flags, oblique = ended[some], Sum(self.inputs, self.coded, some, asked)
+        found = oblique.tilt(flags, np.full(len(some), logit(flags.mean())), 10, 24)
+        is_better = found * len(rows) / len(some) + SPLIT_COST * len(oblique.terms) < loss
+        return oblique.factors() if is_better else []
+
+    def end(self) -> int:
+        asked = self.causes if self.blind else np.arange(self.inputs.width) < self.inputs.ended
+        rows, ended = np.arange(len(self.z)), self.z[:, -1]
+        if not self.inputs.real.any() or not np.ptp(ended):
+            return self._discrete(rows, asked, ended, None, True)
+        is_rare = ended.sum() <= RARE_ENDS
+        root, leaves = self.forest.grown(rows, asked, ended, has_cause=is_rare)
+        if not is_rare and (factors := self._oblique_end(asked, leaves)):
+            self.factors += factors
             leaves = [Leaf(root, rows, ended, False)]
         for leaf in leaves:
             self.forest.drawn(leaf.node, leaf.outcomes, False)

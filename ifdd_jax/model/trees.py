@@ -85,10 +85,12 @@ class Forest:
         values: np.ndarray,
         before: np.ndarray | None = None,
         weak: float = 0.0,
+        has_cause: bool = False,
     ) -> tuple[int, list[Leaf]]:
         """The root of a tree that `asked[input]` to tell `values[step]`, and its unwritten leaves.
 
-        Given what they were `before`, a leaf may tell their change instead.
+        Given what they were `before`, a leaf may tell their change instead. If the outcome surely
+        `has_cause`, the first split is free, but for what it costs more than another.
         """
         ways = np.array([values] if before is None else [values, values - before], np.int32)
         numbers, sizes = ways - ways.min(1, keepdims=True), self.coded.sizes
@@ -96,7 +98,6 @@ class Forest:
         costs = np.where(
             asked, np.log(4 * asked.sum() + 1) + np.log(sizes) / 2 + LATER * later, np.inf
         )
-        given = self.columns, sizes, self.inputs.continuous, costs
         prior, leaves = float(np.log(np.ptp(ways[0]) + 1)), []
         spread = numbers.max()
         waiting = [(root := self.new(), rows, tuple[Condition, ...]())]
@@ -106,6 +107,8 @@ class Forest:
             self.work += len(ways) * (len(rows) * asked.sum() + 4 * splits * float(kinds))
             if self.work > WORK:
                 raise Unlearnable("its trees do not come to an end")
+            own = costs - costs.min() if has_cause and not path else costs
+            given = self.columns, sizes, self.inputs.continuous, own
             alone, changes, both, d, low, high = best_split(*given, rows, numbers, self.logs, prior)
             if d < 0 or both - alone < -weak * alone:
                 d, low, high = self._interacting(rows, asked, ways[int(changes), rows])

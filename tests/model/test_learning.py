@@ -142,6 +142,17 @@ def test_a_rare_end_that_is_not_foreseen_to_the_step_is_no_doubt_of_the_reward()
     assert not any("worse than a constant" in model.doubt for model in models)
 
 
+@pytest.mark.filterwarnings("ignore::ifdd_jax.UnseenWarning")
+def test_an_end_that_was_seen_once_is_placed():
+    def walk(random, action, x):
+        after = 0.9 * x + 0.4 * random.normal()
+        return {"x": after}, -0.1 * action, after > 2.5
+
+    model = model_of(log := played(lambda _: {"x": 0.0}, walk, 2000))
+    assert sum(log["terminated"]) == 1
+    assert mean(model, {"x": 2.5}, 0)["the end"] > 0.05 > mean(model, {"x": 0.0}, 0)["the end"]
+
+
 def test_what_if_takes_one_observation():
     model = model_of(played(anywhere, cart, 100))
     with pytest.raises(ValueError, match="one observation, not a batch"):
