@@ -82,6 +82,17 @@ def test_real_steps_go_where_none_has_been(monkeypatch):
     assert score() == -200
 
 
+def test_the_planner_is_not_optimistic_where_rewards_are_common(monkeypatch):
+    def noting(self, *given):
+        improve(self, *given)
+        bonuses.append(float(self.state.parameters[1][0]))
+
+    improve, bonuses = planning.Planner.improve, []
+    monkeypatch.setattr(planning.Planner, "improve", noting)
+    ifdd.solve(LADDER, keys(1), **FEW)
+    assert bonuses[-1] < 0 and set(bonuses[:-1]) == {0}
+
+
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_parts_are_planned_in_turn_within_their_shared_limit():

@@ -20,8 +20,8 @@ from .solver import Solver
 
 IMAGINED, MOST_IMAGINED = 100, 1_000_000  # steps: for each real one, and in all
 WORK = 1.5e8  # all of them together, by their `_cost`
-# What a value that no real step has reached is worth, in spans of the rewards: while more real
-# steps will follow, and in the end.
+# What a value that no real step has reached is worth, in spans of the rewards: while rare rewards
+# are sought, and in the end.
 CURIOUS, CAUTIOUS = 2.0, -0.2
 
 
@@ -70,11 +70,18 @@ class Planner(SolvingGroup):
         """None, so that a planner that has played saves the same arrays as one that has not."""
         return {}
 
-    def improve(self, rules: ModelParameters, spans: np.ndarray, share: float) -> None:
-        """Go on in the worlds of these rules, until this `share` of the planning is done."""
-        plan, bonus = self.plan, np.float32(CURIOUS if share < 1 else CAUTIOUS) * spans
+    def improve(
+        self, rules: ModelParameters, spans: np.ndarray, share: float, seeks: Array | bool = False
+    ) -> None:
+        """Go on in the worlds of these rules, until this `share` of the planning is done.
+
+        Only a seed that `seeks` rare rewards is optimistic. Where a count can grow without end,
+        optimism would lead the real steps ever farther from the rewards.
+        """
+        plan = self.plan
+        bonus = (np.where(seeks, CURIOUS, 0) if share < 1 else CAUTIOUS) * spans
         if share == 1:  # Rules hold at a discrete value however rare, unlike a curve at its ends.
             known = ~Inputs(plan.budget.problem).real[:, None] & (rules.seen > 0)
             rules = rules._replace(seen=np.where(known, np.int32(1 << 30), rules.seen))
-        self.state = self.state._replace(parameters=self.placement.put((rules, bonus)))
+        self.state = self.state._replace(parameters=self.placement.put((rules, bonus.astype("f4"))))
         self.learn(self.step, round(share * plan.steps / plan.every) * plan.every)

@@ -68,7 +68,8 @@ class ModelBasedCandidate(Candidate):
         if not (trusted := (faults == SOUND) | searching).any():
             return None
         planner = self.planner = self.planner or self._new_planner(parameters)
-        planner.improve(parameters, np.array(spans), progress)
+        seeks = searching | bool(race.plan.probe.rare)
+        planner.improve(parameters, np.array(spans), progress, seeks)
         return Proposal(planner.state.model, trusted & (np.asarray(planner.status()) == 0))
 
     def review(self) -> None:
