@@ -151,7 +151,7 @@ class _Instance:
                 )
 
     def reset(self, seed: int) -> Step:
-        self.observation, info = self.begin(seed)
+        (self.observation, info), self.has_terminated = self.begin(seed), False
         self._check_texts()
         codes, clipped = self.encoded(self.observation)
         self.seen = Step(codes, self.legal(self.observation, info), clipped)
@@ -159,6 +159,7 @@ class _Instance:
 
     def step(self, action: float | list) -> Step:
         self.observation, reward, terminated, truncated, info = self.move(action)
+        self.has_terminated = terminated
         if terminated:
             return Step(*self.seen[:3], reward, True, truncated)
         self._check_texts()
@@ -173,17 +174,14 @@ class _Instance:
         return self.adapter.encoder._listed
 
     def values(self) -> np.ndarray:
-        space = self.adapter.encoder
+        space, codes = self.adapter.encoder, self.seen.codes
         try:
-            codes = np.array(self.encoded(self.observation)[0])
+            codes = self.encoded(self.observation)[0] if self.has_terminated else codes
         except (ValueError, TypeError, LookupError):  # A last observation may be anything.
             return np.full(len(space.sizes), np.nan)
-        own = [variable.is_binned for variable in space.variables]
-        return (
-            np.where(own, flat_values(space.pieces, self.observation), codes)
-            if space.pieces
-            else codes
-        )
+        if not space.pieces:
+            return np.array(codes)
+        return np.where(space.in_units, flat_values(space.pieces, self.observation), codes)
 
     def episode(
         self, seed: int, generator: np.random.Generator, repeat: float
