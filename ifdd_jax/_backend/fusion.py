@@ -18,10 +18,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental.xla_metadata import set_xla_metadata
-from jax.extend.core import ClosedJaxpr, Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn
 from jax.typing import ArrayLike
 
-from .defaults import Device, platform
+from .defaults import Device, cpus, platform
 from .pytrees import InPlace, T
 
 # What an environment may use and still be fused; anything else takes XLA's usual path.
@@ -38,16 +38,17 @@ _SIMPLE = frozenset(
 _LOOPS = frozenset({"custom_vmap_call", "dynamic_update_slice", "scan", "while"})
 # Large reductions would otherwise go to a library, which a kernel cannot call.
 COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+LARGE_REDUCTION = 4096  # elements
 _COMBINE: dict[str, Callable] = {"set": lambda old, new: new, "add": jnp.add, "min": jnp.minimum}
 _fusing = contextvars.ContextVar("fusing", default=False)
 
 
-def _primitives(jaxpr: Jaxpr | ClosedJaxpr) -> Iterator[str]:
+def _equations(jaxpr: Jaxpr | ClosedJaxpr) -> Iterator[JaxprEqn]:
     for equation in jaxpr.eqns:
-        yield equation.primitive.name
+        yield equation
         for inner in jax.tree.leaves(list(equation.params.values())):
             if hasattr(inner, "eqns"):
-                yield from _primitives(inner)
+                yield from _equations(inner)
 
 
 @contextlib.contextmanager
@@ -64,12 +65,24 @@ def in_kernel() -> bool:
     return _fusing.get()
 
 
-def obstacles(function: Callable, *arguments: object, loops: bool = False) -> list[str]:
-    """What keeps a function that is not ours from being part of a fused call."""
+def _largest_reduction(equations: Sequence[JaxprEqn]) -> int:
+    reductions = (x for x in equations if x.primitive.name.startswith("reduce_"))
+    return max((getattr(x.invars[0].aval, "size", 0) for x in reductions), default=0)
+
+
+def obstacles(
+    function: Callable, *arguments: object, loops: bool = False, options: bool = True
+) -> list[str]:
+    """What keeps a function from being part of a fused call, with `COMPILER_OPTIONS` or without."""
     with _inside_kernel():
         jaxpr = jax.make_jaxpr(function)(*arguments)
-    found = set(_primitives(jaxpr)) - (_SIMPLE | _LOOPS if loops else _SIMPLE)
-    return sorted(found) + ["an empty array"] * any(not x.size for x in jaxpr.out_avals)
+    equations = list(_equations(jaxpr))
+    found = sorted({x.primitive.name for x in equations} - (_SIMPLE | _LOOPS if loops else _SIMPLE))
+    if any(not x.size for x in jaxpr.out_avals):
+        found.append("an empty array")
+    if not options and _largest_reduction(equations) >= LARGE_REDUCTION:
+        found.append("a large reduction")
+    return found
 
 
 @functools.cache
@@ -96,6 +109,10 @@ def fuses_on(device: Device) -> bool:
         return False
     with jax.default_device(device):
         return _xla_fuses()
+
+
+def _fuses_here() -> bool:
+    return platform() == "cpu" and not in_kernel() and fuses_on(cpus()[0])
 
 
 def fixed_loops() -> bool:
@@ -154,6 +171,34 @@ def fused(function: Callable[..., T]) -> Callable[..., T]:
         return jax.lax.optimization_barrier((result, witness))[0]
 
     return marked
+
+
+def _fused_if_possible(function: Callable[..., T]) -> Callable[..., T]:
+    """Each `vmap` around it goes inside the kernel."""
+
+    @jax.custom_batching.custom_vmap
+    def call(*arguments: object) -> T:
+        is_simple = not obstacles(function, *arguments, loops=True, options=False)
+        return (fused(function) if is_simple else function)(*arguments)
+
+    @call.def_vmap
+    def over_lanes(size: int, batched: Sequence, *arguments: object) -> tuple[T, T]:
+        axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
+        batch = _fused_if_possible(jax.vmap(function, axes, axis_size=size))
+        result = batch(*jax.tree.map(jnp.asarray, arguments))
+        return result, jax.tree.map(lambda _: True, result)
+
+    return call
+
+
+def fused_in_any_program(function: Callable[..., T]) -> Callable[..., T]:
+    """`fused` for a user's `jit`, which lacks `COMPILER_OPTIONS`, and may vmap or differentiate.
+
+    A batch that is too large for that runs as usual, since it shares the cost of each operation.
+    """
+    marked = jax.custom_jvp(_fused_if_possible(function))
+    marked.defjvp(functools.partial(jax.jvp, function))
+    return lambda *arguments: (marked if _fuses_here() else function)(*arguments)
 
 
 def _all_batched(size: int, batched: Sequence, arguments: Sequence) -> tuple:

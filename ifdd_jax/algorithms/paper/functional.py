@@ -2,11 +2,10 @@
 
 import collections
 import dataclasses
-import functools
 import warnings
 import zlib
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +14,14 @@ from jax.typing import ArrayLike
 
 from ... import status
 from ..._backend import memory
+from ..._backend.fusion import fused_in_any_program
 from ..._backend.keys import raw_keys
-from ..._backend.ops import arange
-from ..._backend.pytrees import is_traced, lane
+from ..._backend.ops import arange, put
+from ..._backend.pytrees import is_traced
 from ...envs.base import MAX_STEPS, Variable, whole
 from ...experience.outcome import faults
 from ...experience.steps import View
-from ...features.base import HostGrowth, Records
+from ...features.base import Growing, HostGrowth, Records, Table, Updating, Visiting
 from ...results.policy import Policy
 from ...results.run import advice
 from ...settings import Hyperparameter, per_seed
@@ -30,8 +30,8 @@ from . import session
 from .agent import Agent
 from .head_start import Start
 from .learner import prepared
-from .model import HeadStart, receive, stopped_by
-from .session import Given, Session
+from .model import HeadStart, LearnerModel, receive, stopped_by
+from .session import Given, Session, Update
 
 STEPS, RECORDS = 100_000, 1024  # for the default capacities; the fewest that wait for `discover`
 MOST_DICTIONARIES = 64  # of different runs, that one `Functional` keeps for `discover`
@@ -122,9 +122,8 @@ class Functional:
         greedy: ArrayLike = False,
     ) -> jax.Array:
         """A legal action, by the agent's exploration, or the best one if `greedy`."""
-        bits = session.bits_of(jnp.asarray(raw_keys(key, "key"))[0], jnp.int32(0))
-        given = *map(jnp.asarray, self._view(obs, legal)), bits, state.steps, jnp.asarray(greedy)
-        return session.act(state.agent, state.session.model, *given)
+        words, view = jnp.asarray(raw_keys(key, "key"))[0], self._view(obs, legal)
+        return _act(state.agent, state.session.model, view, words, state.steps, jnp.asarray(greedy))
 
     def update(
         self,
@@ -231,18 +230,54 @@ class Functional:
 
 
 @jax.jit
-def _update(state: State, given: Given) -> tuple[State, jax.Array]:
-    model, action = state.session.model, given.action[:, None]
+@fused_in_any_program
+def _act(
+    agent: Agent,
+    model: LearnerModel,
+    view: View,
+    key: jax.Array,
+    step: jax.Array,
+    greedy: jax.Array,
+) -> jax.Array:
+    bits = session.bits_of(key, jnp.int32(0))
+    return session.act(agent, model, *map(jnp.asarray, view), bits, step, greedy)
+
+
+def _with_table(state: Session, table: Table | None) -> Session:
+    return state._replace(model=state.model._replace(table=table))  # type: ignore[arg-type]
+
+
+def _learned(
+    agent: Agent, key: jax.Array, before: Session, given: Given, step: jax.Array
+) -> Update:
+    """The update of a learner that stops at a fault."""
+    model, action = before.model, given.action[:, None]
     is_taken = (arange(given.legal.shape[1])[None] == action) | (action == np.array([[-2], [-1]]))
     read = jnp.stack([True, ~given.terminated])
     fault = faults(model.table.sizes, View(given.obs, given.legal & is_taken), read, given.reward)
-    before = state.session._replace(model=stopped_by(model, fault))
-    after, records, refused = session.update(state.agent, state.key, before, given, state.steps)
+    before = before._replace(model=stopped_by(model, fault))
+    after, records, refused = session.update(agent, key, before, given, step)
+    return Update(after._replace(model=stopped_by(after.model, refused)), records, refused)
+
+
+@fused_in_any_program
+def _learned_beside_table(*given: Any) -> Update:
+    """A kernel would copy a table that it returns."""
+    update = _learned(*given)
+    return update._replace(session=_with_table(update.session, None))
+
+
+@jax.jit
+def _update(state: State, given: Given) -> tuple[State, jax.Array]:
+    arguments = state.agent, state.key, state.session, given, state.steps
+    if isinstance(table := state.session.model.table, Growing | Updating | Visiting):
+        after, records, refused = _learned(*arguments)
+    else:
+        after, records, refused = _learned_beside_table(*arguments)
+        after = _with_table(after, table)
     place, waiting = state.steps - state.discovered, state.records
     if waiting is not None:
-        write = functools.partial(jax.lax.dynamic_update_index_in_dim, index=place, axis=0)
-        waiting = jax.tree.map(write, waiting, lane(records, 0))
-    after = after._replace(model=stopped_by(after.model, refused))
+        waiting = jax.tree.map(lambda rows, new: put(rows, place, new[0]), waiting, records)
     state = state._replace(session=after, steps=state.steps + 1, records=waiting)
     return state, jnp.where(refused == 0, records.error[0], jnp.nan)
 

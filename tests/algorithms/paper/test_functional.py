@@ -122,3 +122,24 @@ def test_features_serve_a_scikit_learn_pipeline_and_batches_agree_with_single_st
     assert model[:-1].get_feature_names_out().tolist() == names.tolist()
     with pytest.raises(ValueError, match="season"):
         policy.q_values(SHELF_STATES + 5)
+
+
+def errors_of(learner, step_size, seeds):
+    def run(key):
+        return steps_of(learner)(learner.init(key, step_size=step_size), key)[1]
+
+    return jax.vmap(run)(keys(seeds))
+
+
+@pytest.mark.parametrize("seeds", [3, 20_000])
+def test_a_small_batch_takes_kernels_and_a_large_one_compiles_without(seeds, on_cpu):
+    program = jax.jit(lambda: errors_of(of_bits(max_features=8), 0.3, seeds)).lower()
+    assert program.compile() and ("xla_cpu_small_call" in program.as_text()) == (seeds == 3)
+
+
+def test_the_errors_can_be_differentiated_by_a_hyperparameter():
+    def loss(step_size):
+        return (errors_of(of_bits(), step_size, 2)[:, :4] ** 2).sum()
+
+    slope = float(loss(0.11) - loss(0.09)) / 0.02
+    assert float(jax.grad(loss)(0.1)) == pytest.approx(slope, rel=0.01) and abs(slope) > 0.1
