@@ -240,7 +240,8 @@ def _act(
     greedy: jax.Array,
 ) -> jax.Array:
     bits = session.bits_of(key, jnp.int32(0))
-    return session.act(agent, model, *map(jnp.asarray, view), bits, step, greedy)
+    obs, legal = map(jnp.asarray, view)
+    return session.act(agent, model, obs, legal, bits, step, greedy)
 
 
 def _with_table(state: Session, table: Table | None) -> Session:

@@ -2,36 +2,31 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ... import status
 from ..._backend.devices import Placement, copied, program
 from ..._backend.pytrees import lane, stacked
 from ...analysis.ranking import MET
 from ...envs.base import EnvState
 from ...experience.choosing import Chooser
-from ...experience.outcome import unpacked
 from ...experience.python_envs import beside_instances
 from ...experience.rollouts import Player
 from ...experience.steps import Scores
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
 from ...features.conditions.codes import codebook
-from ...features.conditions.discovery import SEGMENT, Discovery, Errors, with_initial
+from ...features.conditions.discovery import SEGMENT, with_initial
 from ...features.conditions.table import exact
-from ...features.relevance import resolved
 from ...policy.linear import LinearPolicy, part_policies
 from ...running.seed_group import SeedGroup, Standing
 from ...saving import snapshots
 from ...settings import per_seed
-from . import autoregressive, loop
-from .autoregressive import Chosen
+from . import loop
 from .exploration import exploration_strategy
-from .part_discovery import PartDiscovery, coarseness
+from .hosts import OneChoiceHost, Round, host_of
 from .plan import SolvingPlan
 from .rules import update_rule
 from .solver import LAST_DISCOUNT, Solver
@@ -69,33 +64,25 @@ class SolvingGroup(SeedGroup):
         self.rule, self._strategy = update_rule(spec), exploration_strategy(spec)
         variables, loose = plan.budget.problem.variables, placement.unfused()
         self.solver = placement.put(lane(per_seed(plan.agent, len(plan.budget.keys)), seeds))
-        self._coarseness = (
-            coarseness(spec.parts.parts[0]) if spec.parts and len(spec.parts) == 1 else 1
-        )
-        self.parts = spec.parts if spec.autoregressive else None
-        self.dictionaries = self._new_dictionaries()
+        self._new_host = functools.partial(host_of, plan, spec, placement, seeds)
+        self.host = self._new_host()
         compiled = functools.partial(program, loose)
         self._play = compiled(loop.absorb if self.python else loop.play, (spec,), 1, 2)
         self._learn = compiled(loop.learn, (spec,), 1, 2)
         self._advance = compiled(loop.advance, (spec,), 1, 2)
-        self._looped = (
-            placement.alone and not self.python and not plan.budget.raw_values
-        )  # A call takes many chunks.
+        # Whether a call takes many chunks.
+        self._looped = placement.alone and not self.python and not plan.budget.raw_values
         self._survey = compiled(loop.survey, (spec,), 1)
         self._store = compiled(loop.take_in, (spec,), 0, 0)
         self._receive = compiled(receive, ())
-        self._act = compiled(loop.act_on_rows, (spec,), 1)
-        self._act_autoregressively = compiled(autoregressive.act, (spec,))
         self._draw = compiled(loop.draw, (spec,), 1)
-        # A call takes longer for each array that is not on the devices yet.
-        self._turns = [placement.share(np.int32(t)) for t in range(SEGMENT if self.python else 0)]
         self._exact = functools.partial(compiled(_weights, (spec.offset,)), self.solver)
         self._exact_heads = compiled(_exact_each, ())
 
         shapes = jax.eval_shape(lambda: plan.agent.features.init(spec.sizes, 0, jnp.zeros(())))
         empty = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
         tables = stacked([with_initial(empty, variables)] * len(seeds))
-        heads = stacked([PartDiscovery(plan).start()] * len(seeds)) if self.parts else None
+        heads = self.host.first_heads()
         given = self.python.outcome() if self.python else None
         self.state: SolvingState = compiled(loop.init, (spec,))(
             tables, heads, self.keys, given, placement.put(parameters)
@@ -126,16 +113,6 @@ class SolvingGroup(SeedGroup):
             buffer = self._store(buffer, *self.placement.put((*chunk, rows < count)))
         self.state = self.state._replace(buffer=buffer)
 
-    def _new_dictionaries(self) -> list[tuple[Discovery, PartDiscovery | None]]:
-        problem, seeds = self.budget.problem, len(self.budget.keys)
-        relevance = per_seed(resolved(self.plan.agent.relevance), seeds)
-        given = (problem.variables, -(-len(problem.actions) // self._coarseness))
-        each = (lane(relevance, seed) for seed in self.seeds)
-        return [
-            (Discovery(*given, x), PartDiscovery(self.plan, x) if self.parts else None)
-            for x in each
-        ]
-
     def _publish(self, tables: object, seen: np.ndarray, heads: tuple | None) -> None:
         model = self._receive(self.state.model, *self.placement.put((tables, seen, heads)))
         self.state = self.state._replace(model=model)
@@ -160,7 +137,7 @@ class SolvingGroup(SeedGroup):
             self._play(solver, keys, copied(self.state), *self._acted(self.step, self.step), span)
 
         def discover() -> None:
-            self._rounds(self._new_dictionaries(), self.plan.ceiling(self.plan.steps))
+            self._rounds(self._new_host(), self.plan.ceiling(self.plan.steps))
 
         def tally() -> None:
             from ...features.conditions import tallies  # Numba takes a moment to import.
@@ -175,25 +152,6 @@ class SolvingGroup(SeedGroup):
 
         return [*([advance] if self._looped else [play, learn]), discover, tally]
 
-    def _chosen_in_python(self, rows: np.ndarray, draws: tuple, turn: int) -> Chosen:
-        """Where masks depend on earlier parts, each call settles one more part."""
-        assert self.python and self.parts
-        obs = unpacked(rows, len(self.budget.problem.sizes)).view.obs
-        levels, bits = np.full((*obs.shape[:2], len(self.parts)), -1), np.asarray(draws[0])[:, turn]
-        masks = self.python.masks(levels)
-        for p in range(len(self.parts) if getattr(self.budget.env, "_dependent", False) else 1):
-            if p:
-                masks[:, :, p] = self.python.masks(
-                    np.where(np.arange(len(self.parts)) < p, levels, -1)
-                )[:, :, p]
-            chosen = jax.device_get(
-                self._act_autoregressively(self.acting[0].heads, obs, masks, bits, draws[1].epsilon)
-            )
-            levels = chosen.levels
-        for part in np.flatnonzero(~masks.max(3).min((0, 1)))[:1]:
-            self.parts.refuse_stuck(part)
-        return chosen
-
     def _acted(self, begin: int, end: int) -> tuple:
         """Who is to play a chunk, or in a Python environment, what came of it."""
         model, solver = self.acting
@@ -202,21 +160,16 @@ class SolvingGroup(SeedGroup):
             return (copied(actor) if model is self.state.model else actor,)
         explorer = self.state.buffer.explorer
         draws = self._draw(solver, self.keys, explorer, self._span(begin, end))
-        actor, width, values = self.rule.actor(model), self.budget.num_envs, []
-        first, actions, rows = begin - begin % self.plan.every, list[Any](), [self.python.rows()]
+        actor, guide = self.rule.actor(model), self._strategy.guide(explorer)
+        first, width = begin - begin % self.plan.every, self.budget.num_envs
+        rows, played = self.python.rows(), []
         for turn, start in enumerate(range(first, first + self.plan.every, width)):
-            if self.parts:
-                actions.append(self._chosen_in_python(rows[-1], draws, turn))
-            else:
-                given = rows[-1], draws, self._strategy.guide(explorer), self._turns[turn]
-                actions.append(np.asarray(self._act(actor, *given)))
+            choice, action = self.host.choose(actor, self.python, rows, draws, guide, turn)
             with self.on_host():
-                span = max(begin, start), min(end, start + width)
-                rows.append(
-                    self.python.step(actions[-1].levels if self.parts else actions[-1], *span)
-                )
-                values.append(self.python.values() if self.budget.raw_values else None)
-        return jax.tree.map(lambda *x: np.stack(x, 1), *zip(actions, rows[1:], values, strict=True))
+                rows = self.python.step(action, max(begin, start), min(end, start + width))
+                values = self.python.values() if self.budget.raw_values else None
+            played.append((choice, rows, values))
+        return jax.tree.map(lambda *x: np.stack(x, 1), *played)
 
     def _call(self, begin: int, end: int) -> None:
         span = self._span(begin, end)
@@ -229,32 +182,25 @@ class SolvingGroup(SeedGroup):
             model=self._learn(self.solver, self.keys, state.model, state.buffer, span)
         )
 
-    def _rounds(self, dictionaries: list[tuple], ceiling: int) -> tuple:
+    def _rounds(self, host: OneChoiceHost, ceiling: int) -> tuple:
         """The tables after a round of discovery, and the rows that each feature had in it."""
-        found = self._survey(self.solver, self.state, self._span(self.step, self.step))
-        model = self.state.model
-        learning = (
-            model.scale,
-            model.status,
-            model.table,
-            model.heads and model.heads.table,
+        model, span = self.state.model, self._span(self.step, self.step)
+        survey, table, heads, scale, stopped = jax.device_get(
+            (
+                self._survey(self.solver, self.state, span),
+                model.table,
+                model.heads and model.heads.table,
+                model.scale,
+                model.status,
+            )
         )
-        found, learning = jax.device_get((found, learning))
-        rounds = []
+        found = []
         with self.on_host():
-            for i, (dictionary, of_parts) in enumerate(dictionaries):
-                (codes, action, error, choices), (scale, stopped, table, heads) = lane(
-                    (found, learning), i
-                )
-                real, room = np.flatnonzero(action >= 0), ceiling if scale and not stopped else 0
-                if of_parts:
-                    heads = of_parts.round(heads, lane(choices, real), real, room, self.step)
-                    real = real[real // SEGMENT % 6 < 2]  # The value needs fewer rows.
-                errors = Errors(
-                    codes[real], action[real] // self._coarseness, error[real], real // SEGMENT
-                )
-                rounds.append((*dictionary.round(table, errors, room, self.step), heads))
-        return stacked(rounds)
+            for k in range(len(self.seeds)):
+                room = ceiling if scale[k] and not stopped[k] else 0
+                own = Round(lane(survey, k), lane(table, k), lane(heads, k), room, self.step)
+                found.append(host.discover(k, own))
+        return stacked(found)
 
     def learn(self, begin: int, end: int) -> None:
         self._learn_from(self.step, self.plan.own(end))
@@ -268,14 +214,11 @@ class SolvingGroup(SeedGroup):
                 self.step = min(end, self.step + plan.every)
             self._call(begin, self.step)
             if plan.is_due(begin, self.step):
-                self._publish(*self._rounds(self.dictionaries, plan.ceiling(self.step)))
+                self._publish(*self._rounds(self.host, plan.ceiling(self.step)))
             begin = self.step
 
     def status(self) -> jax.Array:
-        flags = self.state.model.status
-        for flag in np.asarray(flags) if self.parts else ():
-            if self.parts and flag & status.ENVIRONMENT_FAULT == status.NO_LEGAL_ACTION:
-                self.parts.refuse_stuck(flag >> status.VARIABLE_SHIFT)
+        self.host.refuse_stuck(flags := self.state.model.status)
         return flags
 
     def choosers(self, model: ValueModel) -> list[Chooser]:
@@ -291,8 +234,10 @@ class SolvingGroup(SeedGroup):
         ]
 
     def scores(self, step: int, horizon: int, episodes: int) -> tuple[Scores, np.ndarray]:
-        if not self.parts or not episodes or not horizon:
-            return self.no_scores() if self.parts else super().scores(step, horizon, episodes)
+        if self.host.has_one_table:
+            return super().scores(step, horizon, episodes)
+        if not episodes or not horizon:
+            return self.no_scores()
         played = [
             self.mean_scores(lane_number, Player(self.budget.env, choose), step, episodes)
             for lane_number, choose in enumerate(self.choosers(self.leader))
@@ -319,7 +264,7 @@ class SolvingGroup(SeedGroup):
 
     def _met(self) -> Snapshot:
         """Some of the latest states, by which a policy tells its most decisive features."""
-        if self.parts or not (written := int(self.state.buffer.written[0])):
+        if not self.host.has_one_table or not (written := int(self.state.buffer.written[0])):
             return self._met_before
         steps, problem = self.state.buffer.stored.steps, self.budget.problem
         back, turn = np.divmod(np.arange(MET), 2)

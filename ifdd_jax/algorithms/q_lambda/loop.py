@@ -19,7 +19,7 @@ from ... import status
 from ..._backend.hashing import hash_values
 from ..._backend.keys import ACTION, NOISE, REPLAY, START, many_bits, stream, typed
 from ..._backend.ops import arange, if_any, row, take
-from ..._backend.pytrees import lane, select
+from ..._backend.pytrees import Array, lane, select
 from ...envs.base import EnvState
 from ...envs.chance import scramble
 from ...experience.outcome import Outcome, count_clipped, faults, last_step, unpacked
@@ -364,8 +364,16 @@ def advance(
     return jax.lax.fori_loop(span.begin // every, (span.end - 1) // every + 1, chunk, state)
 
 
-def survey(spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span) -> tuple:
-    """The codes, actions and errors of segments from all over the replay buffer, for discovery."""
+class Survey(NamedTuple):
+    """Segments from all over the replay buffer as one row of steps, for discovery."""
+
+    codes: Array
+    action: Array  # -1 where there is no step
+    error: Array
+    choices: tuple | None  # what else the update rule needs
+
+
+def survey(spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span) -> Survey:
     filled, turn = jnp.minimum(state.buffer.written, spec.segments), arange(spec.window)
     apart = jnp.maximum(filled.astype(jnp.float32) / spec.window, 1)
     segments = ((turn + 0.5) * apart).astype(jnp.int32)
@@ -373,4 +381,4 @@ def survey(spec: SolvingSpec, solver: Solver, state: SolvingState, span: Span) -
     rates = _rates(spec, solver, state.model, span)
     errors, of_parts = update_rule(spec).errors(state.model, stored, rates)
     action = jnp.where(jnp.repeat(turn < filled, SEGMENT), stored.steps.action, -1)
-    return stored.steps.state.codes, action, errors, of_parts
+    return Survey(stored.steps.state.codes, action, errors, of_parts)

@@ -24,7 +24,7 @@ def coarseness(part: Part) -> int:
 
 
 class PartDiscovery:
-    def __init__(self, plan: SolvingPlan, relevance: Relevance | None = None) -> None:
+    def __init__(self, plan: SolvingPlan, relevance: Relevance) -> None:
         problem = plan.budget.problem
         self.plan, self.parts = plan, problem.actions.heads
         self.features, self.first = plan.heads()
