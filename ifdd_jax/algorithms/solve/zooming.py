@@ -19,7 +19,7 @@ from ...spaces.problem import Problem
 from .warm_up import WarmUp
 
 SHARE, MOST_STEPS = 0.2, 20_000
-FEWEST_EPISODES = 3 * FEWEST  # for the first constants, and two rounds
+FULL_EPISODES = 3 * FEWEST  # for the first constants, and two rounds. With fewer, constants race.
 NARROW = 1 / 3  # the share of a range within which the good amounts must lie, to zoom in on them
 
 
@@ -52,12 +52,15 @@ def with_a_formula(found: WarmUp, steps: int, may_zoom: bool) -> WarmUp:
     env, first, budget = found.env, found.sampled, min(int(SHARE * steps), MOST_STEPS)
     problem, longest = Problem.of(env), longest_episode(env)
     length = min(longest, len(first.first) / first.first.sum())
-    if not can_have_formulas(problem) or budget < FEWEST_EPISODES * length:
+    if not can_have_formulas(problem) or budget < FEWEST * length:
         return found
     with opened(env) as batch:
         recorder = sampling.Recorder(batch, longest, MOST_AT_ONCE)
         search = FormulaSearch(problem, recorder.play, sampling.KEY, length, env.discount)
-        search.improve(budget)
+        if budget >= FULL_EPISODES * length:
+            search.improve(budget)
+        else:
+            search.find_constants(budget)
     old = new = problem.actions.parts
     assert old and new
     is_free = (first.steps.state.legal == old.exists.ravel()).all()  # A mask speaks of the levels.

@@ -315,11 +315,21 @@ class FormulaSearch:
         self.latest = self._tried([self.formulas], max(4, math.ceil(FEWEST / self.length)))
         self._settle(0)
 
-    def _begin(self, steps: float) -> None:
-        """Race halvings of the range, improve the best, and race that with proportions."""
+    def _choose_constants(self, steps: float) -> None:
+        """Race halvings of the range."""
         signs = [x for x in (1, -1) if any(p.values[-(x > 0)] != p.origin for p in self.parts)]
         shares = [0, *(x / 2**k for k in range(0, HALVINGS, len(signs) or 1) for x in signs)]
-        self._choose(list(map(self._constants, shares)), steps / 2)
+        self._choose(list(map(self._constants, shares)), steps)
+
+    def find_constants(self, steps: int) -> None:
+        """In at most so many real steps, which are too few for `improve`."""
+        self._limit = self.spent + steps
+        with contextlib.suppress(EOFError):
+            self._choose_constants(FEWEST / 2 * self.length)
+
+    def _begin(self, steps: float) -> None:
+        """Improve the best constants, and race that with proportions."""
+        self._choose_constants(steps / 2)
         self._round(steps * 2 / 3)
         most = min(ROUND // 4, int(steps / self.length / 2))
         self._choose([self.formulas, *self._some(self._proportional(), most)], steps)

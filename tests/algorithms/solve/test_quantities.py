@@ -10,6 +10,7 @@ from helpers import keys
 
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.solve.decisions import arranged, decide
+from ifdd_jax.algorithms.solve.solve import execute_plan, plan_run
 from ifdd_jax.analysis import sums
 from ifdd_jax.analysis.evaluator import Evaluator
 from ifdd_jax.analysis.trees.formulas import FormulaSearch
@@ -69,6 +70,12 @@ def test_levels_zoom_in_on_good_amounts_and_keep_the_bounds(without, gap):
     assert gap / 4 < np.diff(levels[levels < 150]).max() <= gap
 
 
+def test_steps_that_are_too_few_for_a_formula_find_a_constant():
+    found = decide(arranged(bakery(), None), 1500, False, None)
+    constant, *slopes = found.probe.formula["weights"][0]
+    assert 50 < constant < 200 and not any(slopes) and found.binning <= 0.3 * 1500
+
+
 @pytest.mark.slow
 @pytest.mark.optimized
 def test_a_formula_is_the_result_where_it_wins(tmp_path):
@@ -105,7 +112,8 @@ def test_a_formula_that_is_far_behind_leaves_its_steps_to_the_learner():
 @pytest.mark.optimized
 def test_simplify_turns_a_staircase_into_a_formula():
     env = bakery()
-    policy = ifdd.solve(env, keys(1), steps=3000, model=False, eval_episodes=0).policy()
+    plan = plan_run(env, keys(1), 3000, None, 1, 0, False, settings={}, without=["formulas"])
+    policy = execute_plan(plan, None, False).policy()
     tree = policy.simplify(env, steps=60_000, progress=False)
     assert tree.formulas and tree.real_steps <= 60_000 and tree.evaluate(env).returns.mean() > 1900
 
