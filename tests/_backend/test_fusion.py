@@ -132,7 +132,8 @@ def test_the_accelerators_form_of_solve_learns_the_same_and_never_waits(solved, 
 
 def waits(function, *arguments):
     """Its loops and branches that depend on data. A loop of fixed length is a `scan`."""
-    return {"while", "cond"} & set(fusion._primitives(jax.make_jaxpr(function)(*arguments)))
+    equations = fusion._equations(jax.make_jaxpr(function)(*arguments))
+    return {"while", "cond"} & {x.primitive.name for x in equations}
 
 
 @pytest.mark.parametrize(
