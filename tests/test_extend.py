@@ -31,6 +31,7 @@ def agent_of(guide, kind):
     return ifdd.Agent(features, rule=guide["ExpectedSarsa"](0.2), epsilon=0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rule and relevance", "representation"])
 def test_the_guides_parts_train_resume_and_work_in_a_learner(guide, kind, tmp_path):
     agent, path = agent_of(guide, kind), tmp_path / "run.npz"

@@ -47,6 +47,7 @@ def test_a_jax_that_ignores_the_mark_is_named_and_gets_the_usual_path(monkeypatc
     assert f"JAX {jax.__version__} cannot compile a loop as one kernel" in caplog.text
 
 
+@pytest.mark.slow
 def test_the_compiler_option_goes_only_to_a_compiler_that_fuses(solved, monkeypatch):
     monkeypatch.setattr(fusion, "_xla_fuses", lambda: False)
     monkeypatch.setattr(devices, "COMPILER_OPTIONS", {"an_option_that_xla_lacks": ""})

@@ -43,6 +43,7 @@ def tanks(folder, concurrent):
     return ifdd.from_rddl(folder / "d.rddl", folder / "i.rddl")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("concurrent", "best"), [(1, 9), (2, 13), ("pos-inf", 19)])
 def test_files_open_and_rules_keep_to_the_limit_and_the_preconditions(tmp_path, concurrent, best):
     env = tanks(tmp_path, concurrent)

@@ -54,6 +54,7 @@ def test_a_function_is_scored_and_recorded_with_its_own_amounts(make, count):
     assert (log.reward == 0).all() and np.allclose(log.filter(like="action"), BEST, 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [in_python, in_jax])
 def test_a_start_between_levels_is_not_traded_for_its_rounding(make):
     def rule(_):
@@ -70,6 +71,7 @@ def test_zero_and_the_bounds_are_levels():
     assert {-2, 0, 5} <= set(parts_of(in_python(1)).parts[0].values)
 
 
+@pytest.mark.slow
 def test_a_run_with_other_levels_keeps_them(tmp_path):
     env, path = in_python(1), tmp_path / "run.npz"
     parts = parts_of(env)

@@ -16,6 +16,7 @@ from ifdd_jax.experiments.presets import METHODS, PAPER, PRESETS, preset
 SMALL = "train blocksworld --option num_blocks=3 --seeds 2 --threshold 0.5 --steps"
 
 
+@pytest.mark.slow
 def test_train_reports_protects_resumes_and_explains(ifdd_command, tmp_path):
     status, out, _ = ifdd_command(SMALL, 2000, "--out", tmp_path)
     summary = json.loads((tmp_path / "summary.json").read_text())

@@ -40,6 +40,7 @@ def mean(model, state, action):
     return dict(zip(outlook["of"], outlook["mean"], strict=True))
 
 
+@pytest.mark.slow
 def test_inventory_gets_its_true_causes_in_the_users_names():
     model = model_of(ifdd.record(ifdd.envs.make("inventory"), None, keys(1), steps=10_000))
     names = [variable.name for variable in model.variables]

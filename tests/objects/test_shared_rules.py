@@ -78,6 +78,7 @@ def test_objects_that_differ_unseen_get_rules_of_their_own():
     assert set(policy.predict(STATES).tolist()) == {4} and "machine 4" in repr(policy)
 
 
+@pytest.mark.slow
 def test_several_instances_resume_and_keep_a_start(rule, tmp_path):
     envs, path = [Ring(), Ring(9)], tmp_path / "run.npz"
     alone(envs, 3000, save=path)
@@ -89,6 +90,7 @@ def test_several_instances_resume_and_keep_a_start(rule, tmp_path):
     assert min(others) > 0.93 * best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["dict", "rows", "graph"])
 def test_gymnasiums_spaces_suggest_objects(form, tmp_path):
     policy, ward = alone(beds(4, form), 3000).policy(), Beds(9, form)
@@ -101,6 +103,7 @@ def test_gymnasiums_spaces_suggest_objects(form, tmp_path):
     assert not beds(4, form, objects=[]).objects
 
 
+@pytest.mark.slow
 def test_parts_keep_their_budget_with_two_thousand_objects(tmp_path):
     small = ifdd.envs.make("depot", num_products=5, truck=4, horizon=20)
     policy = alone(small).policy()

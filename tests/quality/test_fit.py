@@ -31,6 +31,7 @@ def test_a_few_lucky_rows_do_not_unseat_a_good_rule():
     assert env.share(ifdd.fit(log, 0.5, caution=0, model=False).policy()) < 0.9
 
 
+@pytest.mark.slow
 def test_estimates_are_as_wide_as_their_errors():
     env = ladder(spread=4.0)
     log = ifdd.record(env, climb, keys(1), steps=60_000, epsilon=0.5)

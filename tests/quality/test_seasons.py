@@ -26,6 +26,7 @@ class Garden(ifdd.envs.Environment):
         return jnp.array([sow, state[1] + self.shows_day]), 3.0 * state[0] - sow, False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [None, False])
 def test_nothing_is_sown_on_the_last_day(model):
     run = ifdd.solve(Garden(1), keys(1), steps=4000, model=model, checkpoints=1)
@@ -57,6 +58,7 @@ class Offers(ifdd.envs.Environment):
         return self.reset(key), 1.0 * state[0] * take, take == 1
 
 
+@pytest.mark.slow
 def test_with_no_discount_it_does_not_wait_for_ever():
     run = ifdd.solve(Offers(), keys(1), steps=8000, model=False, checkpoints=1, eval_episodes=1000)
     assert run.returns[0, -1] > 6.2 and "waiting would be free" in str(run.decisions)

@@ -1,6 +1,7 @@
 """Floors for `simplify`."""
 
 import numpy as np
+import pytest
 from exact import Tabled, climb, ladder
 
 import ifdd_jax as ifdd
@@ -25,6 +26,7 @@ def taught(env, q):
     return learner.policy()
 
 
+@pytest.mark.slow
 def test_a_tree_finds_two_questions_that_only_pay_together():
     env = ladder(horizon=5)
     policy = taught(env, lambda state: np.eye(3)[climb(state)])

@@ -45,6 +45,7 @@ def test_the_bonus_backs_off_where_novelty_has_no_end():
     assert ifdd.solve(Packing(), keys(2), **given).returns.min() > -17  # Best fit has −16.7.
 
 
+@pytest.mark.slow
 def test_an_offset_of_the_rewards_changes_nothing_where_no_episode_terminates():
     def shifted(offset):
         def rule(state, action):

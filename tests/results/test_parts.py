@@ -33,6 +33,7 @@ def run():
     return solve(TRUCK)
 
 
+@pytest.mark.slow
 def test_every_door_keeps_to_a_shared_budget_and_agrees(run, tmp_path):
     run.save(tmp_path / "run.npz")
     policy = ifdd.load(tmp_path / "run.npz").policy()

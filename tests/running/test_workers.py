@@ -74,6 +74,7 @@ def test_by_default_every_step_is_in_the_callers_thread():
     assert places == {(os.getpid(), threading.get_ident())}
 
 
+@pytest.mark.slow
 def test_a_key_gives_the_same_with_workers(at_home, tmp_path):
     run = ifdd.solve(walk(sign_in(tmp_path), workers=3), keys(2), **OPTIONS)
     assert_same(run, at_home, skip=())

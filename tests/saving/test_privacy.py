@@ -39,6 +39,7 @@ def test_a_jax_environments_attributes_stay_behind(tmp_path):
     assert SECRETS["password"] not in str(caught.value)
 
 
+@pytest.mark.slow
 def test_the_commands_keep_no_option_and_ask_for_it_again(ifdd_command, tmp_path):
     assert ifdd_command(TRAIN, OPTIONS, "--steps 200 --out", tmp_path)[0] == 0
     status, _, err = ifdd_command("explain", tmp_path, "--check --option margin=1")

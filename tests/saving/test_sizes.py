@@ -19,6 +19,7 @@ def reopened(result, folder):
     return loaded
 
 
+@pytest.mark.slow
 def test_a_fit_whose_legal_actions_are_all_alike(tmp_path):
     x, action = np.random.default_rng(0).integers([[4], [2]], size=(2, 50_000))
     log = {"episode": np.arange(50_000) // 20, "x": x, "action": action}

@@ -76,6 +76,7 @@ def test_the_regression_converges_to_the_penalised_least_squares(log):
     np.testing.assert_allclose(weights, np.stack([mean - half, mean + half], 1), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_command_reports_and_the_policy_speaks_the_logs_language(
     labelled, ifdd_command, tmp_path
 ):

@@ -1,8 +1,10 @@
 import numpy as np
+import pytest
 
 import ifdd_jax as ifdd
 
 
+@pytest.mark.slow
 def test_a_log_that_shows_no_failure_gives_no_interval():
     """The logger never lets the pole fall, so each estimator sees the same value in any policy."""
     env = ifdd.from_gymnasium("CartPole-v1", horizon=100)
@@ -11,6 +13,7 @@ def test_a_log_that_shows_no_failure_gives_no_interval():
     assert np.isnan(run.gain.mean) and "no mistake would show" in str(run)
 
 
+@pytest.mark.slow
 def test_a_logger_with_a_rule_is_not_left_without_evidence():
     """Its values are all alike, so that the noise in them would choose the actions."""
     env = ifdd.from_gymnasium("CartPole-v1", horizon=100)

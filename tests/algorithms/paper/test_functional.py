@@ -70,6 +70,7 @@ def test_they_agree_with_plain_python(on_device):
     assert learner.policy(state).features == plain.features and len(plain.features) > 12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_device", [False, True])
 def test_a_scan_over_traced_thresholds_learns_parity_only_with_discovery(on_device):
     learner = of_bits(on_device=on_device)
@@ -137,6 +138,7 @@ def test_a_small_batch_takes_kernels_and_a_large_one_compiles_without(seeds, on_
     assert program.compile() and ("xla_cpu_small_call" in program.as_text()) == (seeds == 3)
 
 
+@pytest.mark.slow
 def test_the_errors_can_be_differentiated_by_a_hyperparameter():
     def loss(step_size):
         return (errors_of(of_bits(), step_size, 2)[:, :4] ** 2).sum()

@@ -40,6 +40,7 @@ def test_the_steps_for_bins_are_part_of_the_budget(high):
     assert len(calls) <= 2050
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("horizon", [20, 500])
 def test_the_default_evaluation_stays_in_proportion_and_is_reported(horizon):
     env, calls = counting(horizon=horizon)
@@ -79,6 +80,7 @@ def test_a_trial_takes_exactly_its_steps(fuse, monkeypatch):
     assert len(calls) == 1000 and run.real_steps["trial"] == 200
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("start", "taken_in"), [(None, True), (lambda obs: np.zeros(6, int), False)]
 )
