@@ -1,6 +1,6 @@
 """`solve` with its defaults on hard problems, most of which others wrote.
 
-python examples/away_results.py [CASE …] [--seed 2100] [--seeds N] [--without ABILITY]
+python examples/away_results.py [CASE …] [--seed 2100] [--seeds N] [--steps N] [--without ABILITY]
 """
 
 import argparse
@@ -39,6 +39,11 @@ def deep_sea(rows: int) -> AnyEnvironment:
     return ifdd.from_gymnax(DeepSea(size=rows))
 
 
+def flappy_bird() -> AnyEnvironment:
+    name = "flappy_bird_gymnasium:FlappyBird-v0"
+    return ifdd.from_gymnasium(partial(gymnasium.make, name, use_lidar=False), horizon=1000)
+
+
 def continuous_lander() -> AnyEnvironment:
     return ifdd.from_gymnasium(partial(gymnasium.make, "LunarLander-v3", continuous=True))
 
@@ -63,15 +68,18 @@ CASES = {
     "MemoryChain": Case(partial(ifdd.from_gymnax, "MemoryChain-bsuite"), 3),
     "UmbrellaChain": Case(partial(ifdd.from_gymnax, "UmbrellaChain-bsuite"), 3),
     "LavaGap": gym("MiniGrid-LavaGapS7-v0", 300_000),
+    "FlappyBird": Case(flappy_bird, 3, 300_000),
 }
 
 
-def measure(name: str, keys: jax.Array, without: list[str]) -> None:
+def measure(name: str, keys: jax.Array, steps: int | None, without: list[str]) -> None:
     case, scores, began = CASES[name], [], time.perf_counter()
-    env = case.make()
-    run = execute_plan(
-        plan_run(env, keys, case.steps, None, 1, 0, settings={}, without=without), None, False
+    env, model = case.make(), False if "model" in without else None
+    abilities = set(without) - {"model"}
+    plan = plan_run(
+        env, keys, steps or case.steps, None, 1, 0, model, settings={}, without=abilities
     )
+    run = execute_plan(plan, None, False)
     for seed, key in enumerate(keys):
         policies, trial = [run.policy(seed)], jax.random.fold_in(key, 1)
         policies += [policies[0].simplify(env, leaves=case.leaves)] if case.leaves else []
@@ -89,11 +97,13 @@ if __name__ == "__main__":
     parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--seed", type=int, default=2100)
     parser.add_argument("--seeds", type=int)
-    parser.add_argument("--without", choices=ABILITIES, nargs="*", default=[])
+    parser.add_argument("--steps", type=int)
+    parser.add_argument("--without", choices=["model", *ABILITIES], nargs="*", default=[])
     args = parser.parse_args()
     for name in args.cases:
         measure(
             name,
             jax.random.split(jax.random.key(args.seed), args.seeds or CASES[name].seeds),
+            args.steps,
             args.without,
         )
