@@ -1,10 +1,10 @@
 """Work on the host that is spread over threads. It should spend its time outside Python's lock."""
 
+import contextlib
 import operator
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from queue import SimpleQueue
 from typing import TypeVar
 
@@ -36,9 +36,32 @@ def _started(
     return futures
 
 
-def plain_blas() -> AbstractContextManager:
-    """Hold BLAS to one thread a call. Its own threads spin, and would take the cores from ours."""
-    return threadpool_limits(1, "blas")
+class _PlainBlas(contextlib.ContextDecorator):
+    """Hold BLAS to one thread a call, in the whole process, until the last holder has left.
+
+    Its own threads would split each sum by the number of cores, so that a result followed the
+    machine. They also spin, and take the cores from ours.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders, self._limits = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        import scipy.linalg  # noqa: F401  It has a BLAS of its own, which must be loaded by now.
+
+        with self._lock:
+            if not self._holders:
+                self._limits.enter_context(threadpool_limits(1, "blas"))
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limits.close()
+
+
+plain_blas = _PlainBlas()
 
 
 def meanwhile(work: Callable[[], T]) -> Future[T]:

@@ -13,6 +13,7 @@ import numpy.typing as npt
 
 from .._backend.keys import Keys, one_key
 from .._backend.pytrees import Array, is_traced, lane
+from .._backend.threads import plain_blas
 from ..analysis import checks, explaining, ranking
 from ..analysis.checks import Baselines, Checks
 from ..analysis.evaluator import Evaluator, is_environment, sample
@@ -261,6 +262,7 @@ class Policy(Transformer):
             found.warnings.extend(checks.of_tree(self.sizes, found.returns["return"][1].mean))
         return found
 
+    @plain_blas
     def simplify(
         self,
         env: Where = None,

@@ -12,6 +12,7 @@ import numpy as np
 
 from .._backend.keys import Keys
 from .._backend.pytrees import Array, is_traced
+from .._backend.threads import plain_blas
 from ..analysis.checks import Baselines, Checks
 from ..analysis.evaluator import Evaluator, is_environment, sample
 from ..analysis.ranking import MOST_STATES
@@ -288,6 +289,7 @@ class PriorityRule(Policy):
     ) -> Checks:
         return Policy.check(self.on(env), env, key, baselines=baselines, episodes=episodes)
 
+    @plain_blas
     def simplify(  # type: ignore[override]
         self,
         env: Where = None,

@@ -109,6 +109,7 @@ def fit(
     return report(fit_log(given, fitter, policy, key, progress, limit, model))
 
 
+@plain_blas
 def estimate(
     source: Source,
     policy: Policy | Callable,
@@ -159,14 +160,13 @@ def estimate(
     for note in log.notes:
         logger.warning(note)
     for trouble in log.troubles:
-        warnings.warn(trouble, status.TrainingWarning, stacklevel=2)
+        warnings.warn(trouble, status.TrainingWarning, stacklevel=3)
     from ..offline.cross_fitting import of_fixed
     from ..offline.parts import FactoredFold
 
     generator = np.random.default_rng(one_key(key))
     if not is_factored(log):
-        with plain_blas():
-            return Listing.from_rows(of_fixed(log, policy, fitter, generator))
+        return Listing.from_rows(of_fixed(log, policy, fitter, generator))
     fold = FactoredFold(*log.split(generator, 0.7), fitter, generator)
     found = fold.tables(levels_of(policy, fold.held) if len(fold.held) else None)
     gain = next((row["the policy leads by"] for row in found["baselines"]), None)

@@ -135,7 +135,7 @@ def learn_from_log(
         fitter.method, fitter.rounds
     )
     crossed = fitter.held_out is None and fitter.method == "cautious" and not is_factored(log)
-    blas = plain_blas() if fitter.method == "cautious" else contextlib.nullcontext()
+    blas = plain_blas if fitter.method == "cautious" else contextlib.nullcontext()
     with blas, progress_bar(planned + 3, "round", progress) as bar:
         log = adjusted(log, fitter.discount) if fitter.method == "cautious" else log
         share = 0 if crossed else HELD_OUT if fitter.held_out is None else fitter.held_out

@@ -13,6 +13,7 @@ from ..._backend.defaults import Device
 from ..._backend.devices import Placement
 from ..._backend.keys import Keys, raw_keys
 from ..._backend.pytrees import is_traced
+from ..._backend.threads import plain_blas
 from ...analysis.functions import policy_behind
 from ...envs.base import whole
 from ...envs.check import check_attributes
@@ -83,6 +84,7 @@ def _start_policy(
     return imitation(plan, decisions.warm_up.labels, solver.features.max_features)
 
 
+@plain_blas
 def plan_run(
     env: AnyEnvironment | Sequence[AnyEnvironment],
     keys: Keys,
@@ -236,6 +238,7 @@ def _group_of(plan: RacingPlan | SharingPlan) -> Callable[[Placement, np.ndarray
     )
 
 
+@plain_blas
 def execute_plan(
     plan: RacingPlan | SharingPlan,
     save: PathLike | None,
