@@ -22,7 +22,7 @@ from ...experience.steps import Scores
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
 from ...saving import snapshots
-from ...settings import Plain
+from ...settings import Plain, per_seed
 from ..q_lambda.group import SolvingGroup
 from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
 from ..q_lambda.solver import Solver
@@ -96,7 +96,7 @@ class Race(SolvingGroup):
         self.foreign: Transitions | None = None  # [seed, step]: what other candidates have played
         super().__init__(plan, placement, seeds)
         self.guide, self._begin = copied(self.state.model), 0  # the step at which a turn began
-        self._undirected = self.solver.replace(novelty=placement.put(np.zeros(len(seeds), "f4")))
+        self._undirected = placement.put(per_seed(self.solver.replace(novelty=0.0), len(seeds)))
         self._stages, self.modelled = self._timetable()
         self._halfway = -(-plan.steps // (2 * plan.every)) * plan.every
         self._halfway = min(self._halfway, plan.steps)
