@@ -20,10 +20,18 @@ MOST_VARIABLES = 64  # Among more, only the objects of a grid are compared.
 OBJECTS, ALIKE = 3, 4  # At most so many are compared with each other.
 
 
+def _is_flag(variable: Variable) -> bool:
+    """Whether it has two labels. The second may add a constant to a sum."""
+    return not is_amount(variable) and middles(variable).tolist() == [0, 1]
+
+
 def _text(terms: Terms, variables: Sequence[Variable]) -> str:
-    factors = (f"{abs(weight):g}·" * (abs(weight) != 1) for _, weight in terms)
-    pairs = zip(terms, factors, strict=True)
-    words = (f"{'+-'[w < 0]} {factor}{variables[d].name}" for (d, w), factor in pairs)
+    def term(variable: Variable, size: float) -> str:
+        if _is_flag(variable):
+            return f"({size:g} if {variable.name}={variable.label(1)})"
+        return variable.name if size == 1 else f"{size:g}·{variable.name}"
+
+    words = (f"{'+-'[weight < 0]} {term(variables[d], abs(weight))}" for d, weight in terms)
     return " ".join(words).removeprefix("+ ")
 
 
@@ -44,13 +52,15 @@ def sum_of(
     return WeightedSum(name, own.size, own.labels, edges=own.edges, terms=terms)
 
 
-def amounts(variables: Sequence[Variable], codes: np.ndarray) -> tuple[list[int], np.ndarray]:
+def amounts(
+    variables: Sequence[Variable], codes: np.ndarray, with_flags: bool = False
+) -> tuple[list[int], np.ndarray]:
     """The variables that can be terms, and their numbers `[row, one of those]`."""
     ordered = [
         d
         for d, v in enumerate(variables)
         if not isinstance(v, WeightedSum)
-        and is_amount(v)
+        and (is_amount(v) or (with_flags and _is_flag(v)))
         and 0 <= codes[:, d].min() < codes[:, d].max()
     ]
     columns = [middles(variables[d])[codes[:, d]] for d in ordered]
@@ -65,13 +75,17 @@ def _rounded(numbers: Sequence[int], weights: np.ndarray, variables: Sequence[Va
 
 
 def oblique_splits(
-    variables: Sequence[Variable], codes: np.ndarray, lead: np.ndarray, least: float = 0.03
+    variables: Sequence[Variable],
+    codes: np.ndarray,
+    lead: np.ndarray,
+    least: float = 0.03,
+    with_flags: bool = True,
 ) -> list[Terms]:
     """Sums of two terms and more that tell where `lead[row]` is positive, by logistic regression.
 
     Each further term must remove the share `least` of the loss.
     """
-    ordered, numbers = amounts(variables, codes)
+    ordered, numbers = amounts(variables, codes, with_flags)
     if not 2 <= len(ordered) <= MOST_VARIABLES or min((lead > 0).sum(), (lead < 0).sum()) < 20:
         return []
     spread, label, weight = numbers.std(0), lead > 0, np.sqrt(abs(lead))
@@ -145,6 +159,7 @@ def _rewarding(
             codes[rows],
             transitions.steps.reward[rows] - transitions.steps.reward[rows].mean(),
             0.5,
+            with_flags=False,
         )
         yield from [x for x in found if all(variables[d].size > 2 for d, _ in x)][-1:]
 

@@ -75,3 +75,21 @@ def test_compiled_trials_play_a_tree_with_sums_as_stepping_does(on_cpu):
     )
     np.testing.assert_allclose(played.scores.returns, stepped.scores.returns, atol=1e-3)
     assert len(np.unique(tree.choose(completed(wide, played.visited)))) > 2
+
+
+def test_a_label_shifts_a_boundary_without_being_multiplied():
+    def orders(state):
+        return int(state[0] + 5 * state[2] < state[1])
+
+    env = Tabled(
+        {"stock": 10, "demand": 10, "delivery": 2},
+        2,
+        lambda state, action: (1.0 * (action == orders(state)), [None]),
+        list(np.ndindex(10, 10, 2)),
+        horizon=1,
+    )
+    env.variables = (*env.variables[:2], ifdd.Variable("delivery", 2, ("none", "due")))
+    policy = taught(env, lambda state: np.eye(2)[orders(state)])
+    tree = policy.simplify(np.tile(env.states, (20, 1)), leaves=2)
+    assert env.share(tree) > 0.999
+    assert "(5 if delivery=due)" in tree.to_text() and "·delivery" not in tree.to_text()
