@@ -9,8 +9,12 @@ from types import ModuleType
 from typing import TypeVar, cast
 
 import numba
+from numba.core.registry import cpu_target
 
 Function = TypeVar("Function", bound=Callable)
+
+# The first compilation would register more types, which breaks any call in another thread.
+cpu_target.target_context.refresh()
 
 _njit: Callable = functools.partial(numba.njit, error_model="numpy")
 inlined = _njit(inline="always")
