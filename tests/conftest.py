@@ -60,3 +60,16 @@ def on_cpu():
     """For tests of the CPU's kernels, even where `JAX_DEFAULT_DEVICE` names an accelerator."""
     with jax.default_device("cpu"):
         yield
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """The names of the programs that JAX compiles during a test."""
+    compiled, compile_ = [], jax._src.compiler.compile_or_get_cached
+
+    def note(backend, module, *rest, **options):
+        compiled.append(module.operation.attributes["sym_name"].value)
+        return compile_(backend, module, *rest, **options)
+
+    monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", note)
+    return compiled

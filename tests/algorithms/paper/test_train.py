@@ -164,14 +164,7 @@ def train_bits(seeds=4, steps=2000, **settings):
     return ifdd.train(Bits(), agent, keys(seeds), steps=steps)
 
 
-def test_neither_discovery_nor_a_hyperparameter_nor_the_evaluation_recompiles_training(monkeypatch):
-    compiled, compile_ = [], jax._src.compiler.compile_or_get_cached
-
-    def note(backend, module, *rest, **options):
-        compiled.append(module.operation.attributes["sym_name"].value)
-        return compile_(backend, module, *rest, **options)
-
-    monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", note)
+def test_neither_discovery_nor_a_hyperparameter_nor_the_evaluation_recompiles_training(compiled):
     env = Bits(horizon=8)  # No other test has it.
     ifdd.train(env, ifdd.Agent(ifdd.IFDD(np.inf)), keys(4), steps=300)
     assert "jit_collect" in compiled

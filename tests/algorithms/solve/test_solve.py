@@ -1,6 +1,5 @@
 import json
 
-import jax
 import numpy as np
 import pytest
 from helpers import SHELF_BEST, SHELF_STATES, Shelf, assert_same, keys, solve_shelf
@@ -82,13 +81,6 @@ def test_a_gymnasium_environment_needs_no_bounds_and_resumes(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_plan_takes_its_turns_in_the_programs_of_the_direct_learner(monkeypatch):
-    compiled, compile_ = [], jax._src.compiler.compile_or_get_cached
-
-    def note(backend, module, *rest, **options):
-        compiled.append(module.operation.attributes["sym_name"].value)
-        return compile_(backend, module, *rest, **options)
-
-    monkeypatch.setattr(jax._src.compiler, "compile_or_get_cached", note)
+def test_a_plan_takes_its_turns_in_the_programs_of_the_direct_learner(compiled):
     run = ifdd.solve(Shelf(pay=1.75), keys(1), steps=1000, eval_episodes=0)  # No other test has it.
     assert not run.model.doubt and compiled.count("jit_play") == 1
