@@ -192,12 +192,13 @@ def _unit(model: ValueModel) -> jax.Array:
 def _novelty(count: jax.Array, live: jax.Array) -> jax.Array:
     """1/√count, less its mean, since a constant bonus would only have to be unlearned.
 
-    It backs off as that mean nears 1. Most states are then new, so that novelty cannot be used up,
-    and seeking it leads ever farther from the rewards.
+    It backs off by the share of steps whose state was seen only once, which is Good and Turing's
+    chance that the next is new. Where that stays high, novelty cannot be used up, and seeking it
+    leads ever farther from the rewards.
     """
-    own = jax.lax.rsqrt(count)
-    mean = jnp.where(live, own, 0).sum() / jnp.maximum(live.sum(dtype=jnp.float32), 1)
-    return (own - mean) * (1 - mean) ** 2
+    own, steps = jax.lax.rsqrt(count), jnp.maximum(live.sum(dtype=jnp.float32), 1)
+    once = (live & (count == 1)).sum(dtype=jnp.float32) / steps
+    return (own - jnp.where(live, own, 0).sum() / steps) * (1 - once)
 
 
 def _sampled(
