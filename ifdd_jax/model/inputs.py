@@ -140,6 +140,12 @@ class Inputs:
         return self.count if flat else (number - self.after) % self.count if later else number
 
 
+def kinds_of(rows: np.ndarray) -> np.ndarray:
+    """[row]: a number from 0 that equal rows share. It is far quicker than along an axis."""
+    whole = np.ascontiguousarray(rows).view((np.void, rows[0].nbytes))
+    return np.unique(whole.ravel(), return_inverse=True)[1]
+
+
 class Coded(NamedTuple):
     """Rows of inputs, and their codes, in which conditions are searched for."""
 

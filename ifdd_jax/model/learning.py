@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import entr, logit
 
 from ..experience.transitions import Transitions
-from .inputs import Coded, Inputs
+from .inputs import Coded, Inputs, kinds_of
 from .rules import (
     AMOUNT,
     CELLS,
@@ -52,12 +52,35 @@ class Learning:
         for d in np.flatnonzero(list(map(len, self.drifts))).tolist():
             given = self.z[:, d], self.z[:, inputs.after + d], self._drifted(d) * self.seen
             self.z[:, inputs.change + d] = own_change(*given, self.limits[d, 1], np)
+        self.kinds = kinds_of(self.z[:, : inputs.after])  # of state and action
+        self.is_certain = not inputs.real.any() and self._is_certain()
+        self.for_trees = self._varied(np.flatnonzero(self.seen), self.tree_rows)
         self.masked = self._some(np.flatnonzero(real.steps.state.legal.any(1)), self.sum_rows)
         self.coded = Coded.of(inputs, self.z)
-        self.forest, self.factors = Forest(inputs, self.coded), list[Factor]()
+        self.forest, self.factors = Forest(inputs, self.coded, self.is_certain), list[Factor]()
 
     def _some(self, rows: np.ndarray, most: int) -> np.ndarray:
         return rows if len(rows) <= most else np.sort(self.random.choice(rows, most, False))
+
+    def _varied(self, rows: np.ndarray, most: int) -> np.ndarray:
+        """At most so many. Repeats of a state and action go first, so that rare ones stay."""
+        if len(rows) <= most:
+            return rows
+        rows = self.random.permutation(rows)
+        kinds = self.kinds[rows]
+        order = np.argsort(kinds, kind="stable")
+        repeats = np.arange(len(rows)) - kinds[order].searchsorted(kinds[order])
+        return np.sort(rows[order[np.lexsort((order, repeats))[:most]]])
+
+    def _is_certain(self) -> bool:
+        """Whether most steps repeat a state and action, and always with the same next state.
+
+        One variable cannot tell, since its rare chance events may lie in steps that never repeat.
+        """
+        after = self.z[self.seen, self.inputs.after : self.inputs.change]
+        pairs = len(np.unique(self.kinds[self.seen]))
+        outcomes = kinds_of(np.column_stack([self.kinds[self.seen], after, self.z[self.seen, -1]]))
+        return outcomes.max() + 1 == pairs <= len(after) / 2
 
     def _weak_causes(self, leaf: Leaf, flags: np.ndarray, before: np.ndarray) -> None:
         """What shifts the log-odds of a flag within one leaf."""
@@ -78,7 +101,8 @@ class Learning:
         before: np.ndarray | None,
         is_flag: bool,
     ) -> int:
-        root, leaves = self.forest.grown(rows, asked, values, before, WEAK * is_flag)
+        weak = WEAK * (is_flag and not self.is_certain)
+        root, leaves = self.forest.grown(rows, asked, values, before, weak)
         for leaf in leaves:
             self.forest.drawn(leaf.node, leaf.outcomes, leaf.changes)
             if is_flag:
@@ -118,7 +142,7 @@ class Learning:
         return sum((k * self.z[:, x] for x, k in self.drifts[d]), np.zeros(len(self.z), "f4"))
 
     def variable(self, d: int, earlier: np.ndarray) -> int:
-        inputs, z, rows = self.inputs, self.z, self._some(np.flatnonzero(self.seen), self.tree_rows)
+        inputs, z, rows = self.inputs, self.z, self.for_trees
         if not inputs.real[d]:
             asked = self.causes.copy()
             asked[inputs.after + earlier] = asked[inputs.change + earlier] = True
@@ -167,6 +191,7 @@ class Learning:
         chance = np.minimum(1, self.sum_rows * share)
         rows = rows[self.random.random(len(rows)) < chance]
         found = Sum(self.inputs, self.coded, rows, np.ones(self.inputs.width, bool))
+        found.begin_with(np.arange(self.inputs.count, self.inputs.after))  # the action
         found.regress(rewards[rows], 14, 200, chance[rows])
         self.factors += found.factors()
         self.forest.drawn(root := self.forest.new(), np.zeros(1), True)

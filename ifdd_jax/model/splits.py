@@ -38,12 +38,14 @@ def best_split(
     outcomes: np.ndarray,
     logs: np.ndarray,
     prior: float,
+    weight: int,
 ) -> tuple[float, bool, float, int, int, int]:
     """The evidence of the `rows` as one leaf and if it tells changes; the best split's, and that.
 
     `columns[input, row]` has codes, and a split is an input with its lowest and highest code. An
     input takes its `costs` off the evidence. `outcomes[way, row]` count from 0: first the values,
-    and then the changes if any. `logs` has the logarithms of the factorials.
+    and then the changes if any. `logs` has the logarithms of the factorials. Each row counts
+    `weight` times.
     """
     ways, numbers, kinds, found = len(outcomes), np.empty((len(rows), 2), np.int32), 0, 0
     for way in range(ways):  # Only the outcomes that these rows have get a number.
@@ -53,10 +55,10 @@ def best_split(
                 known[outcomes[way, row]], found = found, found + 1
             numbers[i, way] = known[outcomes[way, row]]
         kinds = found if way == 0 else kinds
-    whole = np.bincount(numbers[:, :ways].ravel()).astype(np.int32)
+    whole = (weight * np.bincount(numbers[:, :ways].ravel())).astype(np.int32)
     alone = _shorter(whole, kinds, logs, prior)
     changes = alone > _evidence(whole[:kinds], logs, prior)
-    best = (alone, -1, 0, 0)
+    best, total = (alone, -1, 0, 0), weight * len(rows)
     if kinds == 1 or found - kinds == 1:
         return alone, changes, alone, -1, 0, 0
     table, below, rest = (
@@ -70,7 +72,7 @@ def best_split(
         column = columns[d]
         for i, row in enumerate(rows):
             for way in range(ways):
-                table[column[row], numbers[i, way]] += 1
+                table[column[row], numbers[i, way]] += weight
         below[:], passed = 0, 0
         for code in range(sizes[d]):
             here = table[code, :kinds].sum()
@@ -81,7 +83,7 @@ def best_split(
             for single in range(2):  # All values up to this one, and then it alone.
                 inside, low = table[code] if single else below, code * single
                 count = here if single else passed + here
-                if count < len(rows) and (ranged[d] != single or (passed > 0 and single == 0)):
+                if count < total and (ranged[d] != single or (passed > 0 and single == 0)):
                     for k in range(found):
                         rest[k] = whole[k] - inside[k]
                     both = _shorter(inside, kinds, logs, prior) + _shorter(rest, kinds, logs, prior)

@@ -108,6 +108,17 @@ class Sum:
         )
         self.paths.append([*self.paths[parent], condition])
 
+    def begin_with(self, inputs: np.ndarray) -> None:
+        """Before any round, make each value of these `inputs` a feature, if they are few.
+
+        Discovery then finds what matters only together with one, and evens out over all of them.
+        """
+        places = np.flatnonzero(np.isin(self.asked, inputs) & ~self.smooth).tolist()
+        sizes = self.coded.sizes[self.asked]
+        for d in places if sizes[places].sum() <= PROPOSED else ():
+            for code in range(1, sizes[d]):
+                self._add(0, (d, code, code, 0))
+
     def _columns(self, terms: list[Term]) -> np.ndarray:
         """[term, row]"""
         columns = np.array([self.features[term.feature] for term in terms])
@@ -124,8 +135,8 @@ class Sum:
         ]
         self.discovery = Discovery(variables, 1, least_z=-np.inf)
         self.packed = codebook(sizes).encode_rows(self.codes)
-        always = np.array([[0, -1, sizes[0] - 1, 0]])
-        return Conditions(max_features=511).listed(sizes, np.zeros(1, int), always)
+        first = np.array([[0, -1, sizes[0] - 1, 0], *(path[0] for path in self.paths[1:])])
+        return Conditions(max_features=511).listed(sizes, np.zeros(len(first), int), first)
 
     def _discover(self, errors: np.ndarray) -> None:
         """A round on the largest errors, so that a rare one is seen, and on as many others."""

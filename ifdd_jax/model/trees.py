@@ -14,6 +14,7 @@ WEAK = 0.06  # of a leaf's bits. A flag's causes that save less are left to its 
 SURE = 4.0  # nats beyond those that name it, by which a product must go with the outcome
 PROBED_ROWS, MOST_TRIPLED = 1000, 12  # Products of three are tried among so many inputs at most.
 WORK = 2e9  # counts that all trees of a model may read: of rows, and of outcomes at each split
+CERTAIN = 16  # A row counts so many times where its outcome would surely be repeated.
 LATER = 2.0  # the further cost of asking about the next state, in nats
 
 
@@ -28,9 +29,11 @@ class Leaf(NamedTuple):
 class Forest:
     """The nodes of `ModelParameters`, as they are grown."""
 
-    def __init__(self, inputs: Inputs, coded: Coded) -> None:
+    def __init__(self, inputs: Inputs, coded: Coded, is_certain: bool) -> None:
+        """In a world that `is_certain`, even one exception is no noise, and gets its conditions."""
+        self.weight = CERTAIN if is_certain else 1
         self.inputs, self.coded, self.columns = inputs, coded, np.ascontiguousarray(coded.codes.T)
-        self.logs = gammaln(np.arange(len(coded.rows) + 2) + 1.0)
+        self.logs = gammaln(np.arange(self.weight * len(coded.rows) + 2) + 1.0)
         self.nodes = list[tuple[int, int, int, float, float]]()
         self.work = 0.0
 
@@ -108,8 +111,8 @@ class Forest:
             if self.work > WORK:
                 raise Unlearnable("its trees do not come to an end")
             own = costs - costs.min() if has_cause and not path else costs
-            given = self.columns, sizes, self.inputs.continuous, own
-            alone, changes, both, d, low, high = best_split(*given, rows, numbers, self.logs, prior)
+            given = self.columns, sizes, self.inputs.continuous, own, rows, numbers, self.logs
+            alone, changes, both, d, low, high = best_split(*given, prior, self.weight)
             if d < 0 or both - alone < -weak * alone:
                 d, low, high = self._interacting(rows, asked, ways[int(changes), rows])
             if d < 0 or len(path) == MOST_DEPTH:

@@ -12,7 +12,7 @@ import ifdd_jax as ifdd
 from ifdd_jax.algorithms.fit.model_based import LogPlanner
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
-from ifdd_jax.model import rules
+from ifdd_jax.model import learning, rules
 from ifdd_jax.model.environment import Model
 
 
@@ -152,6 +152,45 @@ def test_an_end_that_was_seen_once_is_placed():
     model = model_of(log := played(lambda _: {"x": 0.0}, walk, 2000))
     assert sum(log["terminated"]) == 1
     assert mean(model, {"x": 2.5}, 0)["the end"] > 0.05 > mean(model, {"x": 0.0}, 0)["the end"]
+
+
+def shuffling(size):
+    """Each cell of a grid leads to one that no short rule tells."""
+    goes_to = np.random.default_rng(1).integers(size, size=(size, size, 2, 2))
+
+    def step(random, action, x, y):
+        return dict(zip("xy", goes_to[x, y, action], strict=True)), float(x == action), False
+
+    return goes_to, lambda random: dict(zip("xy", random.integers(size, size=2), strict=True)), step
+
+
+def test_where_repeated_steps_always_agree_each_is_told_exactly():
+    goes_to, *problem = shuffling(8)
+    model = model_of(log := played(*problem, 400, length=2))
+    for x, y, action in {*zip(log["x"], log["y"], log["action"], strict=True)}:
+        found = mean(model, {"x": x, "y": y}, action)
+        assert [found["x"], found["y"]] == goes_to[x, y, action].tolist()
+
+
+def test_a_rare_state_is_not_thinned_out_of_many_steps(monkeypatch):
+    def step(random, action, x):
+        is_rare = not x and random.random() < 0.005
+        return {"x": 3 if is_rare else [0, 0, 1, 2][x]}, float(action), False
+
+    monkeypatch.setattr(learning, "TREE_WORK", 0)
+    monkeypatch.setattr(learning, "FEWEST_ROWS", 100)
+    model = model_of(played(lambda _: {"x": 0}, step, 4000))
+    assert [mean(model, {"x": x}, 0)["x"] for x in (3, 2)] == [2, 1]
+
+
+def test_a_reward_for_matching_a_cue_is_found_although_neither_pays_alone():
+    rows = np.resize([(cue, action) for cue in range(2) for action in range(2)], (1000, 2))
+    (cue, action), ends = np.random.default_rng(0).permutation(rows).T, np.ones(1000, bool)
+    log = {"cue": cue, "next_cue": cue, "action": action, "reward": 1.0 * (cue == action)}
+    model = model_of(log | {"terminated": ~ends, "truncated": ends})
+    assert [mean(model, {"cue": 1}, x)["the reward"] for x in (0, 1)] == pytest.approx(
+        [0, 1], abs=1e-4
+    )
 
 
 def test_what_if_takes_one_observation():
