@@ -16,13 +16,15 @@ from ..features.base import Snapshot
 from ..saving.layout import saved_as
 from ..saving.snapshots import flatten, unflatten
 from . import rules
-from .inputs import Inputs
+from .inputs import Inputs, kinds_of
 from .rules import ModelParameters, Unlearnable
 
 ROWS, DRAWS = 1024, 16
 HIDDEN = 0.15  # the mean share of the changes that the step before may explain beyond the model
 WORSE = 0.15  # how much worse than a constant it may foresee the reward, or the mean change
+STRAYS = 0.02  # the share of its steps that may lead to states which do not exist
 PLENTY = 5000  # steps
+SLIPPED = 0.05  # by so much a model's scores may fall in new steps, before it is learned anew
 BLOCK, FOLDS = 25, 5  # One in so many blocks of steps is held out.
 DOUBTS = (
     "",
@@ -32,8 +34,9 @@ DOUBTS = (
     "the steps give no rules, or too many",
     "its policy lost to one from the real steps, in real episodes",
     "it foresees the reward worse than a constant does",
+    "it imagines many states that the real steps never reach",
 )
-SOUND, UNREWARDED, NON_MARKOV, WRONG, UNLEARNED, OUTDONE, WRONG_REWARD = range(7)
+SOUND, UNREWARDED, NON_MARKOV, WRONG, UNLEARNED, OUTDONE, WRONG_REWARD, ASTRAY = range(8)
 
 
 @saved_as("scores fault")
@@ -98,7 +101,23 @@ def _reward_error(drawn: np.ndarray, truth: np.ndarray) -> float:
     return float((errors**2).mean())
 
 
-def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judgement:
+def _goes_astray(known: np.ndarray, real: np.ndarray, drawn: np.ndarray) -> bool:
+    """Whether the drawn states are new over twice as often as the real ones. Each is a row.
+
+    Every variable may be nearly always right, and yet their combination often impossible. The rules
+    say anything there, and a plan would seek out what they say.
+    """
+    if not real.size:
+        return False
+    kinds = kinds_of(np.vstack([known, real, drawn], dtype=np.int32, casting="unsafe"))
+    is_new = ~np.isin(kinds[len(known) :], kinds[: len(known)])
+    return is_new[len(real) :].mean() > 2 * (is_new[: len(real)].sum() + 1) / len(real) + STRAYS
+
+
+def judged(
+    inputs: Inputs, given: ModelParameters, seen: Transitions, unseen: Transitions
+) -> Judgement:
+    """The verdict on a model that was learned from the `seen` steps."""
     steps, count = unseen.steps, inputs.count
     rows = np.resize(np.random.default_rng(0).permutation(len(unseen.first)), ROWS)
     drawn = sampled(
@@ -123,7 +142,10 @@ def judged(inputs: Inputs, given: ModelParameters, unseen: Transitions) -> Judge
     hidden = shares.sum() / max(1, np.count_nonzero(spread[:observed]))
     wrong = explained[:count][inputs.real].clip(-1, 0).sum() < -WORSE * inputs.real.sum()
     misled = explained[-1] < -WORSE and _reward_error(drawn, truth) > (1 + WORSE) * spread[-1]
-    faults = {NON_MARKOV: hidden > HIDDEN, WRONG: wrong, WRONG_REWARD: misled}
+    discrete, goes_on = ~inputs.real, ~some.terminated & ~np.isnan(some.after.obs).any(1)
+    states = seen.steps.state.obs, some.after.obs[goes_on], drawn[0, goes_on, :count]
+    astray = _goes_astray(*(x[:, discrete] for x in states))
+    faults = {NON_MARKOV: hidden > HIDDEN, WRONG: wrong, WRONG_REWARD: misled, ASTRAY: astray}
     return Judgement(scores, np.int32(next(filter(faults.get, faults), SOUND)))
 
 
@@ -141,7 +163,8 @@ def examined(
     try:
         if not held.any():
             raise Unlearnable
-        found = judged(inputs, given := learned(inputs, real.part(~held)), real.part(held))
+        given = learned(inputs, seen := real.part(~held))
+        found = judged(inputs, given, seen, real.part(held))
         if not found.fault and (final or len(held) < PLENTY):
             given = learned(inputs, real)
     except Unlearnable:

@@ -12,7 +12,7 @@ import ifdd_jax as ifdd
 from ifdd_jax.algorithms.fit.model_based import LogPlanner
 from ifdd_jax.experience.logs.reading import read
 from ifdd_jax.experience.logs.roles import Reading
-from ifdd_jax.model import learning, rules
+from ifdd_jax.model import learning, rules, trees
 from ifdd_jax.model.environment import Model
 
 
@@ -191,6 +191,16 @@ def test_a_reward_for_matching_a_cue_is_found_although_neither_pays_alone():
     assert [mean(model, {"cue": 1}, x)["the reward"] for x in (0, 1)] == pytest.approx(
         [0, 1], abs=1e-4
     )
+
+
+def test_states_that_never_occur_are_a_doubt(monkeypatch):
+    def one(random):
+        return dict.fromkeys("abcd", random.integers(2))
+
+    log = played(one, lambda random, action, **_: (one(random), float(action), False), 1500)
+    assert not model_of(log).doubt
+    monkeypatch.setattr(trees, "MOST_DEPTH", 0)  # Each flag is now drawn by itself.
+    assert "never reach" in model_of(log).doubt
 
 
 def test_what_if_takes_one_observation():
