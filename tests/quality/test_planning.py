@@ -7,8 +7,9 @@ from puzzles import Cue
 
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.q_lambda import planning
-from ifdd_jax.algorithms.solve import model_based
+from ifdd_jax.algorithms.solve import decisions, model_based, race, trials
 from ifdd_jax.model import judging, trees
+from ifdd_jax.report.statistics import interval
 
 LADDER = ladder()
 FEW = {"steps": 2000, "checkpoints": 2, "eval_episodes": 0}
@@ -66,6 +67,14 @@ def test_a_plan_that_loses_in_real_episodes_is_given_up(monkeypatch):
     run = ifdd.solve(LADDER, keys(1), steps=32_000, checkpoints=1, eval_episodes=0)
     assert shares(run)[0] > 0.97 and "lost to one from the real steps" in run.model.doubt
     assert "the model is poor" in run.notes()[0] and sum(run.real_steps.values()) == 32_000
+
+
+@pytest.mark.parametrize(("leads", "is_kept"), [([1, -1, -1, 0], True), ([1, -2, -2, -2], False)])
+def test_the_benefit_of_the_doubt_is_a_standard_error(monkeypatch, leads, is_kept):
+    verdict = trials.Verdict(interval(leads), interval(leads), 0)
+    monkeypatch.setattr(race, "play_off", lambda *_: verdict)
+    monkeypatch.setattr(decisions, "FEWEST_PAIRS", 0)
+    assert (not ifdd.solve(LADDER, keys(1), **FEW).model.doubt) == is_kept
 
 
 @pytest.mark.slow

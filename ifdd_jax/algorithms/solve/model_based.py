@@ -16,9 +16,10 @@ from ...model.judging import (
     as_arrays,
     examined,
     from_arrays,
+    still_serves,
 )
 from ...model.rules import ModelParameters
-from ...report.statistics import UNKNOWN
+from ...report.statistics import UNKNOWN, Interval
 from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
 from ..q_lambda.planning import Planner, span_of
 from .race import Candidate, Proposal, Race
@@ -96,7 +97,8 @@ class ModelBasedCandidate(Candidate):
         rivals = [Player(race.budget.env, choose) for choose in race.choosers(race.state.model)]
         self.leads = np.array([x.discounted for x in race.play_off(rivals, steps * race.led)])
         doubt = max(0, 1 - race.budget.steps / MODELLED_STEPS)
-        self._drop(self.leads[:, 0] < -doubt * self.leads[:, 1])
+        errors = np.array([Interval(*lead).standard_error for lead in self.leads])
+        self._drop(self.leads[:, 0] < -doubt * errors)
 
     def arrays(self) -> Snapshot:
         """After the last stage there is no planner."""
