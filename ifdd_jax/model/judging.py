@@ -51,8 +51,10 @@ class Judgement(NamedTuple):
         return DOUBTS[int(self.fault)]
 
 
-@near_host
-@functools.partial(jax.jit, static_argnums=(0, 5))
+@near_host  # It runs a few times, so that LLVM's further passes would cost more than they save.
+@functools.partial(
+    jax.jit, static_argnums=(0, 5), compiler_options={"xla_backend_optimization_level": 1}
+)
 def _sampled(
     inputs: Inputs,
     given: ModelParameters,
@@ -149,6 +151,26 @@ def judged(
     return Judgement(scores, np.int32(next(filter(faults.get, faults), SOUND)))
 
 
+def _held_out(count: int) -> np.ndarray:
+    block = min(BLOCK, 1 + count // (4 * FOLDS))
+    return np.arange(count) // block % FOLDS == FOLDS // 2
+
+
+def still_serves(
+    inputs: Inputs, given: ModelParameters, before: Judgement, real: Transitions
+) -> bool:
+    """Whether a sound model of plenty of these steps does as well in all of them as `before`.
+
+    It must have been learned from about half of them, or else have served for those.
+    """
+    if before.fault or len(real.first) < 2 * PLENTY:
+        return False
+    held = _held_out(len(real.first))
+    now = judged(inputs, given, real.part(~held), real.part(held))
+    losses = before.scores - now.scores
+    return not now.fault and max(losses[: inputs.count].mean(), losses[-1]) < SLIPPED
+
+
 def examined(
     inputs: Inputs, real: Transitions, final: bool = True
 ) -> tuple[ModelParameters, Judgement]:
@@ -158,8 +180,7 @@ def examined(
     """
     from .learning import learned  # Numba takes a moment to import.
 
-    block = min(BLOCK, 1 + len(real.first) // (4 * FOLDS))
-    held = np.arange(len(real.first)) // block % FOLDS == FOLDS // 2
+    held = _held_out(len(real.first))
     try:
         if not held.any():
             raise Unlearnable

@@ -78,6 +78,20 @@ def test_the_benefit_of_the_doubt_is_a_standard_error(monkeypatch, leads, is_kep
 
 
 @pytest.mark.slow
+def test_a_model_of_plenty_of_steps_stays_while_it_foresees_the_new_ones(monkeypatch):
+    def noting(inputs, steps, final):
+        seen.append(final)
+        return judging.examined(inputs, steps, final)
+
+    monkeypatch.setattr(model_based, "examined", noting)
+    monkeypatch.setattr(judging, "PLENTY", 100)
+    for slipped, expected in (0.5, [False, True]), (-1, [False] * 4 + [True]):
+        seen = []
+        monkeypatch.setattr(judging, "SLIPPED", slipped)
+        assert shares(ifdd.solve(LADDER, keys(1), **FEW))[0] > 0.97 and seen == expected
+
+
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_real_steps_go_where_none_has_been(monkeypatch):
     env = ifdd.from_gymnasium("MountainCar-v0")

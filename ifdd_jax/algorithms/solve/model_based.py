@@ -46,6 +46,19 @@ class ModelBasedCandidate(Candidate):
         faults = self.world[1].fault if self.world and has_ended else 0
         return bool(np.all((self.failures >= PATIENCE) | (faults != SOUND)))
 
+    def _model_of(
+        self, seed: int, real: Transitions, final: bool
+    ) -> tuple[ModelParameters, Judgement]:
+        if self.world:
+            earlier = lane(self.world, seed)
+            # A rare find hardly moves a score, and yet the next plan must know of it.
+            may_stay = not final and not self.race.plan.probe.rare
+            if self.failures[seed] >= PATIENCE or (
+                may_stay and still_serves(self.inputs, *earlier, real)
+            ):
+                return earlier
+        return examined(self.inputs, real, final)
+
     def update(self, progress: float) -> Proposal | None:
         """Propose the planner's policy where the model can be trusted."""
         if self._is_out(False):
@@ -54,11 +67,8 @@ class ModelBasedCandidate(Candidate):
         with race.on_host():
             for seed, own in enumerate(race.transitions()):
                 own = Transitions.joined(filter(None, [self.logged, own]))
-                dropped = self.world if self.failures[seed] >= PATIENCE else None
                 own = own.with_lags(race.budget.problem)
-                found.append(
-                    lane(dropped, seed) if dropped else examined(self.inputs, own, progress == 1)
-                )
+                found.append(self._model_of(seed, own, progress == 1))
                 spans.append(span_of(own.steps.reward, self.plan.probe.offset))
         parameters, (_, faults) = self.world = stacked(found)
         self.failures = np.where(faults >= NON_MARKOV, self.failures + 1, 0)
