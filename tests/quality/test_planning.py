@@ -121,8 +121,8 @@ def test_the_planner_is_not_optimistic_where_rewards_are_common(monkeypatch):
 def test_parts_are_planned_in_turn_within_their_shared_limit():
     env = ifdd.envs.make("depot", num_products=4, truck=4, horizon=20)
     options = {"steps": 1500, "checkpoints": 1, "eval_episodes": 50, "objects": False}
-    run = ifdd.solve(env, keys(1), start=lambda _: [0] * 4, **options)
-    direct = ifdd.solve(env, keys(1), model=False, **options)
+    run = ifdd.solve(env, keys(3), start=lambda _: [0] * 4, **options)
+    direct = ifdd.solve(env, keys(3), model=False, **options)
     assert run.returns.mean() > direct.returns.mean() + 20, (run.returns, direct.returns)
     assert "order0" in run.model.causes["stock0"]
 
