@@ -1,5 +1,6 @@
 """The host's side of each update rule: its dictionaries, and its choices in a Python simulator."""
 
+import functools
 from typing import NamedTuple, cast
 
 import jax
@@ -49,8 +50,12 @@ class OneChoiceHost:
         actions = -(-len(problem.actions) // self._coarseness)
         self._dictionaries = [Discovery(problem.variables, actions, x) for x in self._relevances]
         self._act = program(placement.unfused(), loop.act_on_rows, (spec,), 1)
-        # A call takes longer for each array that is not on the devices yet.
-        self._turns = [placement.share(np.int32(turn)) for turn in range(SEGMENT)]
+        self._placement = placement
+
+    @functools.cached_property
+    def _turns(self) -> list[jax.Array]:
+        """A call takes longer for each array that is not on the devices yet."""
+        return [self._placement.share(np.int32(turn)) for turn in range(SEGMENT)]
 
     def first_heads(self) -> Heads | None:
         return None
