@@ -53,7 +53,7 @@ class OneChoiceHost:
         self._placement = placement
 
     @functools.cached_property
-    def _turns(self) -> list[jax.Array]:
+    def _turns(self) -> list[np.int32]:
         """A call takes longer for each array that is not on the devices yet."""
         return [self._placement.share(np.int32(turn)) for turn in range(SEGMENT)]
 
