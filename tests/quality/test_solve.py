@@ -1,11 +1,13 @@
 """Floors for `solve`. Each problem needs one mechanism."""
 
+import numpy as np
 import pytest
 from exact import Tabled, ladder, lock, tunnel
 from helpers import keys
 from puzzles import Packing
 
 import ifdd_jax as ifdd
+from ifdd_jax.algorithms.q_lambda import loop
 from ifdd_jax.algorithms.solve.solve import execute_plan, plan_run
 
 
@@ -36,6 +38,12 @@ def test_traces_carry_a_reward_through_states_that_look_alike():
 def test_the_defaults_solve_them_too(env):
     run = ifdd.solve(env, keys(1), steps=4000, checkpoints=1, eval_episodes=0)
     assert run.policy().evaluate(env, episodes=2).returns.min() == 1
+
+
+def test_only_states_that_were_seen_once_back_the_bonus_off():
+    live = np.ones(2, bool)
+    assert loop._novelty(np.float32([4, 16]), live).tolist() == pytest.approx([0.125, -0.125])
+    assert loop._novelty(np.float32([1, 4]), live).tolist() == pytest.approx([0.125, -0.125])
 
 
 @pytest.mark.slow
