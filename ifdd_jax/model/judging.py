@@ -129,8 +129,8 @@ def judged(
     z, some = inputs.rows(steps), lane(steps, rows)
     truth = np.column_stack([z[rows, inputs.after : inputs.change], some.terminated, some.reward])
     moves = truth - np.pad(some.state.obs, ((0, 0), (0, 2)))
-    errors = truth - drawn.mean(0)
-    errors[np.isnan(some.after.obs).any(1), :count] = 0
+    errors, lacks_next = truth - drawn.mean(0), np.isnan(some.after.obs).any(1)
+    errors[lacks_next, :count] = 0
     spread = np.minimum(moves.var(0, float), truth.var(0, float))
     squares = np.maximum((errors**2).mean(0) - drawn.var(0, ddof=1).mean(0) / DRAWS, 0)
     explained = np.where(spread > 0, 1 - squares / np.maximum(spread, 1e-300), squares < 1e-9)
@@ -144,7 +144,7 @@ def judged(
     hidden = shares.sum() / max(1, np.count_nonzero(spread[:observed]))
     wrong = explained[:count][inputs.real].clip(-1, 0).sum() < -WORSE * inputs.real.sum()
     misled = explained[-1] < -WORSE and _reward_error(drawn, truth) > (1 + WORSE) * spread[-1]
-    discrete, goes_on = ~inputs.real, ~some.terminated & ~np.isnan(some.after.obs).any(1)
+    discrete, goes_on = ~inputs.real, ~some.terminated & ~lacks_next
     states = seen.steps.state.obs, some.after.obs[goes_on], drawn[0, goes_on, :count]
     astray = _goes_astray(*(x[:, discrete] for x in states))
     faults = {NON_MARKOV: hidden > HIDDEN, WRONG: wrong, WRONG_REWARD: misled, ASTRAY: astray}

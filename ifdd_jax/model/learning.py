@@ -4,6 +4,7 @@ import numpy as np
 from scipy.special import entr, logit
 
 from ..experience.transitions import Transitions
+from ..spaces.derived import ages
 from .inputs import Coded, Inputs, kinds_of
 from .rules import (
     AMOUNT,
@@ -44,7 +45,7 @@ class Learning:
         self.seen = ~np.isnan(real.steps.after.obs).any(1)
         self.blind = bool((real.steps.terminated & ~self.seen).any())
         self.causes = np.arange(inputs.width) < inputs.after  # the state and the action
-        self.tree_rows = int(np.clip(TREE_WORK / inputs.count**2, FEWEST_ROWS, TREE_ROWS))
+        tree_rows = int(np.clip(TREE_WORK / inputs.count**2, FEWEST_ROWS, TREE_ROWS))
         self.sum_rows = min(SUM_ROWS, int(SUM_WORK / inputs.count))
         self.effort = min(1, SMOOTH_VARIABLES / max(1, inputs.real.sum()))
         self.limits = self._limits()
@@ -54,7 +55,7 @@ class Learning:
             self.z[:, inputs.change + d] = own_change(*given, self.limits[d, 1], np)
         self.kinds = kinds_of(self.z[:, : inputs.after])  # of state and action
         self.is_certain = not inputs.real.any() and self._is_certain()
-        self.for_trees = self._varied(np.flatnonzero(self.seen), self.tree_rows)
+        self.for_trees = self._varied(np.flatnonzero(self.seen), tree_rows)
         self.masked = self._some(np.flatnonzero(real.steps.state.legal.any(1)), self.sum_rows)
         self.coded = Coded.of(inputs, self.z)
         self.forest, self.factors = Forest(inputs, self.coded, self.is_certain), list[Factor]()
@@ -69,7 +70,7 @@ class Learning:
         rows = self.random.permutation(rows)
         kinds = self.kinds[rows]
         order = np.argsort(kinds, kind="stable")
-        repeats = np.arange(len(rows)) - kinds[order].searchsorted(kinds[order])
+        repeats = ages(np.diff(kinds[order], prepend=-1) != 0)
         return np.sort(rows[order[np.lexsort((order, repeats))[:most]]])
 
     def _is_certain(self) -> bool:
