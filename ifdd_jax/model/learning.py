@@ -18,7 +18,7 @@ from .rules import (
     own_change,
 )
 from .sums import Factor, Sum
-from .trees import WEAK, Forest, Leaf
+from .trees import WEAK, Forest, Leaf, pool_too_much
 
 SMOOTH_ROWS, SUM_ROWS = 5000, 20_000  # for a continuous variable's sum, and for the others
 TREE_ROWS = 100_000
@@ -54,7 +54,7 @@ class Learning:
             given = self.z[:, d], self.z[:, inputs.after + d], self._drifted(d) * self.seen
             self.z[:, inputs.change + d] = own_change(*given, self.limits[d, 1], np)
         self.kinds = kinds_of(self.z[:, : inputs.after])  # of state and action
-        self.is_certain = not inputs.real.any() and self._is_certain()
+        self.is_certain, self.is_small = self._by_repeats()
         self.for_trees = self._varied(np.flatnonzero(self.seen), tree_rows)
         self.masked = self._some(np.flatnonzero(real.steps.state.legal.any(1)), self.sum_rows)
         self.coded = Coded.of(inputs, self.z)
@@ -73,15 +73,18 @@ class Learning:
         repeats = ages(np.diff(kinds[order], prepend=-1) != 0)
         return np.sort(rows[order[np.lexsort((order, repeats))[:most]]])
 
-    def _is_certain(self) -> bool:
-        """Whether most steps repeat a state and action, and always with the same next state.
+    def _by_repeats(self) -> tuple[bool, bool]:
+        """Whether a state and action always had the same outcome, and whether all outcomes would
+        fit into the trees one by one. Neither is said unless most steps repeat an earlier one.
 
         One variable cannot tell, since its rare chance events may lie in steps that never repeat.
         """
+        kinds = self.kinds[self.seen]
+        if self.inputs.real.any() or (pairs := len(np.unique(kinds))) > len(kinds) / 2:
+            return False, False
         after = self.z[self.seen, self.inputs.after : self.inputs.change]
-        pairs = len(np.unique(self.kinds[self.seen]))
-        outcomes = kinds_of(np.column_stack([self.kinds[self.seen], after, self.z[self.seen, -1]]))
-        return outcomes.max() + 1 == pairs <= len(after) / 2
+        outcomes = int(kinds_of(np.column_stack([kinds, after, self.z[self.seen, -1]])).max()) + 1
+        return outcomes == pairs, 2 * outcomes * (self.inputs.count + 2) <= NODES
 
     def _weak_causes(self, leaf: Leaf, flags: np.ndarray, before: np.ndarray) -> None:
         """What shifts the log-odds of a flag within one leaf."""
@@ -104,6 +107,11 @@ class Learning:
     ) -> int:
         weak = WEAK * (is_flag and not self.is_certain)
         root, leaves = self.forest.grown(rows, asked, values, before, weak)
+        # A plan would seek out each hazard that a leaf has averaged away.
+        may_refine = self.is_small and not self.is_certain and not is_flag
+        if may_refine and pool_too_much(leaves, self.kinds):
+            self.forest.remove(root)
+            root, leaves = self.forest.grown(rows, asked, values, before, is_fine=True)
         for leaf in leaves:
             self.forest.drawn(leaf.node, leaf.outcomes, leaf.changes)
             if is_flag:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, logit
+from scipy.special import gammaln, logit, xlogy
 
 from .inputs import Coded, Inputs
 from .rules import DRAW, LEAF, MOST_DEPTH, Condition, Unlearnable
@@ -14,7 +14,8 @@ WEAK = 0.06  # of a leaf's bits. A flag's causes that save less are left to its 
 SURE = 4.0  # nats beyond those that name it, by which a product must go with the outcome
 PROBED_ROWS, MOST_TRIPLED = 1000, 12  # Products of three are tried among so many inputs at most.
 WORK = 2e9  # counts that all trees of a model may read: of rows, and of outcomes at each split
-CERTAIN = 16  # A row counts so many times where its outcome would surely be repeated.
+FINE = 16  # In a fine tree, a row counts so many times.
+SHUFFLES, POOLED_Z = 16, 4.0  # of the test whether leaves pool what differs
 LATER = 2.0  # the further cost of asking about the next state, in nats
 
 
@@ -26,20 +27,47 @@ class Leaf(NamedTuple):
     path: tuple[Condition, ...] = ()
 
 
+def pool_too_much(leaves: list[Leaf], kinds: np.ndarray) -> bool:
+    """Whether steps of one kind agree more than their leaves say, by a G-test with shuffles.
+
+    Many small differences may be plain together, although none pays for its own condition.
+    """
+    if not (leaves := [leaf for leaf in leaves if np.ptp(leaf.outcomes)]):
+        return False
+    places = np.repeat(np.arange(len(leaves)), [len(leaf.rows) for leaf in leaves])
+    groups = kinds[np.concatenate([leaf.rows for leaf in leaves])] * len(leaves) + places
+    random = np.random.default_rng(0)
+
+    def agreement(each: list[np.ndarray]) -> float:
+        outcomes = np.concatenate(each)
+        counts = np.unique(groups * (np.ptp(outcomes) + 1) + outcomes, return_counts=True)[1]
+        return xlogy(counts, counts).sum()
+
+    found = agreement([leaf.outcomes for leaf in leaves])
+    by_chance = [
+        agreement([random.permutation(leaf.outcomes) for leaf in leaves]) for _ in range(SHUFFLES)
+    ]
+    return bool(found - np.mean(by_chance) > POOLED_Z * max(1, np.std(by_chance)))
+
+
 class Forest:
     """The nodes of `ModelParameters`, as they are grown."""
 
     def __init__(self, inputs: Inputs, coded: Coded, is_certain: bool) -> None:
         """In a world that `is_certain`, even one exception is no noise, and gets its conditions."""
-        self.weight = CERTAIN if is_certain else 1
+        self.is_certain = is_certain
         self.inputs, self.coded, self.columns = inputs, coded, np.ascontiguousarray(coded.codes.T)
-        self.logs = gammaln(np.arange(self.weight * len(coded.rows) + 2) + 1.0)
+        self.logs = gammaln(np.arange(FINE * len(coded.rows) + 2) + 1.0)
         self.nodes = list[tuple[int, int, int, float, float]]()
         self.work = 0.0
 
     def new(self, count: int = 1) -> int:
         self.nodes += [(LEAF, 0, 0, 0.0, 0.0)] * count
         return len(self.nodes) - count
+
+    def remove(self, root: int) -> None:
+        """Take the latest tree out again."""
+        del self.nodes[root:]
 
     def drawn(self, node: int, outcomes: np.ndarray, changes: bool) -> None:
         """Let a node draw each of these outcomes as often as it is listed."""
@@ -89,12 +117,15 @@ class Forest:
         before: np.ndarray | None = None,
         weak: float = 0.0,
         has_cause: bool = False,
+        is_fine: bool = False,
     ) -> tuple[int, list[Leaf]]:
         """The root of a tree that `asked[input]` to tell `values[step]`, and its unwritten leaves.
 
         Given what they were `before`, a leaf may tell their change instead. If the outcome surely
-        `has_cause`, the first split is free, but for what it costs more than another.
+        `has_cause`, the first split is free, but for what it costs more than another. A tree
+        that `is_fine` sets apart nearly all that differs, as a table would.
         """
+        weight = FINE if is_fine or self.is_certain else 1
         ways = np.array([values] if before is None else [values, values - before], np.int32)
         numbers, sizes = ways - ways.min(1, keepdims=True), self.coded.sizes
         later = np.arange(len(asked)) >= self.inputs.after
@@ -112,7 +143,7 @@ class Forest:
                 raise Unlearnable("its trees do not come to an end")
             own = costs - costs.min() if has_cause and not path else costs
             given = self.columns, sizes, self.inputs.continuous, own, rows, numbers, self.logs
-            alone, changes, both, d, low, high = best_split(*given, prior, self.weight)
+            alone, changes, both, d, low, high = best_split(*given, prior, weight)
             if d < 0 or both - alone < -weak * alone:
                 d, low, high = self._interacting(rows, asked, ways[int(changes), rows])
             if d < 0 or len(path) == MOST_DEPTH:

@@ -172,6 +172,33 @@ def test_where_repeated_steps_always_agree_each_is_told_exactly():
         assert [found["x"], found["y"]] == goes_to[x, y, action].tolist()
 
 
+def on_a_ring(hazards):
+    """Steps around 40 places. Each has its chance of a fall back to 0, for each action."""
+
+    def step(random, action, x):
+        falls = random.random() < hazards[x, action]
+        return {"x": 0 if falls else (x + random.integers(1, 4)) % 40}, float(action), False
+
+    return played(lambda random: {"x": random.integers(40)}, step, 1200, length=3)
+
+
+def test_hazards_that_are_each_too_small_for_a_rule_are_not_averaged_away(monkeypatch):
+    hazards = 0.35 * (np.random.default_rng(1).random((40, 2)) < 0.3)
+    log, places = on_a_ring(hazards), np.argwhere(hazards[10:36]) + np.array([10, 0])
+
+    def least_foreseen():
+        model = model_of(log)
+        return min(1 - mean(model, {"x": x}, a)["x"] / (x + 2) for x, a in places.tolist())
+
+    assert least_foreseen() > 0.15
+    monkeypatch.setattr(trees, "POOLED_Z", np.inf)
+    assert least_foreseen() < 0.05
+
+
+def test_a_small_world_whose_places_are_alike_keeps_few_rules():
+    assert len(model_of(on_a_ring(np.zeros((40, 2)))).rules) < 12
+
+
 def test_a_rare_state_is_not_thinned_out_of_many_steps(monkeypatch):
     def step(random, action, x):
         is_rare = not x and random.random() < 0.005
