@@ -3,11 +3,12 @@
 import pytest
 from exact import ladder
 from helpers import assert_same, keys
-from puzzles import Cue
+from puzzles import Cue, Lock
 
 import ifdd_jax as ifdd
 from ifdd_jax.algorithms.q_lambda import planning
-from ifdd_jax.algorithms.solve import decisions, model_based, race, trials
+from ifdd_jax.algorithms.solve import model_based, race, trials
+from ifdd_jax.algorithms.solve.solve import plan_run
 from ifdd_jax.model import judging, trees
 from ifdd_jax.report.statistics import interval
 
@@ -69,12 +70,20 @@ def test_a_plan_that_loses_in_real_episodes_is_given_up(monkeypatch):
     assert "the model is poor" in run.notes()[0] and sum(run.real_steps.values()) == 32_000
 
 
-@pytest.mark.parametrize(("leads", "is_kept"), [([1, -1, -1, 0], True), ([1, -2, -2, -2], False)])
+@pytest.mark.parametrize(
+    ("leads", "is_kept"), [([1, -1, -1, 0], True), ([1, -2, -2, -2], False), ([-2, -2], False)]
+)
 def test_the_benefit_of_the_doubt_is_a_standard_error(monkeypatch, leads, is_kept):
     verdict = trials.Verdict(interval(leads), interval(leads), 0)
     monkeypatch.setattr(race, "play_off", lambda *_: verdict)
-    monkeypatch.setattr(decisions, "FEWEST_PAIRS", 0)
     assert (not ifdd.solve(LADDER, keys(1), **FEW).model.doubt) == is_kept
+
+
+@pytest.mark.parametrize(("steps", "trial"), [(1000, 0), (2000, 160), (4000, 200)])
+def test_a_plans_trial_grows_to_two_pairs_of_episodes_within_a_tenth_of_the_steps(steps, trial):
+    env = type("LongLock", (Lock,), {"horizon": 40})()
+    plan = plan_run(env, keys(1), steps, None, 1, 0, settings={})
+    assert plan.trials.model == trial
 
 
 @pytest.mark.slow

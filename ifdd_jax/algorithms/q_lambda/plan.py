@@ -40,7 +40,7 @@ class Probe(NamedTuple):
     derived: tuple[Variable, ...] = ()  # that may be worth asking about
     smooth: bool = False
     offset: float = 0.0  # the usual reward, if episodes only end by their time limit
-    length: float = 0.0  # the mean of an episode
+    length: float = 0.0  # the usual steps of an episode
     clock: str = ""  # a variable that counts the steps, if episodes are cut off
     formula: Plain | None = None  # a first one's `weights`, and its `gain` over random amounts
     objects: int = 0  # the steps that shared rules take first, after the warm-up

@@ -27,7 +27,6 @@ from ..shared.learner import World
 from .objects import LATER, first_steps, racing_world
 from .race import saved_warm_up
 from .starts import Start
-from .trials import FEWEST_PAIRS
 from .warm_up import WarmUp, warm_up, with_bins_of
 from .zooming import with_a_formula
 
@@ -38,7 +37,8 @@ ABILITIES = (  # that an ablation can leave out
 DECIDED = "step_size", "trace_decay", "epsilon", "replay"  # the settings that follow the problem
 MODEL_STEPS = range(1000, 1_000_000)  # With more, the direct learner has caught up with a plan.
 FEW_VALUES = 256  # A variable with more numbers whole states, which rules cannot tell apart.
-MODEL_TRIAL, OBJECT_TRIAL, START_TRIAL = 0.05, 0.08, 0.2  # shares of the steps
+MODEL_TRIAL, LONGEST_MODEL_TRIAL = 0.05, 0.1  # shares of the steps
+OBJECT_TRIAL, START_TRIAL = 0.08, 0.2
 MOST_TRIAL = 40_000  # steps
 FORMULA_SHARE, MOST_FORMULA = 0.4, 80_000  # for its search after the warm-up, and its trials
 SUM_STEPS = 30_000  # With fewer, the features of sums bring more noise than they save.
@@ -92,7 +92,9 @@ def probed(
     if values > MAX_VALUES or len(problem.observations.sizes) + len(derived) > MAX_VARIABLES:
         derived = ()
     smooth = problem.is_smooth and bool(transitions.t.any()) and "smooth_settings" not in without
-    taken, length = len(reward) * (not found.placed_bins), len(reward) / transitions.first.sum()
+    lengths = np.diff(np.flatnonzero(transitions.first), append=len(reward))
+    length = max(lengths.mean(), np.median(lengths))  # The last episodes were left unfinished.
+    taken = len(reward) * (not found.placed_bins)
     offset = float(np.float32(offset))
     facts = taken, rare, derived, smooth, offset, float(length), clock, found.formula
     return Probe(*facts, undiscounted=undiscounted)
@@ -130,11 +132,11 @@ def _against_a_model(env: AnyEnvironment, problem: Problem, steps: int) -> str |
 
 
 def _trials(env: AnyEnvironment, steps: int, probe: Probe, model: bool, start: bool) -> TrialSteps:
-    """A plan gets no trial that could not tell anything."""
-    share = min(MOST_TRIAL, int(MODEL_TRIAL * steps))
-    affords = share >= 2 * FEWEST_PAIRS * min(probe.length, longest_episode(env))
+    """A plan's trial grows to two pairs of episodes, which show a failure, or else it gets none."""
+    two_pairs = math.ceil(4 * min(probe.length, longest_episode(env)))
+    affords = two_pairs <= min(MOST_TRIAL, LONGEST_MODEL_TRIAL * steps)
     return TrialSteps(
-        share * (model and affords),
+        max(min(MOST_TRIAL, int(MODEL_TRIAL * steps)), two_pairs) if model and affords else 0,
         min(MOST_TRIAL, int(START_TRIAL * steps)) * start,
         min(MOST_FORMULA, int(FORMULA_SHARE * steps / (1 + start))) if probe.formula else 0,
         min(MOST_TRIAL, int(OBJECT_TRIAL * steps)) + LATER * probe.objects if probe.objects else 0,
