@@ -114,14 +114,29 @@ def test_real_steps_go_where_none_has_been(monkeypatch):
     assert score() == -200
 
 
-def test_the_planner_is_not_optimistic_where_rewards_are_common(monkeypatch):
+@pytest.mark.slow
+def test_directed_exploration_goes_on_while_a_discrete_plan_leads(monkeypatch):
+    def returns():
+        return ifdd.solve(Lock(), keys(3), steps=3000, checkpoints=1, eval_episodes=1).returns
+
+    assert returns().min() > 0.9
+    monkeypatch.setattr(race, "explores_in_model", lambda _: True)
+    assert returns().min() <= 0
+
+
+@pytest.mark.parametrize(
+    "env",
+    [LADDER, pytest.param(Lock(), marks=pytest.mark.slow)],
+    ids=["common rewards", "discrete values"],
+)
+def test_the_planner_is_optimistic_only_for_rare_rewards_in_continuous_values(monkeypatch, env):
     def noting(self, *given):
         improve(self, *given)
         bonuses.append(float(self.state.parameters[1][0]))
 
     improve, bonuses = planning.Planner.improve, []
     monkeypatch.setattr(planning.Planner, "improve", noting)
-    ifdd.solve(LADDER, keys(1), **FEW)
+    ifdd.solve(env, keys(1), **FEW)
     assert bonuses[-1] < 0 and set(bonuses[:-1]) == {0}
 
 

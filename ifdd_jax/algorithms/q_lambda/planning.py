@@ -53,6 +53,15 @@ def planner_plan(
     return SolvingPlan.of(budget, solver, probe=Probe(offset=offset))
 
 
+def explores_in_model(inputs: Inputs) -> bool:
+    """Whether an optimistic plan seeks rare rewards, in place of directed exploration.
+
+    A continuous model shows the way to where no step has been. A discrete one knows nothing of an
+    untried action, and its plan would only linger at the rarest value that it knows.
+    """
+    return bool(inputs.real.any())
+
+
 def span_of(rewards: np.ndarray, offset: float = 0.0) -> np.float32:
     """The usual size of a difference between rewards, to which a rare one adds nothing."""
     usual = np.ptp(np.quantile(rewards, [0.01, 0.99]))

@@ -21,7 +21,7 @@ from ...model.judging import (
 from ...model.rules import ModelParameters
 from ...report.statistics import UNKNOWN, Interval
 from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
-from ..q_lambda.planning import Planner, span_of
+from ..q_lambda.planning import Planner, explores_in_model, span_of
 from .race import Candidate, Proposal, Race
 
 PATIENCE = 3  # After so many poor models in a row, it is dropped.
@@ -74,12 +74,11 @@ class ModelBasedCandidate(Candidate):
         self.failures = np.where(faults >= NON_MARKOV, self.failures + 1, 0)
         if self._is_out(progress == 1):
             race.give_up(model=0)
-        # Before any reward, a continuous model still shows the way to where no step has been.
-        searching = (faults == UNREWARDED) & self.inputs.real.any() & (progress < 1)
+        searching = (faults == UNREWARDED) & explores_in_model(self.inputs) & (progress < 1)
         if not (trusted := (faults == SOUND) | searching).any():
             return None
         planner = self.planner = self.planner or self._new_planner(parameters)
-        seeks = searching | bool(race.plan.probe.rare)
+        seeks = searching | bool(race.plan.probe.rare and explores_in_model(self.inputs))
         planner.improve(parameters, np.array(spans), progress, seeks)
         return Proposal(planner.state.model, trusted & (np.asarray(planner.status()) == 0))
 

@@ -21,10 +21,12 @@ from ...experience.rollouts import Player
 from ...experience.steps import Scores
 from ...experience.transitions import Transitions
 from ...features.base import Snapshot
+from ...model.inputs import Inputs
 from ...saving import snapshots
 from ...settings import Plain, per_seed
 from ..q_lambda.group import SolvingGroup
 from ..q_lambda.plan import MODELLED_STEPS, SolvingPlan
+from ..q_lambda.planning import explores_in_model
 from ..q_lambda.solver import Solver
 from ..q_lambda.state import ValueModel
 from .archive import Archive
@@ -96,7 +98,9 @@ class Race(SolvingGroup):
         self.foreign: Transitions | None = None  # [seed, step]: what other candidates have played
         super().__init__(plan, placement, seeds)
         self.guide, self._begin = copied(self.state.model), 0  # the step at which a turn began
-        self._undirected = placement.put(per_seed(self.solver.replace(novelty=0.0), len(seeds)))
+        self._guided = self.solver  # how the `guide` explores
+        if plan.planning and explores_in_model(Inputs(plan.budget.problem)):
+            self._guided = placement.put(per_seed(self.solver.replace(novelty=0.0), len(seeds)))
         self._stages, self.modelled = self._timetable()
         self._halfway = -(-plan.steps // (2 * plan.every)) * plan.every
         self._halfway = min(self._halfway, plan.steps)
@@ -130,11 +134,10 @@ class Race(SolvingGroup):
 
     @property
     def acting(self) -> tuple[ValueModel, Solver]:
-        """Directed exploration is the direct learner's own."""
         begun = max((step for step in self._stages if step <= self._begin), default=self.modelled)
         if not self.led.any() or self._stages[begun] in (0, 1):
             return super().acting
-        return self.leader, _by_seed(self.led, self._undirected, self.solver)
+        return self.leader, _by_seed(self.led, self._guided, self.solver)
 
     def transitions(self) -> list[Transitions]:
         """Each seed's real steps so far."""
