@@ -47,7 +47,7 @@ def pool_too_much(leaves: list[Leaf], kinds: np.ndarray) -> bool:
     by_chance = [
         agreement([random.permutation(leaf.outcomes) for leaf in leaves]) for _ in range(SHUFFLES)
     ]
-    return bool(found - np.mean(by_chance) > POOLED_Z * max(1, np.std(by_chance)))
+    return bool(found - np.mean(by_chance) > POOLED_Z * max(1.0, float(np.std(by_chance))))
 
 
 class Forest:
