@@ -147,7 +147,8 @@ def test_parts_are_planned_in_turn_within_their_shared_limit():
     options = {"steps": 1500, "checkpoints": 1, "eval_episodes": 50, "objects": False}
     run = ifdd.solve(env, keys(3), start=lambda _: [0] * 4, **options)
     direct = ifdd.solve(env, keys(3), model=False, **options)
-    assert run.returns.mean() > direct.returns.mean() + 20, (run.returns, direct.returns)
+    planned = run.returns[~run.arrays["start.kept"]]  # Seven pairs may not show the start's loss.
+    assert len(planned) > 1 and planned.min() > direct.returns.mean() + 20, planned
     assert "order0" in run.model.causes["stock0"]
 
 
