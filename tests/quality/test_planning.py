@@ -136,6 +136,8 @@ def test_the_planner_is_optimistic_only_for_rare_rewards_in_continuous_values(mo
 
     improve, bonuses = planning.Planner.improve, []
     monkeypatch.setattr(planning.Planner, "improve", noting)
+    if env is LADDER:  # It is discrete too, which must not be the only reason.
+        monkeypatch.setattr(model_based, "explores_in_model", lambda _: True)
     ifdd.solve(env, keys(1), **FEW)
     assert bonuses[-1] < 0 and set(bonuses[:-1]) == {0}
 
