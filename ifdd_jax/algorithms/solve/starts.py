@@ -30,7 +30,8 @@ from ..offline.learning import learn_from_log
 from ..offline.methods import Fitter
 from ..q_lambda.plan import SolvingPlan
 from .race import Candidate, Race
-from .trials import FEWEST_PAIRS
+
+FEWEST_PAIRS = 4  # of episodes, to show that a start is behind
 
 Given = Policy | Callable | Source
 IMITATING = 400  # discoveries

@@ -17,8 +17,6 @@ from ...experience.rollouts import (
 )
 from ...report.statistics import Interval, compare
 
-FEWEST_PAIRS = 4  # of episodes, to show anything
-
 
 class Verdict(NamedTuple):
     """The first policy's leads."""
